@@ -1,0 +1,85 @@
+"""Every way a call can end without an answer, with the status code that reports it."""
+
+from __future__ import annotations
+
+from typing import ClassVar
+
+
+class InferenceError(Exception):
+    """The message reaches the SQL user."""
+
+    code: ClassVar[int] = 1599
+    outcome: ClassVar[str] = "failed"
+
+
+class InvalidRequest(InferenceError):
+    outcome = "invalid"
+
+
+class UnknownModel(InvalidRequest):
+    code = 1504
+
+    def __init__(self, model_id: str) -> None:
+        # IoTDB's own tests match this text.
+        super().__init__(
+            f"Model [{printable(model_id)}] is not registered yet. "
+            "You can use 'SHOW MODELS' to retrieve the available models."
+        )
+
+
+class CreateRefused(InferenceError):
+    code = 1505
+
+
+class DropRefused(InferenceError):
+    code = 1506
+
+
+class UnknownDevice(InferenceError):
+    code = 1508
+
+    def __init__(self, device_id: str) -> None:
+        # IoTDB's own tests match this text.
+        super().__init__(
+            f"AIDevice ID [{printable(device_id)}] is not available. "
+            "You can use 'SHOW AI_DEVICES' to retrieve the available devices."
+        )
+
+
+class LoadRefused(InferenceError):
+    code = 1509
+
+
+class UnloadRefused(InferenceError):
+    code = 1510
+
+
+class Overloaded(InferenceError):
+    code = 1521
+    outcome = "rejected"
+
+    def __init__(self, detail: str) -> None:
+        # CALL INFERENCE passes on the message but not the code, so the first word says it.
+        super().__init__(f"Overloaded: {detail}")
+
+
+class TimedOut(InferenceError):
+    code = 1522
+    outcome = "timeout"
+
+    def __init__(self, detail: str) -> None:
+        super().__init__(f"Timed out {detail}")
+
+
+class Cancelled(InferenceError):
+    outcome = "cancelled"
+
+
+def printable(text: str, limit: int = 100) -> str:
+    """A user's text, cut short and with control characters escaped, for one line of a log."""
+    cut = text if len(text) <= limit else text[:limit] + "..."
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in cut)
+
+
+def describe(error: BaseException) -> str:
+    return printable(f"{type(error).__name__}: {error}", 500)

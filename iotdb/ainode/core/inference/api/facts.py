@@ -1,0 +1,80 @@
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from .options import Reader
+from .request import Request, Series
+
+
+@dataclass(frozen=True)
+class ModelFacts:
+    """What the node knows about a model without loading it.
+
+    The defaults describe an unknown model: any input goes, options stay text, and only identical
+    shapes may share a pass. Each known architecture overrides what it can promise.
+    """
+
+    patch_points: int = 16
+    min_points: int = 1
+    univariate: bool = False
+    accepts_gaps: bool = True
+    fills_horizon: bool = False
+    """Whether every answer is [targets, horizon]. A detector's is not."""
+    strategies: tuple[str, ...] = ("exact", "single")
+    """The strategies that apply, fastest first."""
+    token_bytes: int = 64 * 1024
+    """Activation memory per token, as a floor under the measured figure."""
+
+    def option_readers(self) -> Mapping[str, Reader] | None:
+        """The model's own options. None passes every option on as text."""
+        return None
+
+    def context(self, series: Series, options: Mapping[str, Any]) -> Series:
+        """The part of the input that the model reads."""
+        return series
+
+    def check(self, request: Request) -> None:
+        """Raise InvalidRequest for what only this model refuses."""
+
+    def known_answer(self, request: Request) -> Series | None:
+        """The answer, where it needs no model."""
+        return None
+
+    def patches(self, points: int) -> int:
+        return -(-points // self.patch_points)
+
+    def input_tokens(self, request: Request) -> int:
+        """Per target."""
+        return self.patches(request.points)
+
+    def passes(self, request: Request) -> tuple[int, ...]:
+        """The work of each forward pass, in tokens."""
+        return (request.targets * (self.input_tokens(request) + self.patches(request.horizon)),)
+
+    def runs_alone(self, request: Request) -> bool:
+        """Whether the host's pipeline would let batch-mates change this request's answer."""
+        return False
+
+    def merge_key(self, request: Request) -> Hashable:
+        """Requests with equal keys and options give their solo answers after `pad`."""
+        return request.series.shape, request.horizon
+
+    def pad(self, inputs: Sequence[Series]) -> list[Series]:
+        """Bring inputs with one merge key into a form that the pipeline takes together."""
+        return list(inputs)
+
+    def ignores_level(self, options: Mapping[str, Any]) -> bool:
+        """Whether adding a constant to the input adds it to the answer, and nothing else."""
+        return False
+
+    def probes(self) -> list[tuple[int, int, int, dict[str, Any]]]:
+        """(targets, points, horizon, options) of the requests that the self-check compares."""
+        patch = self.patch_points
+        return [
+            (1, 6 * patch, 24, {}),
+            (1, 6 * patch, 24, {}),
+            (1, 7 * patch - 3, 20, {}),
+            (1, 7 * patch - 1, 30, {}),
+        ]
