@@ -1,0 +1,8 @@
+"""Who runs when. Pure policy: no torch, threads, sockets or sleeps; the time is passed in."""
+
+from .base import Scheduler
+from .draft import Draft
+from .dynamic import DynamicScheduler
+from .fifo import FifoScheduler
+
+__all__ = ["Draft", "DynamicScheduler", "FifoScheduler", "Scheduler"]

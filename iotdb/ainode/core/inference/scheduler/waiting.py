@@ -1,0 +1,64 @@
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Hashable, Iterable
+from typing import TypeAlias
+
+from ..api import Job, Policy, Priority
+
+Bucket: TypeAlias = tuple[int, int]
+
+
+class WaitingRoom:
+    """Jobs of one priority that have not started, by age and by length group.
+
+    No operation looks at more jobs than it returns, so a long queue costs no more per request
+    than a short one.
+    """
+
+    def __init__(self, priority: Priority, policy: Policy) -> None:
+        self.priority = priority
+        self.rows = 0
+        self.work = 0
+        self._policy = policy
+        self._by_age: OrderedDict[int, Job] = OrderedDict()
+        self._groups: dict[Hashable, dict[Bucket, OrderedDict[int, Job]]] = {}
+
+    @property
+    def oldest(self) -> Job | None:
+        return next(iter(self._by_age.values()), None)
+
+    def add(self, job: Job) -> None:
+        buckets = self._groups.setdefault(job.footprint.key, {})
+        oldest = self.oldest
+        for queue in self._by_age, buckets.setdefault(self._bucket(job), OrderedDict()):
+            queue[job.id] = job
+            if oldest is not None and job.arrival_s < oldest.arrival_s:
+                # A request retried after its pool died has already waited its turn.
+                queue.move_to_end(job.id, last=False)
+        self.rows += job.footprint.rows
+        self.work += job.footprint.work
+
+    def remove(self, job: Job) -> None:
+        buckets, bucket = self._groups[job.footprint.key], self._bucket(job)
+        del self._by_age[job.id], buckets[bucket][job.id]
+        if not buckets[bucket]:
+            del buckets[bucket]
+        if not buckets:
+            del self._groups[job.footprint.key]
+        self.rows -= job.footprint.rows
+        self.work -= job.footprint.work
+
+    def groups_near(self, leader: Job) -> list[Iterable[Job]]:
+        """The length groups that may share the leader's batch, nearest in length first."""
+        buckets = self._groups.get(leader.footprint.key, {})
+        inputs, outputs = self._bucket(leader)
+        nearest = sorted(buckets, key=lambda b: (abs(b[0] - inputs) + abs(b[1] - outputs), b))
+        return [buckets[bucket].values() for bucket in nearest]
+
+    def _bucket(self, job: Job) -> Bucket:
+        inputs, outputs = job.footprint.padded_shape or (0, 0)
+        return (
+            (inputs - 1) // self._policy.input_bucket_tokens,
+            (outputs - 1) // self._policy.output_bucket_tokens,
+        )
