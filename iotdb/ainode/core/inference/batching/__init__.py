@@ -1,0 +1,8 @@
+"""How requests share a forward pass. Importing this does not import torch; running a step does."""
+
+from .base import Batcher
+from .model import Model, Pipeline
+from .packed import PackedBatcher
+from .through_pipeline import ExactBatcher, PaddedBatcher
+
+__all__ = ["Batcher", "ExactBatcher", "Model", "PackedBatcher", "PaddedBatcher", "Pipeline"]

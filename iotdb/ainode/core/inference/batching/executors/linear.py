@@ -1,0 +1,104 @@
+"""Linear layers, on whichever matrix kernel is fastest here."""
+
+from __future__ import annotations
+
+import functools
+import time
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+_TYPICAL_ROWS = 256
+
+
+class Linear:
+    """The portable kernel."""
+
+    def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
+        self._weight = weight.contiguous()
+        self._bias = bias
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return functional.linear(x, self._weight, self._bias)
+
+    def relu(self, x: Tensor) -> Tensor:
+        return self(x).relu_()
+
+    def silu(self, x: Tensor) -> Tensor:
+        return functional.silu(self(x), inplace=True)
+
+    def plus(self, x: Tensor, residual: Tensor) -> Tensor:
+        return self(x).add_(residual)
+
+
+class OneDnnLinear(Linear):
+    """Keeps the weights in oneDNN's blocked layout, which `F.linear` rebuilds on every call."""
+
+    def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
+        self._weight = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), _TYPICAL_ROWS)
+        self._bias = bias
+        self._run = torch.ops.mkldnn._linear_pointwise.default
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return self._run(x, self._weight, self._bias, "none", [], "")
+
+    def relu(self, x: Tensor) -> Tensor:
+        return self._run(x, self._weight, self._bias, "relu", [], "")
+
+
+class SparseInputLinear:
+    """A linear layer after a ReLU, which reads only the weights of inputs that are not zero.
+
+    Chronos-2's feed-forward activations are about 92% zeros, so this is the same sum for a
+    fraction of the work.
+    """
+
+    _DENSE_ABOVE = 0.3
+
+    def __init__(self, weight: Tensor) -> None:
+        self._by_input = weight.t().contiguous()
+
+    def plus(self, x: Tensor, residual: Tensor) -> Tensor:
+        if x.device.type != "cpu":
+            return torch.addmm(residual, x, self._by_input)
+        rows, inputs = x.shape
+        flat = x.numpy().reshape(-1)
+        active = np.flatnonzero(flat != 0)
+        if len(active) > self._DENSE_ABOVE * len(flat):
+            return torch.addmm(residual, x, self._by_input)
+        starts = np.searchsorted(active, np.arange(rows) * inputs)
+        return functional.embedding_bag(
+            torch.from_numpy(active % inputs),
+            self._by_input,
+            torch.from_numpy(starts),
+            mode="sum",
+            per_sample_weights=torch.from_numpy(flat[active]),
+        ).add_(residual)
+
+
+def make_linear(weight: Tensor, bias: Tensor | None = None) -> Linear:
+    kernel = fastest_cpu_kernel() if weight.device.type == "cpu" else Linear
+    return kernel(weight, bias)
+
+
+@functools.cache
+def fastest_cpu_kernel() -> type[Linear]:
+    """Chosen by timing: the gap depends on the CPU, and oneDNN's operators are private."""
+    try:
+        return min(OneDnnLinear, Linear, key=_seconds_per_row)
+    except (AttributeError, RuntimeError):
+        return Linear
+
+
+def _seconds_per_row(kernel: type[Linear]) -> float:
+    layer, total = kernel(torch.ones(1536, 768), None), 0.0
+    for rows in (16, _TYPICAL_ROWS):
+        x, timings = torch.ones(rows, 768), []
+        for _ in range(7):
+            begin = time.perf_counter()
+            layer(x)
+            timings.append(time.perf_counter() - begin)
+        total += min(timings) / rows
+    return total

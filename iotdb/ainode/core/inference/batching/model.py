@@ -1,0 +1,49 @@
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, Protocol
+
+from ..api import ModelFacts, Request, Series
+
+
+class Pipeline(Protocol):
+    def forecast(self, requests: Sequence[Request]) -> list[Series]:
+        """Run requests of one horizon and one set of options to the end, in one call."""
+
+
+class Model:
+    """One model on one device, as a batcher sees it."""
+
+    def __init__(
+        self,
+        facts: ModelFacts,
+        folder: Path,
+        device: str = "cpu",
+        open_host_pipeline: Callable[[str], Any] | None = None,
+        model_id: str = "",
+    ) -> None:
+        self.facts = facts
+        self.folder = folder
+        self.device = device
+        self.model_id = model_id
+        self._open_host_pipeline = open_host_pipeline
+        self._pipeline: Pipeline | None = None
+
+    @property
+    def pipeline(self) -> Pipeline:
+        """The host's pipeline, loaded on first use. Where it has none, our own executor."""
+        if self._pipeline is None:
+            self._pipeline = self._open()
+        return self._pipeline
+
+    def free_pipeline(self) -> None:
+        self._pipeline = None
+
+    def _open(self) -> Pipeline:
+        from .executors.registry import ExecutorPipeline
+        from .host_pipeline import HostPipeline
+
+        if self._open_host_pipeline is None:
+            return ExecutorPipeline(self.facts, self.folder, self.device)
+        return HostPipeline(self.facts, self._open_host_pipeline, self.model_id)

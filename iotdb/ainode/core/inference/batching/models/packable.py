@@ -1,0 +1,68 @@
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ...api import ModelFacts, Request, Series
+
+FLOAT_BYTES = 4
+ALL_STRATEGIES = ("packed", "padded", "exact", "single")
+
+
+@dataclass(frozen=True, kw_only=True)
+class PackableFacts(ModelFacts):
+    """A transformer for which we have an executor."""
+
+    fills_horizon: bool = True
+    strategies: tuple[str, ...] = ALL_STRATEGIES
+    layers: int
+    width: int
+    heads: int
+    unsupported: str | None = None
+    """Why the executor cannot run this checkpoint's config."""
+
+    def held_bytes(self, request: Request) -> int:
+        """The hidden states of a pass that pauses between layers."""
+        return max(self.passes(request)) * self.width * FLOAT_BYTES
+
+
+@dataclass(frozen=True, kw_only=True)
+class DecoderFacts(PackableFacts):
+    """What Timer-XL and Sundial share: one gapless target, a cache, and the `revin` option."""
+
+    univariate: bool = True
+    accepts_gaps: bool = False
+
+    def ignores_level(self, options: Mapping[str, Any]) -> bool:
+        return bool(options.get("revin", True))
+
+    def known_answer(self, request: Request) -> Series | None:
+        series = request.series
+        if self.ignores_level(request.options) and series.min() == series.max():
+            return np.full((1, request.horizon), series[0, 0])
+        return None
+
+    def held_bytes(self, request: Request) -> int:
+        if len(self.passes(request)) == 1:
+            return super().held_bytes(request)
+        tokens = self.patches(request.points + request.horizon)
+        # Keys and values, and a second copy of both while a pass runs.
+        return super().held_bytes(request) + 4 * tokens * self.layers * self.width * FLOAT_BYTES
+
+
+def decoder_fields(config: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        "patch_points": config["input_token_len"],
+        "min_points": config["input_token_len"],
+        "layers": config["num_hidden_layers"],
+        "width": config["hidden_size"],
+        "heads": config["num_attention_heads"],
+        "token_bytes": FLOAT_BYTES * (10 * config["hidden_size"] + 3 * config["intermediate_size"]),
+    }
+
+
+def first_unmet(requirements: Mapping[str, bool]) -> str | None:
+    return next((f"it needs {text}" for text, met in requirements.items() if not met), None)

@@ -1,0 +1,64 @@
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from ...api import ModelFacts, Request
+from ...api.limits import MAX_SAMPLES
+from ...api.options import Reader, flag, whole
+from .packable import DecoderFacts, decoder_fields, first_unmet
+
+
+@dataclass(frozen=True, kw_only=True)
+class SundialFacts(DecoderFacts):
+    """Any padding changes the answer. Under one seed, a shorter horizon is a prefix."""
+
+    step_points: int
+    sampling_steps: int
+    sampler_depth: int
+    token_cost: float
+    """One token's way through the transformer, in products with a square matrix."""
+
+    @classmethod
+    def from_config(cls, config: Mapping[str, Any]) -> ModelFacts:
+        outputs = config["output_token_lens"]
+        feed_forward = 3 * config["intermediate_size"] / config["hidden_size"]
+        return cls(
+            **decoder_fields(config),
+            step_points=outputs[-1],
+            sampling_steps=config["num_sampling_steps"],
+            sampler_depth=config["flow_loss_depth"],
+            token_cost=config["num_hidden_layers"] * (4 + feed_forward),
+            unsupported=first_unmet(
+                {
+                    "SiLU": config.get("hidden_act", "silu") == "silu",
+                    "one output length": len(outputs) == 1,
+                    "outputs of whole patches": outputs[-1] % config["input_token_len"] == 0,
+                }
+            ),
+        )
+
+    def option_readers(self) -> Mapping[str, Reader]:
+        return {"revin": flag, "num_samples": whole(1, MAX_SAMPLES)}
+
+    def samples(self, request: Request) -> int:
+        return int(request.options.get("num_samples", 10))
+
+    def sampler_work(self, request: Request) -> int:
+        """The sampler's arithmetic for one pass, as a number of tokens that cost the same."""
+        depth = self.sampler_depth
+        per_step = self.samples(request) * (2 * depth + 1) + 3 * depth + 2
+        return max(1, round(self.sampling_steps * per_step / self.token_cost))
+
+    def passes(self, request: Request) -> tuple[int, ...]:
+        later = -(-request.horizon // self.step_points) - 1
+        fed = [request.points] + [self.step_points] * later
+        return tuple(self.patches(points) + self.sampler_work(request) for points in fed)
+
+    def merge_key(self, request: Request) -> Hashable:
+        return request.points
+
+    def probes(self) -> list[tuple[int, int, int, dict[str, Any]]]:
+        patch, few = self.patch_points, {"num_samples": 2}
+        return [(1, 3 * patch + 5, 24, few), (1, 3 * patch + 5, self.step_points + 1, few)]

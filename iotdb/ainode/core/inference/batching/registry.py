@@ -1,0 +1,38 @@
+"""Which strategies a model may use, in the order in which they are tried."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ..api import ModelFacts
+from ..api.loading import find_class
+from .base import Batcher
+from .packed import PackedBatcher
+from .through_pipeline import ExactBatcher, PaddedBatcher, SingleBatcher
+
+_FASTEST_FIRST: dict[str, type[Batcher]] = {
+    "packed": PackedBatcher,
+    "padded": PaddedBatcher,
+    "exact": ExactBatcher,
+    "single": SingleBatcher,
+}
+
+
+class Strategy(NamedTuple):
+    batcher: str
+    facts: ModelFacts
+
+
+def find_batcher(name: str) -> type[Batcher]:
+    return find_class(name, Batcher, _FASTEST_FIRST)
+
+
+def ladder(readings: Sequence[ModelFacts], wanted: str) -> list[Strategy]:
+    """The strategies from `wanted` downward, for each reading of the model, surest last."""
+    names = list(_FASTEST_FIRST)
+    allowed = names[names.index(wanted) :] if wanted in names else names
+    rungs = [Strategy(name, f) for f in readings for name in f.strategies if name in allowed]
+    if wanted not in (*names, "auto") and len(rungs) > 1:
+        return [Strategy(wanted, readings[0]), *rungs]
+    return rungs
