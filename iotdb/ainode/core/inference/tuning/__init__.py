@@ -1,0 +1,1 @@
+"""The properties file and a resource probe become one frozen Settings."""

@@ -1,0 +1,115 @@
+"""Every key that the properties file may hold."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from ..api.options import Reader, flag, one_of, whole
+from . import values
+from .profiles import PROFILES
+
+RATIO = "ain_inference_memory_usage_ratio"
+PROFILE = "ain_inference_scheduling_profile"
+MAX_BATCH_SIZE = "ain_inference_max_batch_size"
+
+INTERVAL = "ain_inference_batch_interval_in_ms"
+EXTRA_MEMORY = "ain_inference_extra_memory_ratio"
+MEMORY_MAP = "ain_inference_model_mem_usage_map"
+
+WINDOW = "ain_inference_batch_waiting_window_in_ms"
+DEADLINE = "ain_inference_batch_deadline_in_ms"
+MAX_BATCH_POINTS = "ain_inference_max_batch_points"
+INPUT_BUCKET = "ain_inference_input_length_bucket_size"
+OUTPUT_BUCKET = "ain_inference_output_length_bucket_size"
+PREFERRED_SIZES = "ain_inference_preferred_batch_sizes"
+MAX_QUEUE_SIZE = "ain_inference_max_queue_size"
+TIMEOUT = "ain_inference_request_timeout_in_ms"
+MAX_HORIZON = "ain_inference_max_output_length"
+STATS_INTERVAL = "ain_inference_stats_log_interval_in_sec"
+SCHEDULER = "ain_inference_scheduler"
+BATCHER = "ain_inference_batcher"
+
+MAIN_KEYS = (RATIO, PROFILE, MAX_BATCH_SIZE)
+_HOUR_MS = 3_600_000
+_port = whole(1, 65535)
+
+
+@dataclass(frozen=True)
+class Key:
+    name: str
+    read: Reader
+    default: Any
+    """None where the value is derived, or simply absent."""
+    example: str = ""
+
+    @property
+    def is_free_text(self) -> bool:
+        """Then a `#` may be part of the value, so it cannot start a comment."""
+        return self.read is str
+
+    @property
+    def is_secret(self) -> bool:
+        return self.name.endswith("password")
+
+
+_ALL = (
+    Key(RATIO, values.decimal(0, 1), None, "0.55"),
+    Key(PROFILE, one_of(list(PROFILES)), "balanced"),
+    Key(MAX_BATCH_SIZE, whole(1, 65_536), None, "64"),
+    Key(INTERVAL, whole(0, _HOUR_MS), None, "15"),
+    Key(EXTRA_MEMORY, values.decimal(1, 10, lowest_allowed=True), 1.2),
+    Key(MEMORY_MAP, values.size_map, {}, '{"sundial": 1036 * 1024**2}'),
+    Key(WINDOW, whole(0, _HOUR_MS), None, "15"),
+    Key(DEADLINE, whole(1, _HOUR_MS), None, "500"),
+    Key(MAX_BATCH_POINTS, whole(1, 2**31), None, "16384"),
+    Key(INPUT_BUCKET, whole(1, 2**31), None, "32"),
+    Key(OUTPUT_BUCKET, whole(1, 2**31), None, "32"),
+    Key(PREFERRED_SIZES, values.list_of(whole(1, 65_536)), (), "8,16"),
+    Key(MAX_QUEUE_SIZE, whole(1, 1_000_000), None, "800"),
+    Key(TIMEOUT, whole(1, _HOUR_MS), 50_000),
+    Key(MAX_HORIZON, whole(1, 100_000), 2880),
+    Key(STATS_INTERVAL, whole(0, 86_400), 60),
+    Key(SCHEDULER, values.name_or_class(["dynamic", "fifo"]), "dynamic"),
+    Key(BATCHER, values.name_or_class(["auto", "packed", "padded", "exact"]), "auto"),
+    Key("cluster_name", str, "defaultCluster"),
+    Key("ain_seed_config_node", values.endpoint, "127.0.0.1:10710"),
+    Key("ain_rpc_address", values.address, "127.0.0.1"),
+    Key("ain_rpc_port", _port, 10810),
+    Key("ain_cluster_ingress_address", values.address, "127.0.0.1"),
+    Key("ain_cluster_ingress_port", _port, 6667),
+    Key("ain_cluster_ingress_username", str, "root"),
+    Key("ain_cluster_ingress_password", str, "root"),
+    Key("ain_cluster_ingress_ssl_enabled", flag, False),
+    Key("ain_system_dir", str, "data/ainode/system"),
+    Key("ain_models_dir", str, "data/ainode/models"),
+    Key("ain_models_builtin_dir", str, "iotdb.ainode.core.model"),
+    Key("ain_logs_dir", str, "logs"),
+    Key("ain_thrift_compression_enabled", flag, False),
+    Key("ain_internal_ssl_enabled", flag, False),
+    Key("ain_thrift_ssl_cert_file", str, None),
+    Key("ain_thrift_ssl_key_file", str, None),
+    Key(
+        "ain_metric_reporter_list",
+        values.list_of(one_of(["PROMETHEUS", "IOTDB", "NONE"])),
+        ("PROMETHEUS",),
+        "PROMETHEUS,IOTDB",
+    ),
+    Key("ain_metric_level", one_of(["ALL", "NORMAL", "IMPORTANT", "CORE", "OFF"]), "IMPORTANT"),
+    Key("ain_metric_prometheus_reporter_port", _port, 10811),
+    Key("ain_metric_prometheus_reporter_username", values.base64_text, None, "dXNlcg=="),
+    Key("ain_metric_prometheus_reporter_password", values.base64_text, None, "c2VjcmV0"),
+    Key("ain_metric_iotdb_reporter_host", values.address, "127.0.0.1"),
+    Key("ain_metric_iotdb_reporter_port", _port, 6667),
+    Key("ain_metric_iotdb_reporter_username", str, "root"),
+    Key("ain_metric_iotdb_reporter_password", str, "root"),
+    Key("ain_metric_iotdb_reporter_location", values.path_level, "metric"),
+    Key("ain_metric_iotdb_reporter_push_period", whole(1, 86_400), 15),
+)
+KEYS = {key.name: key for key in _ALL}
+
+# IoTDB's own file spells these two without a node prefix.
+ALIASES = {
+    f"metric_prometheus_reporter_{name}": f"ain_metric_prometheus_reporter_{name}"
+    for name in ("username", "password")
+}

@@ -1,0 +1,111 @@
+"""What this process may really use: a container's limits count, not the host's totals."""
+
+from __future__ import annotations
+
+import json
+import logging
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+_log = logging.getLogger(__name__)
+
+# In a child, so that the node itself holds neither torch nor a CUDA context.
+_LIST_GPUS = (
+    "import json, torch; print(json.dumps([(torch.cuda.get_device_name(n),"
+    " *torch.cuda.mem_get_info(n)) for n in range(torch.cuda.device_count())]))"
+)
+
+
+@dataclass(frozen=True)
+class Device:
+    id: str
+    """As in SQL: `cpu`, or a GPU's number."""
+    name: str
+    total_bytes: int
+    free_bytes: int
+
+    @property
+    def is_gpu(self) -> bool:
+        return self.id != "cpu"
+
+
+@dataclass(frozen=True)
+class Resources:
+    cpu: Device
+    cores: int
+    gpus: tuple[Device, ...] = ()
+
+
+def probe() -> Resources:
+    return Resources(*probe_cpu(), gpus=_probe_gpus())
+
+
+def probe_cpu(root: Path = Path("/")) -> tuple[Device, int]:
+    memory = psutil.virtual_memory()
+    total, free = memory.total, memory.available
+    for folder in _cgroup_folders(root, "memory"):
+        if limit := _number(folder, "memory.max") or _number(folder, "memory.limit_in_bytes"):
+            used = _number(folder, "memory.current") or _number(folder, "memory.usage_in_bytes")
+            total = min(total, limit)
+            free = min(free, limit - max(0, used - _file_cache_bytes(folder)))
+
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    # Two hyper-threads share one set of vector units.
+    cores = min(allowed or 1, psutil.cpu_count(logical=False) or allowed or 1)
+    for folder in _cgroup_folders(root, "cpu"):
+        quota = _number(folder, "cpu.max") or _number(folder, "cpu.cfs_quota_us")
+        period = _number(folder, "cpu.max", word=1) or _number(folder, "cpu.cfs_period_us")
+        if quota and period:
+            cores = min(cores, max(1, quota // period))
+    return Device("cpu", "cpu", total, max(0, free)), cores
+
+
+def _cgroup_folders(root: Path, controller: str) -> Iterator[Path]:
+    """This process's group and its ancestors, in v2 and v1. Any of them may hold the limit."""
+    mount, own = root / "sys/fs/cgroup", {"": "", controller: ""}
+    for line in _text(root / "proc/self/cgroup").splitlines():
+        _, controllers, path = line.split(":", 2)
+        own.update({name: path.strip("/") for name in controllers.split(",") if name in own})
+    for name, path in own.items():
+        for level in (Path(path), *Path(path).parents):
+            yield mount / name / level
+
+
+def _file_cache_bytes(folder: Path) -> int:
+    """Counted as used, but given up on demand."""
+    words = _text(folder / "memory.stat").split()
+    stat = dict(zip(words[::2], map(int, words[1::2]), strict=False))
+    kinds = ("active_file", "inactive_file")
+    return sum(stat.get(f"total_{kind}", stat.get(kind, 0)) for kind in kinds)
+
+
+def _number(folder: Path, name: str, word: int = 0) -> int:
+    """0 if the file is missing or says that there is no limit."""
+    words = _text(folder / name).split()
+    return int(words[word]) if len(words) > word and words[word].isdigit() else 0
+
+
+def _text(path: Path) -> str:
+    try:
+        return path.read_text()
+    except OSError:
+        return ""
+
+
+def _probe_gpus() -> tuple[Device, ...]:
+    if not (shutil.which("nvidia-smi") or any(map(os.path.exists, ("/dev/nvidiactl", "/dev/kfd")))):
+        return ()
+    try:
+        listed = subprocess.check_output([sys.executable, "-c", _LIST_GPUS], timeout=120)
+        gpus = json.loads(listed.splitlines()[-1])
+    except (subprocess.SubprocessError, ValueError, IndexError) as error:
+        _log.warning("Cannot list the GPUs, so only the CPU is used: %s", error)
+        return ()
+    return tuple(Device(str(n), name, total, free) for n, (name, free, total) in enumerate(gpus))

@@ -1,0 +1,69 @@
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ..api import Policy
+from . import keys
+from .file import Entry
+from .probe import Device
+from .profiles import PROFILES, Profile
+
+
+@dataclass(frozen=True)
+class DeviceBudget:
+    device: Device
+    ratio: float
+    budget_bytes: int
+    suggested_pools: int
+    max_batch_size: int
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Every setting with its source. `settings[key]` is the value in force."""
+
+    home: Path
+    entries: Mapping[str, Entry]
+    written: frozenset[str]
+    """The keys that the file sets."""
+    devices: Mapping[str, DeviceBudget]
+    """By id, GPUs first."""
+    warnings: tuple[str, ...]
+
+    def __getitem__(self, key: str) -> Any:
+        return self.entries[key].value
+
+    def path(self, key: str) -> Path:
+        """Relative paths start at the home folder."""
+        return self.home / Path(self[key]).expanduser()
+
+    @property
+    def profile(self) -> Profile:
+        return PROFILES[self[keys.PROFILE]]
+
+    @property
+    def timeout_s(self) -> float:
+        return self[keys.TIMEOUT] / 1000
+
+    @property
+    def deadline_s(self) -> float:
+        return self[keys.DEADLINE] / 1000
+
+    def policy(self, patch_points: int) -> Policy:
+        def bucket_tokens(key: str) -> int:
+            if key not in self.written:
+                return self.profile.bucket_patches
+            return -(-self[key] // patch_points)
+
+        return Policy(
+            window_s=self[keys.WINDOW] / 1000,
+            deadline_s=self.deadline_s,
+            fixed_window=bool(self.written & {keys.WINDOW, keys.INTERVAL}),
+            padding_limit=self.profile.padding_limit,
+            input_bucket_tokens=bucket_tokens(keys.INPUT_BUCKET),
+            output_bucket_tokens=bucket_tokens(keys.OUTPUT_BUCKET),
+            preferred_sizes=self[keys.PREFERRED_SIZES],
+        )
