@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import gc
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Protocol
@@ -39,6 +40,8 @@ class Model:
 
     def free_pipeline(self) -> None:
         self._pipeline = None
+        # Modules refer to one another, so the weights outlive the last reference.
+        gc.collect()
 
     def _open(self) -> Pipeline:
         from .executors.registry import ExecutorPipeline

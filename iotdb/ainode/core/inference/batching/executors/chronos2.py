@@ -129,7 +129,7 @@ class Chronos2(Executor[_State]):
     def _advance(self, state: _State, prepared: _Prepared, predicted: Values) -> _State:
         facts, (paths, targets, _) = self._facts, state.context.shape
         levels = facts.quantiles
-        values = predicted.reshape(paths * targets, -1)
+        values: Values = predicted.reshape(paths * targets, -1)
         values = (np.sinh(values) if self._arcsinh else values) * prepared.scale + prepared.level
         values = values.reshape(paths, targets, -1, len(levels), facts.patch_points)
         values = values.swapaxes(3, 4).reshape(paths, targets, -1, len(levels))

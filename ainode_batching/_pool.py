@@ -1,0 +1,8 @@
+"""The entry point of a pool's process."""
+
+import sys
+
+from iotdb.ainode.core.inference.engine.worker.main import main
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]))

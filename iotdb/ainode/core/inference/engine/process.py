@@ -1,0 +1,84 @@
+"""Pools as child processes, joined to the event loop by a socket pair."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import pickle
+import socket
+import subprocess
+import sys
+import threading
+from collections.abc import Callable
+
+from .messages import HEADER, Command, Report, frame
+
+# Through the top-level package, which makes our part of `iotdb` importable in the child.
+_ENTRY = "ainode_batching._pool"
+
+
+class PoolProcess(asyncio.Protocol):
+    def __init__(self, on_report: Callable[[Report], None], on_exit: Callable[[str], None]) -> None:
+        self._on_report, self._on_exit = on_report, on_exit
+        self._loop = asyncio.get_running_loop()
+        self._transport: asyncio.WriteTransport | None = None
+        self._unsent: list[bytes] = []
+        self._received = bytearray()
+        self._killed = False
+        ours, theirs = socket.socketpair()
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", _ENTRY, str(theirs.fileno())],
+                pass_fds=[theirs.fileno()],
+                # The child exits when this pipe closes, even if the node was killed.
+                stdin=subprocess.PIPE,
+                # Ctrl-C is for the node, which drains its pools before it ends them.
+                start_new_session=True,
+                env=os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
+            )
+        self._connecting = self._loop.create_task(
+            self._loop.create_connection(lambda: self, sock=ours)
+        )
+        threading.Thread(target=self._await_exit, daemon=True).start()
+
+    def send(self, command: Command) -> None:
+        if self._transport is None:
+            self._unsent.append(frame(command))
+        elif not self._transport.is_closing():
+            self._transport.write(frame(command))
+
+    def kill(self) -> None:
+        self._killed = True
+        self._process.kill()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        assert isinstance(transport, asyncio.WriteTransport)
+        self._transport = transport
+        transport.write(b"".join(self._unsent))
+
+    def data_received(self, data: bytes) -> None:
+        self._received += data
+        while len(self._received) >= HEADER.size and not self._killed:
+            end = HEADER.size + HEADER.unpack_from(self._received)[0]
+            if len(self._received) < end:
+                return
+            report = pickle.loads(self._received[HEADER.size : end])
+            del self._received[:end]
+            self._on_report(report)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        # A pool that can no longer be heard is of no use, whatever it is doing.
+        self._process.kill()
+
+    def _await_exit(self) -> None:
+        status = self._process.wait()
+        if not self._loop.is_closed():
+            self._loop.call_soon_threadsafe(self._exited, status)
+
+    def _exited(self, status: int) -> None:
+        self._killed = True
+        if self._process.stdin:
+            self._process.stdin.close()
+        if self._transport:
+            self._transport.abort()
+        self._on_exit(f"signal {-status}" if status < 0 else f"exit status {status}")

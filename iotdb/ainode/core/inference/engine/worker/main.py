@@ -1,0 +1,62 @@
+"""A pool's process: obey each command in turn, until the node goes away."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import os
+import pickle
+import socket
+import sys
+import threading
+from collections.abc import Callable
+
+from ..messages import HEADER, Calibrate, Load, Logged, Release, Report, Step, frame
+from . import libc
+
+
+def main(descriptor: int) -> None:
+    libc.die_with_parent()
+    threading.Thread(target=_exit_when_stdin_closes, daemon=True).start()
+    channel = socket.socket(fileno=descriptor)
+    channel.setblocking(True)
+
+    def send(report: Report) -> None:
+        channel.sendall(frame(report))
+
+    log = logging.getLogger("iotdb.ainode.core.inference")
+    log.addHandler(_Forwarder(send))
+    log.setLevel(logging.INFO)
+    log.propagate = False
+
+    from .worker import Worker  # Slow, so only once the exit watch is running.
+
+    worker, commands = Worker(), channel.makefile("rb")
+    with contextlib.suppress(ConnectionError):
+        while header := commands.read(HEADER.size):
+            match pickle.loads(commands.read(HEADER.unpack(header)[0])):
+                case Step() as command:
+                    send(worker.step(command))
+                case Release() as command:
+                    worker.release(command.request_id)
+                case Load() as command:
+                    send(worker.load(command))
+                case Calibrate() as command:
+                    send(worker.calibrate(command))
+    os._exit(0)
+
+
+def _exit_when_stdin_closes() -> None:
+    os.read(sys.stdin.fileno(), 1)
+    os._exit(0)
+
+
+class _Forwarder(logging.Handler):
+    """The node writes the log, so that one process owns the file."""
+
+    def __init__(self, send: Callable[[Report], None]) -> None:
+        super().__init__()
+        self._send = send
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._send(Logged(record.levelno, self.format(record)))
