@@ -1,0 +1,71 @@
+from __future__ import annotations
+
+import logging
+from collections import Counter, defaultdict, deque
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ..api.events import BatchRan, DeadlineMissed, Event, RequestEnded
+
+_log = logging.getLogger(__name__)
+
+_LATENCIES_KEPT = 100_000
+
+
+@dataclass
+class _PoolTotals:
+    answered: int = 0
+    latencies_s: deque[float] = field(default_factory=lambda: deque(maxlen=_LATENCIES_KEPT))
+    batches: int = 0
+    members: int = 0
+    useful_tokens: int = 0
+    padded_tokens: int = 0
+
+
+class StatsLog:
+    """One line for each pool that did anything since the last `flush`."""
+
+    def __init__(self) -> None:
+        self._pools: defaultdict[tuple[str, str], _PoolTotals] = defaultdict(_PoolTotals)
+        self._refused: Counter[str] = Counter()
+        self._missed: Counter[str] = Counter()
+
+    def record(self, event: Event) -> None:
+        match event:
+            case RequestEnded(outcome="ok", device=str(device)):
+                totals = self._pools[event.model, device]
+                totals.answered += 1
+                totals.latencies_s.append(event.total_s)
+            case RequestEnded(outcome="rejected"):
+                self._refused[event.model] += 1
+            case DeadlineMissed():
+                self._missed[event.model] += 1
+            case BatchRan():
+                totals = self._pools[event.model, event.device]
+                totals.batches += 1
+                totals.members += event.requests
+                totals.useful_tokens += event.useful_tokens
+                totals.padded_tokens += event.padded_tokens
+
+    def flush(self, period_s: float) -> None:
+        for model in {*self._refused, *self._missed} - {model for model, _ in self._pools}:
+            self._pools[model, "-"] = _PoolTotals()
+        for (model, device), totals in sorted(self._pools.items()):
+            p50, p95, p99 = 1000 * np.percentile(totals.latencies_s or [0], [50, 95, 99])
+            tokens = totals.useful_tokens + totals.padded_tokens
+            _log.info(
+                "Stats %s on %s: qps=%.1f p50=%.0fms p95=%.0fms p99=%.0fms batch=%.1f "
+                "padding=%.1f%% refused=%d misses=%d",
+                model,
+                device,
+                totals.answered / period_s,
+                p50,
+                p95,
+                p99,
+                totals.members / max(1, totals.batches),
+                100 * totals.padded_tokens / max(1, tokens),
+                self._refused.pop(model, 0),
+                self._missed.pop(model, 0),
+            )
+        self._pools.clear()
