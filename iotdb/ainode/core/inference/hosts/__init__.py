@@ -1,0 +1,1 @@
+"""The RPC server, and the two ways to run it: inside stock AINode, or standalone."""

@@ -1,0 +1,196 @@
+from __future__ import annotations
+
+import asyncio
+import re
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any
+
+import psutil
+
+from ..api import InferenceError, InvalidRequest
+from ..api.errors import (
+    CreateRefused,
+    LoadRefused,
+    UnknownDevice,
+    UnknownModel,
+    UnloadRefused,
+    printable,
+)
+from ..api.events import Listener, RequestEnded
+from ..api.options import whole
+from ..engine.engine import Engine
+from ..engine.ticket import Result
+from ..engine.validation import Call
+from ..tuning.settings import Settings
+from .rpc import structs, tsblock
+from .rpc.server import Cancel, Respond, status_of
+from .rpc.structs import OK, Status, Struct
+from .store import ModelStore
+
+_DEFAULT_HORIZON = "96"
+
+
+class Handler:
+    """AINode's twelve calls, for either host. Runs on the event loop and never blocks it."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        engine: Engine,
+        store: ModelStore,
+        notify: Listener,
+        leave_cluster: Callable[[], None],
+    ) -> None:
+        self._settings, self._engine, self._store = settings, engine, store
+        self._notify, self._leave_cluster = notify, leave_cluster
+        # One thread, so that a DROP has finished before a CREATE of the same id begins.
+        self._files = ThreadPoolExecutor(1)
+        self._immediate: dict[str, Callable[[Any], Struct]] = {
+            "getAIHeartbeat": self._heartbeat,
+            "showAIDevices": self._show_devices,
+            "showModels": self._show_models,
+            "showLoadedModels": self._show_loaded,
+            "loadModel": self._load,
+            "unloadModel": self._unload,
+            "createTuningTask": self._tune,
+            "stopAINode": self._stop,
+        }
+        psutil.cpu_percent()
+
+    def handle(self, method: str, argument: Any, respond: Respond) -> Cancel | None:
+        if method in ("forecast", "inference"):
+            return self._infer(argument, respond)
+        if method == "registerModel":
+            self._register(argument, respond)
+        elif method == "deleteModel":
+            self._delete(argument.model_id, respond)
+        else:
+            respond(self._immediate[method](argument))
+        return None
+
+    def _infer(self, request: Any, respond: Respond) -> Cancel | None:
+        self._require_known(request.model_id)
+        try:
+            spec, call = self._store.spec(request.model_id), _read_call(request)
+        except InferenceError as error:
+            self._notify(RequestEnded(request.model_id, error.outcome))
+            raise
+
+        def reply(result: Result) -> None:
+            if isinstance(result, InferenceError):
+                respond(structs.BlocksReply(status_of(result)))
+            else:
+                respond(structs.BlocksReply(Status(), [tsblock.encode(result)]))
+
+        ticket = self._engine.submit(spec, call, reply)
+        return partial(self._engine.cancel, ticket) if ticket else None
+
+    def _heartbeat(self, request: structs.HeartbeatRequest) -> Struct:
+        reply = structs.HeartbeatReply(request.timestamp)
+        if request.sample_load:
+            disk, memory = psutil.disk_usage("/"), psutil.virtual_memory()
+            # CPU use since the previous sample, which takes no time to measure.
+            cpu_percent = psutil.cpu_percent()
+            reply.load = structs.LoadSample(
+                cpu_percent, memory.percent, disk.percent, disk.free / 2**30
+            )
+        return reply
+
+    def _show_devices(self, _: object) -> Struct:
+        gpus = {device: "cuda" for device in self._settings.devices if device != "cpu"}
+        return structs.DevicesReply(Status(), {"cpu": "cpu"} | gpus)
+
+    def _show_models(self, request: structs.ModelRequest) -> Struct:
+        rows = [row for row in self._store.rows() if request.model_id in ("", row.model_id)]
+        return structs.ModelsReply(
+            Status(),
+            [row.model_id for row in rows],
+            {row.model_id: row.model_type for row in rows},
+            {row.model_id: row.category for row in rows},
+            {row.model_id: row.state for row in rows},
+        )
+
+    def _show_loaded(self, request: structs.DevicesRequest) -> Struct:
+        devices = self._devices(request.devices) or list(self._settings.devices)
+        return structs.LoadedReply(Status(), {d: self._engine.loaded_models(d) for d in devices})
+
+    def _load(self, request: structs.PlacementRequest) -> Struct:
+        devices = self._placement(request, LoadRefused)
+        try:
+            self._engine.load(self._store.spec(request.model_id), devices)
+        except InferenceError as error:
+            raise LoadRefused(str(error)) from None
+        return Status(OK, "The model is loading. SHOW LOADED MODELS lists it once it serves.")
+
+    def _unload(self, request: structs.PlacementRequest) -> Struct:
+        self._engine.unload(request.model_id, self._placement(request, UnloadRefused))
+        return Status(OK, "The model unloads once it has answered what it was given.")
+
+    def _register(self, request: structs.RegisterRequest, respond: Respond) -> None:
+        # The store makes a folder of the id, and may later delete that folder.
+        if not re.fullmatch(r"[\w-]{1,128}", request.model_id):
+            raise CreateRefused(
+                f"Model id [{printable(request.model_id)}] must be 1 to 128 letters, digits, "
+                "underscores or hyphens."
+            )
+        work = partial(self._store.register, request.model_id, request.uri)
+        self._off_the_loop(work, lambda status: respond(structs.RegisterReply(status)))
+
+    def _delete(self, model_id: str, respond: Respond) -> None:
+        def deleted(status: Status) -> None:
+            if status.code == OK:
+                self._engine.drop(model_id)
+            respond(status)
+
+        self._off_the_loop(partial(self._store.delete, model_id), deleted)
+
+    def _tune(self, _: object) -> Struct:
+        raise InferenceError("This AINode does not fine-tune models.")
+
+    def _stop(self, _: object) -> Struct:
+        self._leave_cluster()
+        return Status(OK, "AINode is stopping.")
+
+    def _off_the_loop(self, work: Callable[[], Status], then: Callable[[Status], None]) -> None:
+        def finished(future: asyncio.Future[Status]) -> None:
+            error = future.exception()
+            then(status_of(error) if error else future.result())
+
+        asyncio.get_running_loop().run_in_executor(self._files, work).add_done_callback(finished)
+
+    def _require_known(self, model_id: str) -> None:
+        if not self._store.knows(model_id):
+            raise UnknownModel(model_id)
+
+    def _placement(
+        self, request: structs.PlacementRequest, refusal: type[InferenceError]
+    ) -> list[str]:
+        self._require_known(request.model_id)
+        if len(set(request.devices)) < len(request.devices):
+            # IoTDB's own tests match this text.
+            raise refusal("Device ID list contains duplicate entries.")
+        return self._devices(request.devices)
+
+    def _devices(self, device_ids: Sequence[str]) -> list[str]:
+        for device_id in device_ids:
+            if device_id not in self._settings.devices:
+                raise UnknownDevice(device_id)
+        return list(device_ids)
+
+
+def _read_call(request: structs.ForecastRequest | structs.InferenceRequest) -> Call:
+    if isinstance(request, structs.ForecastRequest):
+        if request.history_covariates or request.future_covariates:
+            raise InvalidRequest("Covariates are not supported.")
+        options, horizon = request.options or {}, request.horizon
+    else:
+        options = dict(request.attributes or {})
+        text = options.pop("outputLength", _DEFAULT_HORIZON)
+        try:
+            horizon = whole(-(2**63), 2**63)(text.strip().strip("'\""))
+        except ValueError:
+            message = f"outputLength must be a whole number, not '{printable(text)}'."
+            raise InvalidRequest(message) from None
+    return Call(request.model_id, tsblock.decode(request.block), horizon, options)

@@ -1,0 +1,43 @@
+"""The node's id in its cluster, kept where and how stock AINode keeps it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from ..tuning.properties import parse_properties
+from ..tuning.settings import Settings
+
+
+class StartError(Exception):
+    """The node cannot start, for a reason that the operator can act on."""
+
+
+def saved_id(settings: Settings) -> int | None:
+    file = _file(settings)
+    if not file.exists():
+        return None
+    try:
+        return int(
+            {each.key: each.value for each in parse_properties(file.read_bytes())}["ainode_id"]
+        )
+    except (KeyError, ValueError):
+        raise StartError(f"{file} holds no ainode_id. Delete it to register again.") from None
+
+
+def save_id(settings: Settings, node_id: int, details: Mapping[str, object]) -> None:
+    file = _file(settings)
+    file.parent.mkdir(parents=True, exist_ok=True)
+    draft = file.with_suffix(".tmp")
+    lines = (f"{key}={value}\n" for key, value in {"ainode_id": node_id, **details}.items())
+    draft.write_text("".join(lines), encoding="utf-8")
+    draft.replace(file)
+
+
+def forget_id(settings: Settings) -> None:
+    """After REMOVE AINODE the ConfigNode would refuse a restart under the old id."""
+    _file(settings).unlink(missing_ok=True)
+
+
+def _file(settings: Settings) -> Path:
+    return settings.path("ain_system_dir") / "system.properties"

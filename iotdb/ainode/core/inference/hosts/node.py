@@ -1,0 +1,80 @@
+from __future__ import annotations
+
+import asyncio
+import gc
+import logging
+import signal
+
+from ..engine.engine import Engine
+from ..engine.process import PoolProcess
+from ..tuning.probe import probe_cpu
+from ..tuning.settings import Settings
+from . import identity
+from .handler import Handler
+from .identity import StartError
+from .reporting import Reporting
+from .rpc.server import Server, listen, raise_descriptor_limit
+from .rpc.tls import tls_context
+from .store import ModelStore
+
+_log = logging.getLogger(__name__)
+
+_FLUSH_REPLIES_S = 0.1
+
+
+class Node:
+    """The engine behind the RPC port. The port is taken at once, before any registration."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._tls = tls_context(settings, server=True)
+        self._address = settings["ain_rpc_address"], settings["ain_rpc_port"]
+        try:
+            self._listener = listen(*self._address)
+        except OSError as error:
+            where = "{}:{}".format(*self._address)
+            raise StartError(f"Cannot listen on {where} (ain_rpc_port): {error}") from None
+        self._loop = asyncio.new_event_loop()
+        self._stopping = asyncio.Event()
+
+    def serve(self, store: ModelStore, node_id: int) -> None:
+        """Blocks until the node has been stopped and has drained."""
+        self._loop.run_until_complete(self._serve(store, node_id))
+
+    def stop(self) -> None:
+        """From any thread, any number of times."""
+        self._loop.call_soon_threadsafe(self._stopping.set)
+
+    def stop_on_signals(self) -> None:
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, lambda *_: self.stop())
+
+    async def _serve(self, store: ModelStore, node_id: int) -> None:
+        settings = self._settings
+        engine: Engine
+        reporting = Reporting(settings, node_id, lambda: engine.levels())
+        engine = Engine(settings, self._loop, PoolProcess, reporting.notify, self._free_bytes)
+        handler = Handler(settings, engine, store, reporting.notify, self._leave_cluster)
+        server = Server(handler, raise_descriptor_limit())
+        await server.start(self._listener, self._tls)
+        # A full collection over every imported module would hold up all callers.
+        gc.freeze()
+        _log.info("Serving on %s:%d", *self._address)
+        await self._stopping.wait()
+        _log.info("Stopping: new requests are refused, and open ones may finish")
+        drained = asyncio.Event()
+        engine.close(drained.set)
+        await drained.wait()
+        server.close()
+        await asyncio.sleep(_FLUSH_REPLIES_S)
+        reporting.close()
+        _log.info("Stopped")
+
+    def _leave_cluster(self) -> None:
+        identity.forget_id(self._settings)
+        self.stop()
+
+    def _free_bytes(self, device_id: str) -> int:
+        """A GPU's is as probed at start, since asking again would need a CUDA context."""
+        device = probe_cpu()[0] if device_id == "cpu" else self._settings.devices[device_id].device
+        return min(device.free_bytes, self._settings.devices[device_id].device.total_bytes)

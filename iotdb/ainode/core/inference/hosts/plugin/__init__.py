@@ -1,0 +1,1 @@
+"""The node inside stock AINode. Only this package imports AINode's own modules."""

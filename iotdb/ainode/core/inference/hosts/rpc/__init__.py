@@ -1,0 +1,1 @@
+"""AINode's RPC service on the wire."""

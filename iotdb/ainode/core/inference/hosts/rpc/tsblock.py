@@ -1,0 +1,91 @@
+"""IoTDB's TsBlock: big-endian columns, with NULL bitmaps and run-length encoding."""
+
+from __future__ import annotations
+
+import struct
+
+import numpy as np
+
+from ...api import InvalidRequest, Series
+from ...api.limits import MAX_POINTS, MAX_TARGETS, MAX_VALUES
+
+_BOOLEAN, _INT32, _INT64, _FLOAT, _DOUBLE, _TIMESTAMP = 0, 1, 2, 3, 4, 8
+_BITS, _FOUR_BYTES, _EIGHT_BYTES, _RUN = 0, 1, 2, 4
+_LAYOUTS = {
+    _BOOLEAN: (_BITS, "u1"),
+    _INT32: (_FOUR_BYTES, ">i4"),
+    _INT64: (_EIGHT_BYTES, ">i8"),
+    _FLOAT: (_FOUR_BYTES, ">f4"),
+    _DOUBLE: (_EIGHT_BYTES, ">f8"),
+    _TIMESTAMP: (_EIGHT_BYTES, ">i8"),
+}
+
+
+def decode(block: bytes) -> Series:
+    """The value columns, with NaN for NULL. Raises InvalidRequest."""
+    reader = _Reader(block)
+    targets = reader.count("columns", MAX_TARGETS)
+    types = reader.take(targets)
+    points = reader.count("rows", MAX_POINTS)
+    if targets * points > MAX_VALUES:
+        raise InvalidRequest(f"Input has {targets * points} values; the limit is {MAX_VALUES}.")
+    for index, data_type in enumerate(types, 1):
+        if data_type not in _LAYOUTS:
+            raise InvalidRequest(f"Input column {index} is not numeric (data type {data_type}).")
+    time_encoding, *encodings = reader.take(targets + 1)
+    reader.column(_INT64, time_encoding, points)
+    series = np.empty((targets, points))
+    for column, data_type, encoding in zip(series, types, encodings, strict=True):
+        column[:] = reader.column(data_type, encoding, points)
+    return series
+
+
+def encode(series: Series) -> bytes:
+    """Plain DOUBLE columns at time zero. The DataNode writes its own times into the block."""
+    targets, points = series.shape
+    columns = np.zeros((1 + targets, 1 + 8 * points), np.uint8)
+    columns[1:, 1:] = np.ascontiguousarray(series, ">f8").view(np.uint8)
+    header = struct.pack(f">i{targets}si", targets, bytes([_DOUBLE] * targets), points)
+    return header + bytes([_EIGHT_BYTES] * (1 + targets)) + columns.tobytes()
+
+
+class _Reader:
+    def __init__(self, block: bytes) -> None:
+        self._block, self._offset = memoryview(block), 0
+
+    def take(self, size: int) -> memoryview:
+        start, self._offset = self._offset, self._offset + size
+        if self._offset > len(self._block):
+            raise InvalidRequest("Input is not a whole TsBlock: it ends too early.")
+        return self._block[start : self._offset]
+
+    def count(self, what: str, limit: int) -> int:
+        count = int.from_bytes(self.take(4), "big", signed=True)
+        if not 0 <= count <= limit:
+            raise InvalidRequest(f"Input has {count} {what}; the limit is {limit}.")
+        return count
+
+    def column(self, data_type: int, encoding: int, points: int) -> Series:
+        """`points` values, or the one value that stands for all of them."""
+        if encoding == _RUN:
+            encoding, points = self.take(1)[0], 1
+        plain, layout = _LAYOUTS[data_type]
+        if encoding != plain:
+            raise InvalidRequest(
+                f"Input has the unsupported encoding {encoding} for data type {data_type}."
+            )
+        nulls = self._bits(points) == 1 if self.take(1)[0] else None
+        if data_type == _BOOLEAN:
+            return np.where(False if nulls is None else nulls, np.nan, self._bits(points))
+        stored = points if nulls is None else points - int(nulls.sum())
+        with np.errstate(invalid="ignore"):
+            values = np.frombuffer(self.take(stored * int(layout[-1])), layout).astype(np.float64)
+        if nulls is None:
+            return values
+        spread = np.full(points, np.nan)
+        spread[~nulls] = values
+        return spread
+
+    def _bits(self, count: int) -> Series:
+        packed = np.frombuffer(self.take(-(-count // 8)), np.uint8)
+        return np.unpackbits(packed, count=count).astype(np.float64)

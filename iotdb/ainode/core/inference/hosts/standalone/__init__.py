@@ -1,0 +1,1 @@
+"""The node on its own, for where stock AINode cannot be imported."""

@@ -1,0 +1,32 @@
+"""`chronos-forecasting`, dressed as one of AINode's pipelines. Imported in pools only."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any
+
+from chronos import Chronos2Pipeline
+from torch import Tensor
+
+
+class _Pipeline:
+    def __init__(self, folder: str, device: str) -> None:
+        self._chronos = Chronos2Pipeline.from_pretrained(folder)
+        self._chronos.model.to(device)
+
+    def preprocess(self, inputs: list[dict[str, Tensor]], **_: Any) -> list[Tensor]:
+        return [each["targets"] for each in inputs]
+
+    def forecast(self, inputs: list[Tensor], output_length: int, **options: Any) -> list[Tensor]:
+        return self._chronos.predict(inputs, prediction_length=output_length, **options)
+
+    def postprocess(self, outputs: list[Tensor], **_: Any) -> list[Tensor]:
+        levels = self._chronos.quantiles
+        if 0.5 in levels:
+            return [output[:, levels.index(0.5)] for output in outputs]
+        return [output.mean(dim=1) for output in outputs]
+
+
+def open_pipeline(model_id: str, device: str, folder: str) -> _Pipeline:
+    warnings.filterwarnings("ignore", module="chronos")
+    return _Pipeline(folder, device)
