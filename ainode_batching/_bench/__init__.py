@@ -1,0 +1,1 @@
+"""`ainode-batching bench`."""

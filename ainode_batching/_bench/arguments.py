@@ -1,0 +1,5 @@
+import argparse
+
+
+def add_bench_arguments(parser: argparse.ArgumentParser) -> None:
+    pass

@@ -1,0 +1,73 @@
+"""Generated sensors, and the SQL that stores and forecasts them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from iotdb.ainode.core.inference.api import Series
+
+from .cluster import LocalCluster
+
+DATABASE = "fleet"
+_MINUTE_MS = 60_000
+_START_MS = 1_767_225_600_000
+
+
+def sensor(number: int, points: int) -> Series:
+    """A level, a daily and a weekly cycle, drift and noise. The same for the same number."""
+    rng, time = np.random.default_rng(number), np.arange(points)
+    cycles = sum(
+        rng.uniform(0.5, 5) * np.sin(2 * np.pi * time / period + rng.uniform(0, 7))
+        for period in (24, 168)
+    )
+    drift = np.cumsum(rng.normal(0, 0.1, points))
+    return np.round(rng.uniform(5, 80) + cycles + drift + rng.normal(0, 0.4, points), 3)
+
+
+def store_in_table(cluster: LocalCluster, sensors: Sequence[Series]) -> None:
+    session = cluster.table_session()
+    session.execute_non_query_statement(f"CREATE DATABASE {DATABASE}")
+    session.execute_non_query_statement(f"USE {DATABASE}")
+    session.execute_non_query_statement(
+        "CREATE TABLE sensors (id STRING TAG, reading DOUBLE FIELD)"
+    )
+    for number, values in enumerate(sensors):
+        rows = ",".join(f"({_time(n)},'s{number}',{value})" for n, value in enumerate(values))
+        session.execute_non_query_statement(
+            f"INSERT INTO sensors (time, id, reading) VALUES {rows}"
+        )
+    session.close()
+
+
+def store_in_tree(cluster: LocalCluster, sensors: Sequence[Series]) -> None:
+    session = cluster.tree_session()
+    session.execute_non_query_statement(f"CREATE DATABASE root.{DATABASE}_tree")
+    for number, values in enumerate(sensors):
+        device = f"root.{DATABASE}_tree.s{number}"
+        session.execute_non_query_statement(
+            f"CREATE TIMESERIES {device}.reading WITH DATATYPE=DOUBLE"
+        )
+        rows = ",".join(f"({_time(n)},{value})" for n, value in enumerate(values))
+        session.execute_non_query_statement(f"INSERT INTO {device} (time, reading) VALUES {rows}")
+    session.close()
+
+
+def forecast_sql(model: str, number: int, horizon: int, points: int = 0, options: str = "") -> str:
+    """From the sensor's first `points` readings, or from all of them."""
+    cut = f" AND time < {_time(points)}" if points else ""
+    return (
+        f"SELECT * FROM FORECAST(model_id => '{model}', targets => (SELECT time, reading FROM "
+        f"{DATABASE}.sensors WHERE id = 's{number}'{cut}) ORDER BY time, output_length => {horizon}"
+        + (f", model_options => '{options}')" if options else ")")
+    )
+
+
+def inference_sql(model: str, number: int, horizon: int, attributes: str = "") -> str:
+    select = f"SELECT reading FROM root.{DATABASE}_tree.s{number}"
+    return f'CALL INFERENCE({model}, "{select}", outputLength={horizon}{attributes})'
+
+
+def _time(index: int) -> int:
+    return _START_MS + index * _MINUTE_MS

@@ -1,0 +1,122 @@
+from __future__ import annotations
+
+import os
+import sys
+import urllib.request
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Self
+
+from prometheus_client.parser import text_string_to_metric_families
+
+from iotdb.ainode.core.inference.api.errors import describe
+from iotdb.ainode.core.inference.hosts.standalone.store import MODELS, download
+from iotdb.ainode.core.inference.hosts.store import has_checkpoint
+from iotdb.ainode.core.inference.telemetry.metrics import PREFIX
+from iotdb.ainode.core.inference.tuning.derive import PROPERTIES_FILE
+
+from .client import Client, Refused
+from .processes import LOOPBACK, LocalError, Process, cache_folder, free_port
+
+
+def cached_model(model_id: str) -> Path:
+    """A built-in model's folder, downloaded once, with progress shown."""
+    folder = cache_folder() / "models" / model_id
+    if not has_checkpoint(folder):
+        print(f"Fetching {MODELS[model_id][1]} into {folder}", flush=True)
+        try:
+            download(model_id, folder)
+        except Exception as error:
+            raise LocalError(f"Cannot download {MODELS[model_id][1]}: {describe(error)}") from None
+    return folder
+
+
+class LocalNode:
+    """`ainode-batching start` in a scratch home, on free ports."""
+
+    def __init__(
+        self,
+        home: Path,
+        models: Mapping[str, Path],
+        properties: Mapping[str, object] | None = None,
+        config_node_port: int | None = None,
+        command: Sequence[str] = (sys.executable, "-m", "ainode_batching", "start", "--standalone"),
+        env: Mapping[str, str] | None = None,
+    ) -> None:
+        self.home, self.port, self.metrics_port = home, free_port(), free_port()
+        lines = {
+            "ain_rpc_port": self.port,
+            "ain_metric_prometheus_reporter_port": self.metrics_port,
+            "ain_seed_config_node": f"{LOOPBACK}:{config_node_port or free_port()}",
+            **(properties or {}),
+        }
+        (home / "conf").mkdir(parents=True, exist_ok=True)
+        (home / PROPERTIES_FILE).write_text("".join(f"{k}={v}\n" for k, v in lines.items()))
+        for model_id, source in models.items():
+            folder = home / "data/ainode/models/builtin" / model_id
+            folder.mkdir(parents=True, exist_ok=True)
+            for file in source.resolve().iterdir():
+                if file.is_file() and not (folder / file.name).exists():
+                    (folder / file.name).symlink_to(file)
+        self._command = [
+            *command,
+            "--home",
+            str(home),
+            *([] if config_node_port else ["--no-cluster"]),
+        ]
+        # Offline, so that it does not fetch the models that we have no use for.
+        self._env = {"HF_HUB_OFFLINE": "1", "PYTHONPATH": _inherited_path(), **(env or {})}
+
+    def __enter__(self) -> Self:
+        self.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.process.stop()
+
+    def start(self) -> None:
+        self.process = Process("The node", self._command, self.home / "console.log", self._env)
+        already = self.log().count("Serving on")
+        try:
+            self.process.wait_until(lambda: self.log().count("Serving on") > already)
+        except BaseException:
+            self.process.stop()
+            raise
+
+    def client(self) -> Client:
+        return Client(self.port)
+
+    def load(self, model_id: str, device: str = "cpu") -> None:
+        def serving() -> bool:
+            if "cannot be loaded" in (news := self.log()[seen:]):
+                raise LocalError(news)
+            return model_id in client.loaded(device)
+
+        seen = len(self.log())
+        with self.client() as client:
+            try:
+                client.load(model_id, device)
+            except Refused as refusal:
+                raise LocalError(refusal.message) from None
+            self.process.wait_until(serving)
+
+    def log(self) -> str:
+        return self.process.log.read_text(errors="replace")
+
+    def metric(self, name: str, **labels: str) -> float:
+        """The sum of the series that carry these labels."""
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with opener.open(f"http://{LOOPBACK}:{self.metrics_port}/metrics", timeout=30) as page:
+            families = text_string_to_metric_families(page.read().decode())
+        return sum(
+            sample.value
+            for family in families
+            for sample in family.samples
+            if sample.name == PREFIX + name and labels.items() <= sample.labels.items()
+        )
+
+
+def _inherited_path() -> str:
+    """The child works in another folder, where a checkout that is not installed cannot be seen."""
+    inherited = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
+    return os.pathsep.join([*map(os.path.abspath, inherited), str(Path(__file__).parents[2])])

@@ -1,0 +1,90 @@
+"""A wider version of the self-check that every pool runs at load."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+
+import numpy as np
+
+from iotdb.ainode.core.inference.api import InvalidRequest, ModelFacts, Request
+from iotdb.ainode.core.inference.api.errors import UnknownDevice, UnknownModel, describe
+from iotdb.ainode.core.inference.batching import Model, selfcheck
+from iotdb.ainode.core.inference.batching.models.declared import DeclaredFacts
+from iotdb.ainode.core.inference.batching.registry import ladder
+from iotdb.ainode.core.inference.engine.worker.worker import model_opener
+from iotdb.ainode.core.inference.hosts.startup import read_settings, start_logging
+from iotdb.ainode.core.inference.tuning import keys
+from iotdb.ainode.core.inference.tuning.probe import probe
+
+from ._start import choose_host
+
+# (targets, points, horizon)
+_SHAPES = (
+    *((1, points, 24) for points in (96, 97, 191, 192, 192, 200, 250, 512)),
+    *((1, 288, horizon) for horizon in (1, 17, 32, 96, 97, 721)),
+    (1, 1441, 192),
+    (2, 130, 24),
+    (2, 140, 30),
+    (3, 300, 48),
+)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    settings = read_settings(arguments.home, probe())
+    start_logging(None)
+    store = choose_host(arguments.host)[1].open_store(settings)
+    if not store.knows(arguments.model):
+        raise UnknownModel(arguments.model)
+    device = arguments.device or next(iter(settings.devices))
+    if device not in settings.devices:
+        raise UnknownDevice(device)
+    spec = store.spec(arguments.model)
+    reference = "the host's pipeline" if spec.loader else "our executor"
+    print(f"{spec.model_id} on {device}: batched, against each request alone in {reference}")
+    open_model, sound = model_opener(spec, device), True
+    strategies = ladder(spec.readings, settings[keys.BATCHER])
+    for facts in spec.readings:
+        if names := [name for name, each in strategies if each is facts and name != "single"]:
+            sound &= _compare(open_model(facts), names)
+    if len(strategies) == 1:
+        print("It runs one request at a time, so there is nothing to compare.")
+    return 0 if sound else 1
+
+
+def _compare(model: Model, strategies: list[str]) -> bool:
+    requests, sound, expected = _requests(model.facts, model.model_id), True, None
+    for name in strategies:
+        try:
+            expected = expected or selfcheck.reference_answers(model, requests)
+            answers = selfcheck.run_together(selfcheck.open_trusted(name, model), requests)
+            cases = list(
+                zip((request.series for request in requests), answers, expected, strict=True)
+            )
+            worst = max(selfcheck.error_in_bounds(*case) for case in cases)
+            largest = max(np.abs(got - wanted).max() / np.nanstd(x) for x, got, wanted in cases)
+            result = (
+                f"{len(cases)} requests, largest difference {largest:.1e} of the input's standard "
+                f"deviation, {worst:.1%} of the bound"
+            )
+        except Exception as error:
+            worst, result = float("inf"), describe(error)
+        print(f"{'ok  ' if worst <= 1 else 'FAIL'} {name}: {result}", flush=True)
+        sound &= worst <= 1
+    return sound
+
+
+def _requests(facts: ModelFacts, model_id: str) -> list[Request]:
+    probes = facts.probes() + [
+        (targets, max(points, facts.min_points), horizon, {})
+        for targets, points, horizon in _SHAPES
+        if targets == 1 or (facts.fills_horizon and not facts.univariate)
+    ]
+    accepted = []
+    for request in selfcheck.probe_requests(facts, probes, model_id):
+        if facts.accepts_gaps and not isinstance(facts, DeclaredFacts) and request.points == 250:
+            request.series[:, 100:140] = np.nan
+        with contextlib.suppress(InvalidRequest):
+            facts.check(request)
+            accepted.append(request)
+    return accepted

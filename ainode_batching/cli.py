@@ -1,0 +1,107 @@
+"""The `ainode-batching` command."""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NoReturn
+
+from iotdb.ainode.core.inference.api import InferenceError
+from iotdb.ainode.core.inference.api.options import whole
+from iotdb.ainode.core.inference.hosts.identity import StartError
+from iotdb.ainode.core.inference.tuning.file import SettingsError
+from iotdb.ainode.core.inference.tuning.values import byte_size
+
+from ._argument_types import typed
+from ._bench.arguments import add_bench_arguments
+from ._local.processes import LocalError
+
+_INTERRUPTED = 130
+
+
+def main(argv: Sequence[str] | None = None) -> NoReturn:
+    """Exits 0 on success, 1 on a failed check, and 2 if the command cannot run as set up."""
+    arguments = _parser().parse_args(argv)
+    try:
+        status = importlib.import_module(f"{__package__}.{arguments.module}").run(arguments)
+    except SettingsError as error:
+        print("The settings cannot be used:", *error.problems, sep="\n  ", file=sys.stderr)
+        status = 2
+    except (StartError, InferenceError, LocalError) as error:
+        print(error, file=sys.stderr)
+        status = 2
+    except KeyboardInterrupt:
+        status = _INTERRUPTED
+    sys.stdout.flush()
+    sys.stderr.flush()
+    # A normal exit would wait for stock AINode's download threads.
+    os._exit(status)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="ainode-batching", description="Dynamic batching for Apache IoTDB's AINode."
+    )
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(name: str, summary: str, module: str) -> argparse.ArgumentParser:
+        each = commands.add_parser(name, help=summary, description=summary)
+        each.set_defaults(module=module)
+        return each
+
+    start = command("start", "Run the node.", "_start")
+    _add_home(start, with_host=True)
+    start.add_argument("--no-cluster", action="store_true", help="do not contact the ConfigNode")
+
+    explain = command("explain", "Show every setting, its value and its source.", "_explain")
+    _add_home(explain, with_host=False)
+    explain.add_argument("--json", action="store_true")
+    for option, read, name, what in (
+        ("--device-memory", byte_size, "SIZE", "a GPU of this size, such as 16G"),
+        ("--gpus", whole(0, 64), "N", "this many GPUs"),
+        ("--memory", byte_size, "SIZE", "this much main memory"),
+        ("--cores", whole(1, 4096), "N", "this many cores"),
+    ):
+        explain.add_argument(option, type=typed(read), metavar=name, help=f"suppose {what}")
+
+    verify = command("verify", "Compare batched answers with unbatched ones.", "_verify")
+    verify.add_argument("model", metavar="MODEL")
+    _add_home(verify, with_host=True)
+    verify.add_argument(
+        "--device", help="cpu, or a GPU's number (default: the first GPU, else cpu)"
+    )
+
+    demo = command("demo", "Forecast a fleet of sensors through a local IoTDB.", "_demo")
+    demo.add_argument(
+        "--keep", action="store_true", help="stay up afterwards, and print SQL to try"
+    )
+
+    add_bench_arguments(command("bench", "Measure speed on this machine.", "_bench.command"))
+    return parser
+
+
+def _add_home(parser: argparse.ArgumentParser, with_host: bool) -> None:
+    parser.add_argument(
+        "--home",
+        type=_folder,
+        default=os.environ.get("IOTDB_AINODE_HOME") or ".",
+        metavar="DIR",
+        help="AINode's home folder (default: IOTDB_AINODE_HOME, else the working directory)",
+    )
+    if with_host:
+        hosts = parser.add_mutually_exclusive_group()
+        for host, what in ("plugin", "inside stock AINode"), ("standalone", "without stock AINode"):
+            hosts.add_argument(
+                f"--{host}", dest="host", action="store_const", const=host, help=what
+            )
+
+
+def _folder(text: str) -> Path:
+    folder = Path(text).expanduser().resolve()
+    if not folder.is_dir():
+        raise argparse.ArgumentTypeError(f"{folder} is not a folder")
+    return folder
