@@ -102,9 +102,7 @@ def _routes(
 
 
 def _compare(node: LocalNode, routes: dict[str, Connect], sensors: Sequence[Series]) -> bool:
-    _say(
-        f"Forecasting {HORIZON} points per sensor: one at a time, then with {CLIENTS} clients\n"
-    )
+    _say(f"Forecasting {HORIZON} points per sensor: one at a time, then with {CLIENTS} clients\n")
     _say(f"{'':16}{'clients':>8}{'requests/s':>12}{'p50 ms':>8}{'p99 ms':>8}{'mean batch':>12}")
     alone = {a.sensor: a.values for a in _measure(node, *next(iter(routes.items())), 1, 1)}
     answers = [a for route in routes.items() for a in _measure(node, *route, CLIENTS, ROUNDS)]

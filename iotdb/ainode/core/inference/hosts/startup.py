@@ -23,8 +23,13 @@ _LOG_DAYS = 30
 def read_settings(home: Path, resources: Resources) -> Settings:
     """Raises SettingsError."""
     return load_settings(
-        home, resources, {keys.SCHEDULER: find_scheduler, keys.BATCHER: find_batcher}
+        home, resources, {keys.SCHEDULER: find_scheduler, keys.BATCHER: _check_batcher}
     )
+
+
+def _check_batcher(name: str) -> None:
+    if name != "auto":
+        find_batcher(name)
 
 
 def stock_is_present() -> bool:
