@@ -57,6 +57,7 @@ class Chronos2(Executor[_State]):
     def answer(self, state: _State) -> Series:
         return np.concatenate(state.answers, axis=1)[:, : state.request.horizon]
 
+    @torch.inference_mode()
     def run_pass(self, states: Sequence[_State]) -> Generator[float, None, list[_State]]:
         # One-target requests first, and equal lengths next to each other.
         ordered = sorted(enumerate(states), key=lambda each: self._rank(each[1]))

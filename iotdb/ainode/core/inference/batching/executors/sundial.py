@@ -49,6 +49,7 @@ class Sundial(Executor[_State]):
         normalised = np.concatenate(state.predicted)[None, : state.request.horizon]
         return normalised * state.scale + state.level
 
+    @torch.inference_mode()
     def run_pass(self, states: Sequence[_State]) -> Generator[float, None, list[_State]]:
         facts = self._facts
         patches = [self._cut(state.to_feed) for state in states]

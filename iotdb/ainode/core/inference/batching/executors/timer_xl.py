@@ -4,6 +4,7 @@ from collections.abc import Generator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 
 from ...api import Request, Series
 from ..models.timer_xl import TimerFacts
@@ -43,6 +44,7 @@ class TimerXl(Executor[_State]):
     def answer(self, state: _State) -> Series:
         return np.concatenate(state.predicted)[None, : state.request.horizon]
 
+    @torch.inference_mode()
     def run_pass(self, states: Sequence[_State]) -> Generator[float, None, list[_State]]:
         facts = self._facts
         inputs, statistics = zip(*map(self._normalise, states), strict=True)
