@@ -46,7 +46,7 @@ class Admission:
             self._bytes += size
             return
         raise Overloaded(
-            f"{reason}. {len(self._waiting)} requests are waiting, about {wait_s:.1f} s of work "
+            f"{reason}. {len(self._waiting)} requests are waiting, up to {wait_s:.1f} s of work "
             f"for {ticket.call.model_id}. Retry in {max(1, math.ceil(wait_s / 2))} s."
         )
 

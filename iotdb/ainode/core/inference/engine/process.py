@@ -34,7 +34,7 @@ class PoolProcess(asyncio.Protocol):
                 stdin=subprocess.PIPE,
                 # Ctrl-C is for the node, which drains its pools before it ends them.
                 start_new_session=True,
-                env=os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
+                env=_environment(),
             )
         self._connecting = self._loop.create_task(
             self._loop.create_connection(lambda: self, sock=ours)
@@ -82,3 +82,11 @@ class PoolProcess(asyncio.Protocol):
         if self._transport:
             self._transport.abort()
         self._on_exit(f"signal {-status}" if status < 0 else f"exit status {status}")
+
+
+def _environment() -> dict[str, str]:
+    # Huge pages under the weights save a few percent of each step.
+    defaults = {"THP_MEM_ALLOC_ENABLE": "1"} if sys.platform == "linux" else {}
+    # The pool must find the same AINode, and the same user's classes, as the node did.
+    path = os.pathsep.join(map(os.path.abspath, sys.path))
+    return {**defaults, **os.environ, "PYTHONPATH": path}

@@ -130,10 +130,11 @@ class Service:
 
     def adopt(self, strategy: int) -> list[Ticket]:
         """Fall back to a later strategy. Returns the requests that must be queued again."""
-        waiting = [ticket for ticket in self.tickets.values() if ticket.pool is None]
+        waiting = list(self.tickets.values())
         for ticket in waiting:
             self.dequeue(ticket)
         self.strategies = self.strategies[strategy:]
+        self.checked_on.clear()
         self._rebuild_scheduler()
         return waiting
 

@@ -133,9 +133,9 @@ class Stepper:
             pool.work_ceiling *= _CEILING_RECOVERY
             pool.cost.observe(useful + padded, seconds)
             if step.backlogged:
-                high = sum(
+                high = [
                     w for w, job in zip(done, jobs, strict=True) if job.priority is Priority.HIGH
-                )
+                ]
                 pool.service.backlog.observe(useful, high, seconds)
         model, trigger = step.tickets[0].call.model_id, step.plan.trigger
         self._notify(

@@ -112,22 +112,24 @@ class Supervisor:
         service, chosen = pool.service, pool.offered[report.strategy]
         pool.set_timer(None)
         pool.memory_bytes = report.memory_bytes
+        if chosen != service.strategy:
+            self._fall_back(pool, service.strategies.index(chosen))
         service.checked_on.add(pool.device)
-        if chosen in service.strategies[1:]:
-            for ticket in service.adopt(service.strategies.index(chosen)):
-                self._ledger.restart(ticket)
-            # All of a model's pools run one strategy, since they share one queue.
-            for other in service.pools:
-                if other is not pool and other.link:
-                    other.link.kill()
-        elif chosen != service.strategy:
-            assert pool.link
-            pool.link.kill()
-            return
         if service.shared and not pool.cost:
             pool.cost = CostModel(_UNCALIBRATED)
         pool.state = State.IDLE if pool.cost else State.LOADED
         pool.last_used_s = self._clock.time()
+
+    def _fall_back(self, pool: Pool, strategy: int) -> None:
+        """A model's pools share one queue, so all of them must run the same strategy."""
+        service = pool.service
+        for other in [other for other in service.pools if other is not pool]:
+            if other.staying:
+                self._pools.append(Pool(service, other.device, other.reserved_bytes))
+                service.pools.append(self._pools[-1])
+            self.stop(other)
+        for ticket in service.adopt(strategy):
+            self._ledger.restart(ticket)
 
     def _calibrated(self, pool: Pool, report: Calibrated) -> None:
         service = pool.service

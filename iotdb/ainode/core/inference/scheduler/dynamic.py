@@ -115,7 +115,7 @@ class DynamicScheduler(Scheduler):
             return Plan(tuple(jobs), Trigger.FULL)
         if self._is_overdue(jobs[0], now_s):
             return Plan(tuple(jobs), Trigger.DEADLINE)
-        if started or self._holds_a_full_batch(capacity):
+        if (started and policy.fixed_window) or self._holds_a_full_batch(capacity):
             return Plan(tuple(jobs), Trigger.IDLE)
         patience_s = window_end_s
         if not policy.fixed_window:

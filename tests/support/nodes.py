@@ -1,0 +1,72 @@
+import json
+import os
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import psutil
+
+from ainode_batching._local.client import Refused
+from ainode_batching._local.node import LocalNode
+
+TESTS = Path(__file__).parents[1]
+ROOT = TESTS.parent
+STAND_IN = {"PYTHONPATH": os.pathsep.join(map(str, [TESTS / "support" / "stand_in", ROOT, TESTS]))}
+WITH_TEST_PLUGINS = {"PYTHONPATH": os.pathsep.join(map(str, [ROOT, TESTS]))}
+BLOCKS, CRASHES, RAISES = -1.0, -2.0, -3.0
+"""Last values that make the stand-in's model misbehave."""
+
+
+def start_command(python=sys.executable):
+    return [python, "-m", "ainode_batching", "start"]
+
+
+def user_model(folder, **config):
+    folder.mkdir(parents=True)
+    (folder / "config.json").write_text(json.dumps(config))
+    (folder / "model.safetensors").write_bytes(b"")
+    return folder
+
+
+def stand_in_node(home, properties=None, config_node_port=None):
+    """The plugin inside the stand-in, with the user-defined model `last`."""
+    user_model(home / "data/ainode/models/user_defined/last")
+    return LocalNode(home, {}, properties, config_node_port, start_command(), STAND_IN)
+
+
+def eventually(condition, patience_s=60):
+    """For things that must happen. How soon is the benchmarks' concern."""
+    give_up = time.monotonic() + patience_s
+    while not (result := condition()):
+        assert time.monotonic() < give_up, "it never happened"
+        time.sleep(0.02)
+    return result
+
+
+def pools_of(node):
+    return node.process.family()[1:]
+
+
+def all_gone(processes):
+    def gone(process):
+        try:
+            return process.status() == psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return True
+
+    return all(map(gone, processes))
+
+
+def ask(node, model, series, horizon, **options):
+    """The answer or the refusal, on a connection of its own."""
+    with node.client() as client:
+        try:
+            return client.forecast(model, series, horizon, **options)
+        except Refused as refusal:
+            return refusal
+
+
+def at_once(function, items, threads=None):
+    with ThreadPoolExecutor(threads or len(items)) as pool:
+        return list(pool.map(function, items))

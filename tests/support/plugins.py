@@ -1,0 +1,63 @@
+"""Schedulers and batchers as users might write them, faults included."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from iotdb.ainode.core.inference.api import Plan, Trigger
+from iotdb.ainode.core.inference.batching import ExactBatcher, PackedBatcher
+from iotdb.ainode.core.inference.scheduler import FifoScheduler
+
+BAD_ROWS = 3
+
+
+class RaisesWhenPlanning(FifoScheduler):
+    def plan(self, capacity, now_s):
+        plan = super().plan(capacity, now_s)
+        if plan and plan.jobs[0].footprint.rows == BAD_ROWS:
+            raise RuntimeError("planned badly")
+        return plan
+
+
+class RaisesWhenAdding(FifoScheduler):
+    def add(self, job):
+        super().add(job)
+        if job.footprint.rows == BAD_ROWS:
+            raise RuntimeError("added badly")
+
+
+class PlansAJobTwice(FifoScheduler):
+    def plan(self, capacity, now_s):
+        plan = super().plan(capacity, now_s)
+        if plan and plan.jobs[0].footprint.rows == BAD_ROWS:
+            return Plan(plan.jobs * 2, Trigger.FULL)
+        return plan
+
+
+class RaisesWhenSizing(ExactBatcher):
+    @classmethod
+    def footprint(cls, facts, request):
+        if request.targets == BAD_ROWS:
+            raise RuntimeError("sized badly")
+        return super().footprint(facts, request)
+
+
+class RaisesWhenStepping(ExactBatcher):
+    def step(self, requests, max_work):
+        if any(request.targets == BAD_ROWS for request in requests):
+            raise RuntimeError("stepped badly")
+        return super().step(requests, max_work)
+
+
+class BrokenExecutor(PackedBatcher):
+    """Wrong even when run alone: it forgets the final norm's gain."""
+
+    def __init__(self, model):
+        super().__init__(model)
+        self._executor._encoder._gain.fill_(1)
+
+
+class LeaksBetweenRequests(ExactBatcher):
+    def step(self, requests, max_work):
+        mean = np.mean([request.series for request in requests], axis=0)
+        return super().step([replace(request, series=mean) for request in requests], max_work)

@@ -1,0 +1,149 @@
+"""The real batchers and the real retry logic, over a model that echoes its input."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from iotdb.ainode.core.inference.api import Request
+from iotdb.ainode.core.inference.batching import ExactBatcher, Model, PaddedBatcher
+from iotdb.ainode.core.inference.batching.models.declared import DeclaredFacts
+from iotdb.ainode.core.inference.engine.messages import Calibrate, Failure
+from iotdb.ainode.core.inference.engine.worker import calibration
+from iotdb.ainode.core.inference.engine.worker.isolation import IsolatedStep
+from iotdb.ainode.core.inference.engine.worker.memory import Meter
+from support.plugins import BAD_ROWS, RaisesWhenStepping
+
+MARKED = 666.0
+
+
+class Echo:
+    def __init__(self, fault=None):
+        self.fault, self.calls = fault or (lambda outputs: outputs), 0
+
+    def preprocess(self, items, **_):
+        return [item["targets"] for item in items]
+
+    def forecast(self, inputs, output_length, **options):
+        self.calls += 1
+        noise = [torch.rand(1) if options.get("sample") else 0 for _ in inputs]
+        return self.fault(
+            [x[:, -1:].expand(-1, output_length) + n for x, n in zip(inputs, noise, strict=True)]
+        )
+
+    def postprocess(self, outputs, **_):
+        return outputs
+
+
+def batcher(native, kind=ExactBatcher):
+    facts = DeclaredFacts(inputs="left_pad_nan", horizons="prefix", fills_horizon=True)
+    return kind(Model(facts, Path(), open_host_pipeline=lambda _: native))
+
+
+def request(mark, rows=1, points=8, horizon=2, **options):
+    series = mark + np.arange(rows)[:, None] / 4 + np.zeros(points)
+    return Request(int(mark), "echo", series, horizon, options)
+
+
+def run(native, requests, kind=ExactBatcher):
+    step = IsolatedStep(batcher(native, kind), 10**6, lambda: None)
+    return step, step.run(requests)
+
+
+def is_own(request, outcome):
+    return np.array_equal(outcome, np.repeat(request.series[:, -1:], request.horizon, axis=1))
+
+
+def marked(outputs):
+    return any(output[0, 0] == MARKED for output in outputs)
+
+
+@given(
+    st.lists(
+        st.lists(st.tuples(*[st.integers(1, 9)] * 3), min_size=1, max_size=10),
+        min_size=1,
+        max_size=4,
+    )
+)
+def test_each_request_gets_its_own_rows_back_whatever_ran_before(batches):
+    padded = batcher(Echo(), PaddedBatcher)
+    for shapes in batches:
+        requests = [request(10 * n, *shape) for n, shape in enumerate(shapes)]
+        assert all(map(is_own, requests, padded.step(requests, 10**6)))
+
+
+@pytest.mark.parametrize("position", range(8))
+def test_only_the_culprit_fails_and_it_is_found_by_halving(position):
+    def fault(outputs):
+        if marked(outputs):
+            raise ValueError("saw the marker")
+        return outputs
+
+    native, requests = Echo(fault), [request(MARKED if n == position else n) for n in range(8)]
+    step, outcomes = run(native, requests)
+    assert outcomes.pop(position) == Failure("ValueError: saw the marker")
+    del requests[position]
+    assert all(map(is_own, requests, outcomes))
+    assert (native.calls, step.splits) == (7, 3)
+
+
+@pytest.mark.parametrize("kind", [ExactBatcher, PaddedBatcher])
+@pytest.mark.parametrize(
+    "miscount", [lambda o: o[1:], lambda o: o[:1] + o, lambda o: [x[:, 1:] for x in o]]
+)
+def test_a_wrong_count_or_shape_is_never_delivered(miscount, kind):
+    requests = [request(1), request(MARKED), request(3)]
+    _, outcomes = run(Echo(lambda o: miscount(o) if marked(o) else o), requests, kind)
+    assert isinstance(outcomes[1], Failure)
+    assert is_own(requests[0], outcomes[0]) and is_own(requests[2], outcomes[2])
+
+
+def test_nan_that_spreads_through_a_batch_fails_only_its_source():
+    requests = [request(1), request(MARKED), request(3)]
+    _, outcomes = run(Echo(lambda o: [x * np.nan for x in o] if marked(o) else o), requests)
+    assert "NaN" in outcomes[1].reason
+    assert is_own(requests[0], outcomes[0]) and is_own(requests[2], outcomes[2])
+
+
+def test_out_of_memory_splits_the_batch_and_is_reported():
+    def fault(outputs):
+        if sum(map(len, outputs)) > 4:
+            raise torch.OutOfMemoryError("CUDA out of memory")
+        return outputs
+
+    requests = [*(request(n) for n in range(16)), request(99, rows=5)]
+    step, outcomes = run(Echo(fault), requests)
+    assert all(map(is_own, requests[:16], outcomes))
+    assert isinstance(outcomes[16], Failure) and step.out_of_memory
+
+
+def test_a_users_batcher_that_raises_costs_only_that_request():
+    requests = [request(1), request(2, BAD_ROWS), request(3)]
+    _, outcomes = run(Echo(), requests, RaisesWhenStepping)
+    assert [isinstance(outcome, Failure) for outcome in outcomes] == [False, True, False]
+
+
+def test_a_users_model_that_samples_on_request_is_rerun_alone():
+    requests = [request(n, sample="yes") for n in range(3)]
+    alone = [run(Echo(), [each])[1][0] for each in requests]
+    np.testing.assert_array_equal(run(Echo(), requests)[1], alone)
+
+
+@pytest.mark.parametrize("request_s", [0.0001, 0.01, 0.2, 1.4])
+def test_calibration_takes_at_most_three_seconds(request_s, monkeypatch):
+    now = [0.0]
+
+    def slow(outputs):
+        now[0] += 0.01 + request_s * len(outputs)
+        return outputs
+
+    monkeypatch.setattr(calibration.time, "perf_counter", lambda: now[0])
+    found = calibration.calibrate(batcher(Echo(slow)), Calibrate(1, 1.5, 2**40), Meter("cpu"))
+    assert now[0] <= 3
+    assert [seconds for _, seconds in found.timings] == pytest.approx(
+        [0.01 + request_s * work / 13 for work, _ in found.timings]
+    )
+    assert len(found.timings) > (request_s < 1)

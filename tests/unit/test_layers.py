@@ -1,0 +1,63 @@
+"""Imports point one way."""
+
+import ast
+import importlib.util
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+PACKAGE = "iotdb.ainode.core.inference"
+FOLDER = ROOT.joinpath(*PACKAGE.split("."))
+POLICIES = {"scheduler", "batching", "tuning", "telemetry"}
+MAY_USE = {
+    "api": set(),
+    **{name: {"api"} for name in POLICIES},
+    "engine": {"api", *POLICIES},
+    "hosts": {"api", "engine", *POLICIES},
+}
+
+
+def imports(file):
+    package = ".".join(file.relative_to(ROOT).parent.parts)
+    for node in ast.walk(ast.parse(file.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            base = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+            yield from (f"{base}.{alias.name}" for alias in node.names)
+
+
+def imports_of(layer):
+    return {name for file in (FOLDER / layer).rglob("*.py") for name in imports(file)}
+
+
+@pytest.mark.parametrize("layer", MAY_USE)
+def test_a_layer_uses_only_those_below_it(layer):
+    ours = {
+        name for name in imports_of(layer) if name.startswith(("iotdb.ainode", "ainode_batching"))
+    }
+    assert {name.removeprefix(f"{PACKAGE}.").partition(".")[0] for name in ours} <= {
+        layer,
+        *MAY_USE[layer],
+    }
+
+
+def test_the_scheduler_is_pure_policy():
+    used = {name.partition(".")[0] for name in imports_of("scheduler")}
+    assert used.isdisjoint({"torch", "threading", "socket", "time", "asyncio"})
+
+
+def test_only_the_plugin_reaches_into_stock_ainode():
+    reaching = {
+        file.parent.name for file in FOLDER.rglob("*.py") if "stock.module(" in file.read_text()
+    }
+    assert reaching == {"plugin"}
+
+
+def test_the_node_itself_never_imports_torch():
+    code = f"import sys, ainode_batching.cli, {PACKAGE}.hosts.standalone.host\n"
+    code += "sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code], cwd=ROOT).returncode == 0

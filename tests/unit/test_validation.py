@@ -1,0 +1,96 @@
+import numpy as np
+import pytest
+
+from iotdb.ainode.core.inference.api import InvalidRequest, Priority
+from iotdb.ainode.core.inference.batching.models.classic import ClassicFacts
+from iotdb.ainode.core.inference.batching.models.declared import DeclaredFacts
+from iotdb.ainode.core.inference.batching.models.moirai2 import Moirai2Facts
+from iotdb.ainode.core.inference.batching.models.recognise import recognise
+from iotdb.ainode.core.inference.batching.models.toto import TotoFacts
+from iotdb.ainode.core.inference.engine.validation import Call, read_terms, validate
+from support.golden import WAVE
+
+
+@pytest.fixture(scope="module")
+def check(weights):
+    facts = {model: recognise(model, folder, True, True)[0] for model, folder in weights.items()}
+    facts |= {"arima": ClassicFacts(), "mine": DeclaredFacts()}
+    facts |= {"moirai2": Moirai2Facts.from_config({}), "toto": TotoFacts.from_config({})}
+
+    def run(model, series=WAVE, horizon=24, **options):
+        call = Call(model, np.atleast_2d(series), horizon, options)
+        read_terms(call, 50)
+        return validate(call, facts[model], 1, 2880)
+
+    return run
+
+
+def holding(value):
+    return np.where(np.arange(len(WAVE)) == 150, value, WAVE)
+
+
+@pytest.mark.parametrize(
+    ("model", "call", "message"),
+    [
+        ("timer_xl", {"series": WAVE[:95]}, "Input length must be at least 96"),
+        ("sundial", {"series": WAVE[:15]}, "Input length must be at least 16"),
+        ("timer_xl", {"series": [WAVE, WAVE]}, "takes one column, but the input has 2"),
+        ("chronos2", {"series": WAVE[:0]}, "Input is empty: it has no rows"),
+        ("chronos2", {"series": np.zeros((0, 9))}, "Input is empty: it has no value column"),
+        ("chronos2", {"horizon": 0}, "between 1 and 2880, got 0"),
+        ("chronos2", {"horizon": -1}, "between 1 and 2880, got -1"),
+        (
+            "chronos2",
+            {"horizon": 2881},
+            "^Attribute output_length expect value between 1 and 2880, got 2881 instead.$",
+        ),
+        ("arima", {"series": holding(np.inf)}, "inf in row 151 of column 1"),
+        ("chronos2", {"series": holding(1e300), "context_length": "64"}, r"1e\+300 in row 151"),
+        ("chronos2", {"series": [WAVE, WAVE * np.nan]}, "column 2 holds only NULL or NaN"),
+        ("sundial", {"series": holding(np.nan)}, "cannot forecast across a gap.*row 151"),
+        ("timer_xl", {"output_length": "24"}, "cannot be set by the option output_length"),
+        ("timer_xl", {"revin": "maybe"}, "Option revin must be true or false, not 'maybe'"),
+        ("sundial", {"num_samples": "1001"}, "from 1 to 1000"),
+        ("sundial", {"seed": "-1"}, "Option seed must be a whole number"),
+        ("sundial", {"priority": "urgent"}, "one of high, normal, low"),
+        ("sundial", {"timeout_ms": "0"}, "Option timeout_ms"),
+        ("chronos2", {"unrolled_quantiles": "0.33"}, "a rising list"),
+        ("chronos2", {"batch_size": "x"}, "Option batch_size"),
+        ("toto", {"num_samples": "15"}, "multiple of samples_per_batch"),
+        ("moirai2", {"series": [WAVE, WAVE], "horizon": 65}, "at most 64 points ahead"),
+        ("mine", {f"o{n}": "" for n in range(65)}, "65 options; the limit is 64"),
+        ("mine", {"note": "x" * 1024}, "limit of 1024 characters"),
+    ],
+)
+def test_bad_input_is_refused_in_plain_words(check, model, call, message):
+    with pytest.raises(InvalidRequest, match=message) as raised:
+        check(model, **call)
+    assert raised.value.code == 1599
+
+
+def test_options_are_typed_for_built_in_models_and_text_for_a_users(check):
+    request = check("sundial", revin="FALSE", num_samples=" 20", seed="'7'", priority="low")
+    assert (request.options, request.seed) == ({"revin": False, "num_samples": 20}, 7)
+    assert check("mine", depth="3", priority="low").options == {"depth": "3"}
+
+
+def test_an_option_that_would_mix_requests_never_reaches_the_model(check):
+    assert check("chronos2", predict_batches_jointly="true", batch_size="8").options == {}
+
+
+def test_an_unknown_option_is_ignored_with_one_warning_on_one_line(check, caplog):
+    for _ in range(2):
+        assert check("timer_xl", **{"colour\nERROR forged": "red"}).options == {}
+    (record,) = caplog.records
+    assert "'colour\\nERROR forged'" in record.getMessage()
+
+
+def test_only_what_the_model_reads_is_kept_and_checked(check):
+    assert check("chronos2", np.arange(100_000.0)).points == 8192
+    assert check("timer_xl", np.r_[np.nan, WAVE]).points == 192
+    assert check("chronos2", holding(1e38)).points == 192
+
+
+def test_terms():
+    terms = read_terms(Call("m", WAVE[None], 1, {"priority": "HIGH", "timeout_ms": "250"}), 50)
+    assert (terms.priority, terms.timeout_s) == (Priority.HIGH, 0.25)
