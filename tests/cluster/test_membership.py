@@ -1,0 +1,63 @@
+"""What every IoTDB with an AINode can do, so these run on whichever release resolves."""
+
+import pytest
+import torch
+from chronos import Chronos2Pipeline
+
+from ainode_batching._local import fleet
+from ainode_batching._local.node import LocalNode
+from ainode_batching._local.processes import LocalError
+from support.golden import assert_within_bound
+from support.nodes import eventually, stand_in_node
+from support.sql import SENSORS, tree, values
+
+SAVED = "data/ainode/system/system.properties"
+
+
+@pytest.fixture(scope="module")
+def member(cluster, tmp_path_factory):
+    """A node that has joined, and is stopped between tests."""
+    with LocalNode(tmp_path_factory.mktemp("home"), {}, None, cluster.config_node_port) as node:
+        assert eventually(lambda: cluster.node_states().get("AINode") == "Running")
+    return node
+
+
+def test_a_restarted_node_rejoins_under_its_id(cluster, member):
+    saved = (member.home / SAVED).read_text()
+    eventually(lambda: cluster.node_states()["AINode"] == "Unknown")
+    with member:
+        assert eventually(lambda: cluster.node_states()["AINode"] == "Running")
+    assert (
+        f"Rejoined the cluster as node {saved.split()[0].removeprefix('ainode_id=')}"
+        in member.log()
+    )
+
+
+def test_a_node_that_lost_its_id_gets_it_back(current_jars, member):
+    saved = (member.home / SAVED).read_text()
+    (member.home / SAVED).unlink()
+    with member:
+        assert (member.home / SAVED).read_text() == saved
+
+
+def test_the_wrong_cluster_name_is_refused_with_the_config_nodes_reason(cluster, tmp_path):
+    with pytest.raises(LocalError, match=r"(?s)The ConfigNode refused this node.*other"):
+        LocalNode(tmp_path, {}, {"cluster_name": "other"}, cluster.config_node_port).start()
+
+
+def test_call_inference_gives_chronos_answer_and_passes_on_an_error(
+    cluster, member, weights, tmp_path
+):
+    # The older release lets only its own built-in ids through, so Chronos-2 takes one of them.
+    model = "_NaiveForecaster"
+    node = stand_in_node(tmp_path, {"ain_rpc_port": member.port})
+    (tmp_path / "data/ainode/models/user_defined" / model).symlink_to(weights["chronos2"])
+    sql = fleet.inference_sql(model, 5, 96)
+    with node:
+        answer = values(tree(cluster, sql))
+        assert f"{model} on cpu, strategy packed" in node.log()
+        with pytest.raises(Exception, match="values must lie within"):
+            tree(cluster, sql.replace("SELECT reading", "SELECT reading * 1e300"))
+    chronos = Chronos2Pipeline.from_pretrained(weights["chronos2"])
+    (quantiles,) = chronos.predict([torch.tensor(SENSORS[5]).float()], prediction_length=96)
+    assert_within_bound(SENSORS[5], answer, quantiles[0, chronos.quantiles.index(0.5)].numpy())

@@ -1,0 +1,122 @@
+"""A real Prometheus scrapes the node beside a real DataNode, and IoTDB stores the series."""
+
+import json
+import math
+import re
+import subprocess
+import urllib.parse
+import urllib.request
+
+import pytest
+
+from ainode_batching._local.node import LocalNode
+from ainode_batching._local.processes import Process, free_port
+from iotdb.ainode.core.inference.telemetry.metrics import DEFINITIONS, PREFIX
+from support.golden import WAVE
+from support.nodes import ROOT, TESTS, ask, eventually
+from support.sql import tree
+
+MONITORING = ROOT / "conf" / "monitoring"
+DASHBOARD = json.loads((MONITORING / "grafana-dashboard.json").read_text())
+
+
+@pytest.fixture(scope="module")
+def node(cluster, weights, tmp_path_factory):
+    keys = {
+        "ain_metric_reporter_list": "prometheus, iotdb",
+        "ain_metric_iotdb_reporter_port": cluster.sql_port,
+        "ain_metric_iotdb_reporter_push_period": 1,
+    }
+    with LocalNode(
+        tmp_path_factory.mktemp("home"),
+        {"timer_xl": weights["timer_xl"]},
+        keys,
+        cluster.config_node_port,
+    ) as node:
+        for horizon in (24, 24, 24, 0):
+            ask(node, "timer_xl", WAVE, horizon)
+        yield node
+
+
+@pytest.fixture(scope="module")
+def prometheus(cluster, node, tmp_path_factory):
+    folder, port = tmp_path_factory.mktemp("prometheus"), free_port()
+    config = (MONITORING / "prometheus.yml").read_text()
+    config = config.replace("10811", str(node.metrics_port)).replace("15s", "1s")
+    config = config.replace("alerts.yml", str(MONITORING / "alerts.yml"))
+    data_node = {"job_name": "datanode", "scrape_interval": "2s"}
+    data_node["static_configs"] = [{"targets": [f"127.0.0.1:{cluster.metrics_port}"]}]
+    config += f"  - {json.dumps(data_node)}\n"
+    (folder / "prometheus.yml").write_text(config)
+    flags = [
+        "--config.file=prometheus.yml",
+        "--storage.tsdb.path=data",
+        f"--web.listen-address=127.0.0.1:{port}",
+    ]
+    server = Process("Prometheus", ["prometheus", *flags], folder / "prometheus.log")
+
+    def query(expression):
+        with urllib.request.urlopen(
+            f"http://127.0.0.1:{port}/api/v1/query?query={urllib.parse.quote(expression)}"
+        ) as page:
+            found = json.load(page)["data"]["result"]
+        return [series["metric"] for series in found if not math.isnan(float(series["value"][1]))]
+
+    try:
+        server.wait_until(lambda: len(query("up == 1")) == 2)
+        yield query
+    finally:
+        server.stop()
+
+
+def test_the_node_is_labelled_like_its_clusters_other_nodes(prometheus):
+    nodes = eventually(
+        lambda: prometheus('count by (cluster, nodeType) ({nodeType=~"AINODE|DATANODE"})')
+    )
+    assert sorted(nodes, key=str) == [
+        {"cluster": "defaultCluster", "nodeType": kind} for kind in ("AINODE", "DATANODE")
+    ]
+
+
+def test_every_dashboard_query_returns_data(prometheus, node):
+    variables = {"$__rate_interval": "1m"}
+
+    def filled(expression):
+        return re.sub(r"\$\w+", lambda name: variables[name[0]], expression)
+
+    for variable in DASHBOARD["templating"]["list"][1:]:
+        selector, label = re.fullmatch(r"label_values\((.*), (\w+)\)", variable["query"]).groups()
+        variables[f"${variable['name']}"] = prometheus(filled(selector))[0][label]
+    expressions = [
+        filled(target["expr"]) for panel in DASHBOARD["panels"] for target in panel["targets"]
+    ]
+    assert all(PREFIX + name in " ".join(expressions) for name in DEFINITIONS)
+
+    def all_have_data():
+        ask(node, "timer_xl", WAVE, 24)
+        return all(map(prometheus, expressions))
+
+    assert eventually(all_have_data)
+
+
+def test_promtool_accepts_the_metrics_the_job_and_the_rules(node):
+    with urllib.request.urlopen(f"http://127.0.0.1:{node.metrics_port}/metrics") as page:
+        subprocess.run(["promtool", "check", "metrics"], input=page.read(), check=True)
+    subprocess.run(["promtool", "check", "config", MONITORING / "prometheus.yml"], check=True)
+    subprocess.run(["promtool", "test", "rules", TESTS / "data" / "alerts_test.yml"], check=True)
+
+
+def test_the_series_can_be_read_back_with_sql(cluster, node):
+    def last(path):
+        found = tree(
+            cluster, f"SELECT LAST {path} FROM root.__system.metric.defaultCluster.AINODE.*"
+        )
+        return found["Value"].astype(float).tolist()
+
+    answered = node.metric("requests_total", outcome="ok")
+    requests = f"{PREFIX}requests_total.`model=timer_xl`"
+    assert eventually(lambda: last(f"{requests}.`outcome=ok`.value") == [answered])
+    assert last(f"{requests}.`outcome=invalid`.value") == [1]
+    sizes = f"{PREFIX}batch_size.`model=timer_xl`.`device=cpu`"
+    assert eventually(lambda: last(f"{sizes}.count") == [answered])
+    assert last(f"{sizes}.p99") == [1]

@@ -1,0 +1,208 @@
+"""SQL through a real IoTDB 2.0.10, on the standalone host and inside real stock AINode."""
+
+import contextlib
+import functools
+import signal
+import sys
+
+import pytest
+import torch
+from chronos import Chronos2Pipeline
+
+from ainode_batching._local import fleet
+from ainode_batching._local.client import forecast_request
+from ainode_batching._local.cluster import LocalCluster, query
+from ainode_batching._local.node import LocalNode
+from support.golden import WAVE, assert_within_bound
+from support.nodes import all_gone, at_once, eventually, pools_of, start_command
+from support.sql import SENSORS, execute, table, tree, values
+
+QUEUE = 40
+
+
+@pytest.fixture(scope="module")
+def cluster(current_jars, tmp_path_factory):
+    with LocalCluster(
+        tmp_path_factory.mktemp("iotdb"), current_jars, {"query_thread_count": 48}
+    ) as cluster:
+        fleet.store_in_table(cluster, SENSORS)
+        fleet.store_in_tree(cluster, SENSORS)
+        yield cluster
+
+
+@pytest.fixture(scope="module", params=["standalone", "plugin"])
+def node(request, cluster, weights, tmp_path_factory):
+    python = (
+        request.getfixturevalue("stock_python") if request.param == "plugin" else sys.executable
+    )
+    command, keys = (
+        [*start_command(python), f"--{request.param}"],
+        {"ain_inference_max_queue_size": QUEUE},
+    )
+    with LocalNode(
+        tmp_path_factory.mktemp("home"), weights, keys, cluster.config_node_port, command
+    ) as node:
+        yield node
+        processes = node.process.family()
+        execute(cluster, "REMOVE AINODE")
+        eventually(lambda: all_gone(processes) and "AINode" not in cluster.node_states())
+        assert not (node.home / "data/ainode/system/system.properties").exists()
+
+
+@pytest.fixture(scope="module")
+def assert_as_chronos_alone(weights):
+    chronos = Chronos2Pipeline.from_pretrained(weights["chronos2"])
+
+    @functools.cache
+    def alone(number, horizon):
+        (quantiles,) = chronos.predict(
+            [torch.tensor(SENSORS[number]).float()], prediction_length=horizon
+        )
+        return quantiles[0, chronos.quantiles.index(0.5)].numpy()
+
+    return lambda number, answer, horizon=24: assert_within_bound(
+        SENSORS[number], answer, alone(number, horizon)
+    )
+
+
+def both_statements(cluster, model, options=""):
+    yield lambda: table(cluster, fleet.forecast_sql(model, 0, 24, options=options))
+    yield lambda: tree(
+        cluster, fleet.inference_sql(model, 0, 24, f", {options}" if options else "")
+    )
+
+
+def test_the_node_is_running(cluster, node):
+    assert eventually(lambda: cluster.node_states().get("AINode") == "Running")
+
+
+def test_forecast_and_call_inference(cluster, node, assert_as_chronos_alone):
+    for statement in both_statements(cluster, "chronos2"):
+        assert_as_chronos_alone(0, values(statement()))
+    timed = tree(
+        cluster, fleet.inference_sql("chronos2", 1, 24, ", generateTime=true, priority='high'")
+    )
+    assert_as_chronos_alone(1, values(timed))
+    assert timed["Time"].is_monotonic_increasing and timed["Time"].is_unique
+
+
+def test_the_tree_udtf(cluster, node, assert_as_chronos_alone):
+    sql = "SELECT forecast(reading, 'MODEL_ID'='chronos2', 'OUTPUT_LENGTH'='40') "
+    sql += "FROM root.fleet_tree.s3"
+    assert_as_chronos_alone(3, values(tree(cluster, sql)), 40)
+
+
+def test_partition_by(cluster, node, assert_as_chronos_alone):
+    rows = table(
+        cluster,
+        "SELECT * FROM FORECAST(model_id => 'chronos2', targets => (SELECT time, id, reading FROM "
+        "fleet.sensors) PARTITION BY id ORDER BY time, output_length => 24)",
+    )
+    for number in range(len(SENSORS)):
+        assert_as_chronos_alone(
+            number, rows[rows["id"] == f"s{number}"].sort_values("time")["reading"].to_numpy(float)
+        )
+
+
+def mean_batch(node, work):
+    before = node.metric("batch_size_sum"), node.metric("batch_size_count")
+    results = at_once(work, range(32))
+    return results, (node.metric("batch_size_sum") - before[0]) / (
+        node.metric("batch_size_count") - before[1]
+    )
+
+
+def test_32_connections_give_a_mean_batch_above_8(cluster, node, assert_as_chronos_alone):
+    def work(number):
+        with contextlib.closing(cluster.table_session()) as session:
+            return [
+                values(query(session, fleet.forecast_sql("chronos2", number, 24))) for _ in range(8)
+            ]
+
+    node.load("chronos2")
+    results, batch = mean_batch(node, work)
+    assert batch > 8
+    for number, answers in enumerate(results):
+        for answer in answers:
+            assert_as_chronos_alone(number, answer)
+
+
+@contextlib.contextmanager
+def frozen_pools(node):
+    node.load("timer_xl")
+    pools = pools_of(node)
+    for pool in pools:
+        pool.send_signal(signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        for pool in pools:
+            pool.send_signal(signal.SIGCONT)
+        eventually(lambda: node.metric("running_requests") == node.metric("queue_depth") == 0)
+
+
+def test_iotdb_runs_five_call_inference_at_a_time(cluster, node):
+    def in_the_node():
+        return node.metric("queue_depth") + node.metric("running_requests")
+
+    def work(number):
+        if number:
+            return tree(cluster, fleet.inference_sql("timer_xl", number, 24))
+        with frozen:
+            eventually(lambda: in_the_node() >= 5)
+            return max(in_the_node() for _ in range(100))
+
+    with contextlib.ExitStack() as frozen:
+        frozen.enter_context(frozen_pools(node))
+        assert at_once(work, range(12))[0] == 5
+
+
+def test_timeouts_and_overload_reach_the_user_of_both_statements(cluster, node):
+    with frozen_pools(node), contextlib.ExitStack() as stack:
+        for statement in both_statements(cluster, "timer_xl", "timeout_ms=100"):
+            with pytest.raises(Exception, match="Timed out after 100 ms"):
+                statement()
+        for _ in range(QUEUE):
+            stack.enter_context(node.client()).send(
+                "forecast", forecast_request("timer_xl", WAVE, 24)
+            )
+        eventually(lambda: node.metric("requests_total", outcome="rejected"))
+        for statement in both_statements(cluster, "timer_xl"):
+            with pytest.raises(Exception, match=r"Overloaded: the queue is full.*Retry in"):
+                statement()
+
+
+def test_a_bad_requests_message_reaches_the_user(cluster, node):
+    for statement in both_statements(cluster, "sundial", "num_samples=0"):
+        with pytest.raises(Exception, match="Option num_samples must be a whole number"):
+            statement()
+    with pytest.raises(Exception, match=r"1599.*Input length must be at least 96"):
+        table(cluster, fleet.forecast_sql("timer_xl", 0, 24, points=95))
+
+
+def test_load_unload_and_show(cluster, node):
+    def loaded():
+        return set(tree(cluster, "SHOW LOADED MODELS")["ModelId"])
+
+    assert tree(cluster, "SHOW MODELS sundial").values.tolist() == [
+        ["sundial", "sundial", "builtin", "active"]
+    ]
+    assert {"chronos2", "timer_xl"} < set(tree(cluster, "SHOW MODELS")["ModelId"])
+    assert ["cpu", "cpu"] in tree(cluster, "SHOW AI_DEVICES").values.tolist()
+    assert tree(cluster, "SHOW AINODES")["InternalPort"].tolist() == [node.port]
+    execute(cluster, "LOAD MODEL sundial TO DEVICES 'cpu'")
+    eventually(lambda: "sundial" in loaded())
+    execute(cluster, "UNLOAD MODEL sundial FROM DEVICES 'cpu'")
+    assert "sundial" not in loaded()
+    with pytest.raises(Exception, match=r"1508: AIDevice ID \[99\] is not available"):
+        execute(cluster, "LOAD MODEL sundial TO DEVICES '99'")
+
+
+def test_a_restarted_node_rejoins(cluster, node, assert_as_chronos_alone):
+    before = tree(cluster, "SHOW AINODES")["NodeID"].tolist()
+    node.process.stop()
+    assert node.process.popen.returncode == 0
+    node.start()
+    eventually(lambda: tree(cluster, "SHOW AINODES")["Status"].tolist() == ["Running"])
+    assert tree(cluster, "SHOW AINODES")["NodeID"].tolist() == before
+    assert_as_chronos_alone(2, values(table(cluster, fleet.forecast_sql("chronos2", 2, 24))))

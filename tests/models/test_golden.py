@@ -1,0 +1,48 @@
+"""Every strategy gives stock AINode's answers."""
+
+import pytest
+import torch
+
+from iotdb.ainode.core.inference.batching import PackedBatcher
+from iotdb.ainode.core.inference.batching.executors import attention, linear
+from iotdb.ainode.core.inference.batching.registry import find_batcher
+from iotdb.ainode.core.inference.batching.selfcheck import UNLIMITED_WORK, run_together
+from support.golden import assert_within_bound, cases
+from support.requests import request_for
+
+pytestmark = pytest.mark.parametrize("model", ["chronos2", "timer_xl", "sundial"])
+
+
+def assert_golden(batcher, chosen, max_work=UNLIMITED_WORK):
+    requests = [request_for(batcher, case.series, case.horizon, **case.options) for case in chosen]
+    for case, answer in zip(chosen, run_together(batcher, requests, max_work), strict=True):
+        assert_within_bound(case.series, answer, case.expected)
+
+
+def test_packed_together(model, packed):
+    assert_golden(packed(model), cases(model))
+
+
+def test_packed_alone_and_pausing_between_layers(model, packed):
+    for case in cases(model):
+        assert_golden(packed(model), [case], max_work=30)
+
+
+@pytest.mark.parametrize("strategy", ["padded", "exact"])
+def test_through_the_pipeline(model, strategy, open_model):
+    short = [case for case in cases(model) if case.series.size <= 512 and case.horizon <= 720]
+    assert_golden(find_batcher(strategy)(open_model(model)), cases(model) + short)
+
+
+def test_the_accelerators_attention_and_kernel_on_the_cpu(model, open_model, monkeypatch):
+    monkeypatch.setattr(attention, "FORCE_GROUPED", True)
+    monkeypatch.setattr(attention, "_RunAttention", None)
+    monkeypatch.setattr(linear, "fastest_cpu_kernel", lambda: linear.Linear)
+    monkeypatch.setattr(linear.SparseInputLinear, "_DENSE_ABOVE", -1)
+    assert_golden(PackedBatcher(open_model(model)), cases(model))
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+@pytest.mark.parametrize("strategy", ["packed", "padded"])
+def test_on_a_gpu(model, strategy, open_model):
+    assert_golden(find_batcher(strategy)(open_model(model, "0")), cases(model))

@@ -1,0 +1,71 @@
+import json
+
+import pytest
+
+from iotdb.ainode.core.inference.api import InferenceError
+from iotdb.ainode.core.inference.batching.executors import chronos2_encoder
+from iotdb.ainode.core.inference.batching.models.recognise import recognise
+from iotdb.ainode.core.inference.batching.registry import ladder
+from iotdb.ainode.core.inference.batching.selfcheck import first_sound, run_together
+from support.golden import assert_within_bound, cases
+from support.requests import request_for
+
+
+def choose(model, wanted):
+    strategies = ladder([model.facts], wanted)
+    index, batcher = first_sound(strategies, lambda _: model)
+    return strategies[index].batcher, batcher
+
+
+@pytest.mark.parametrize("name", ["chronos2", "timer_xl", "sundial"])
+def test_a_sound_executor_is_chosen(name, open_model, caplog):
+    assert choose(open_model(name), "auto")[0] == "packed"
+    assert not caplog.records
+
+
+def test_an_executor_that_is_wrong_even_alone_is_caught(open_model, monkeypatch, caplog):
+    monkeypatch.setattr(chronos2_encoder, "rotate_", lambda features, phases: features)
+    name, batcher = choose(open_model("chronos2"), "auto")
+    assert name == "padded"
+    assert "the packed strategy failed its self-check (its answers are off by" in caplog.text
+    case = cases("chronos2")[6]
+    (answer,) = run_together(batcher, [request_for(batcher, case.series, case.horizon)])
+    assert_within_bound(case.series, answer, case.expected)
+
+
+def test_with_no_pipeline_batched_is_still_compared_with_alone(open_model):
+    assert choose(open_model("timer_xl"), "support.plugins:LeaksBetweenRequests")[0] == "packed"
+
+
+def with_config(folder, source, **changes):
+    config = json.loads((source / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps(config | changes))
+    return folder
+
+
+def test_an_unsupported_config_falls_back_or_is_refused(weights, tmp_path, caplog):
+    folder = with_config(tmp_path, weights["timer_xl"], hidden_act="gelu")
+    (facts,) = recognise("timer_xl", folder, built_in=True, has_pipeline=True)
+    assert facts.strategies == ("padded", "exact", "single")
+    assert "it needs SiLU" in caplog.text
+    with pytest.raises(InferenceError, match=r"it needs SiLU.*no other way"):
+        recognise("timer_xl", folder, built_in=True, has_pipeline=False)
+
+
+@pytest.mark.parametrize(
+    ("changes", "strategies"),
+    [
+        ({}, ["packed", "exact", "single"]),
+        ({"model_type": "mine"}, ["exact", "single"]),
+        ({"ainode_batching": {"horizons": "prefix"}}, ["padded", "exact", "single"]),
+    ],
+)
+def test_what_a_users_model_may_try(changes, strategies, weights, tmp_path):
+    readings = recognise("mine", with_config(tmp_path, weights["sundial"], **changes), False, True)
+    assert [rung.batcher for rung in ladder(readings, "auto")] == strategies
+
+
+def test_a_misspelt_rule_is_refused(weights, tmp_path):
+    folder = with_config(tmp_path, weights["sundial"], ainode_batching={"inputs": "pad"})
+    with pytest.raises(InferenceError, match="must be one of same, any, left_pad_nan"):
+        recognise("mine", folder, False, True)

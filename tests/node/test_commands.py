@@ -1,0 +1,141 @@
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+
+import psutil
+import pytest
+
+from ainode_batching._local.node import LocalNode
+from ainode_batching._local.processes import Process, free_port
+from support.file_forms import AMBIGUOUS_RATIOS, FORMS, RATIO
+from support.nodes import STAND_IN, WITH_TEST_PLUGINS, all_gone, eventually, start_command
+from support.settings import write_properties
+
+COMMAND = [sys.executable, "-m", "ainode_batching"]
+
+
+def run(folder, *words, env=WITH_TEST_PLUGINS, command=COMMAND):
+    return subprocess.run(
+        [*command, *map(str, words)],
+        cwd=folder,
+        env=os.environ | env,
+        capture_output=True,
+        text=True,
+    )
+
+
+@pytest.fixture(params=["standalone", "stand-in", "stock"])
+def host(request):
+    """(command, environment)"""
+    if request.param == "stock":
+        return start_command(request.getfixturevalue("stock_python")), WITH_TEST_PLUGINS
+    return start_command(), STAND_IN if request.param == "stand-in" else WITH_TEST_PLUGINS
+
+
+def test_every_file_form_starts_the_same_node(host, tmp_path):
+    summaries, (command, env) = set(), host
+    for number, (name, raw) in enumerate(FORMS.items()):
+        encoding = {"notepad utf-16": "utf-16-le", "utf-16 big-endian": "utf-16-be"}.get(
+            name, "utf-8"
+        )
+        port = f"\nain_rpc_port={free_port()}\nain_metric_level=OFF\n".encode(encoding)
+        home = write_properties(tmp_path / str(number), raw + port)
+        words = [*command, "--no-cluster", "--home", str(home)]
+        node = Process(name, words, home / "out.log", env | {"HF_HUB_OFFLINE": "1"})
+        try:
+            node.wait_until(lambda log=node.log: "Serving on" in log.read_text())
+        finally:
+            node.stop(0)
+        summaries |= {
+            line.partition("Dynamic batching")[2] for line in node.log.read_text().splitlines()
+        }
+    (summary,) = summaries - {""}
+    assert "(ratio 0.4)" in summary and "profile throughput, window 7 ms" in summary
+
+
+@pytest.mark.parametrize("ratio", AMBIGUOUS_RATIOS)
+def test_a_bad_file_stops_the_start_with_every_problem(host, ratio, tmp_path):
+    write_properties(tmp_path, f"{RATIO}={ratio}\nain_rpc_port=http\n")
+    stopped = run(tmp_path, command=host[0], env=host[1])
+    assert stopped.returncode == 2
+    assert f"line 1: {RATIO}" in stopped.stderr and "line 2: ain_rpc_port" in stopped.stderr
+
+
+def test_a_start_that_cannot_work_says_why(tmp_path):
+    assert "needs stock AINode" in run(tmp_path, "start", "--plugin").stderr
+    assert "is not a folder" in run(tmp_path, "start", "--home", "missing").stderr
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        write_properties(tmp_path, f"ain_rpc_port={taken.getsockname()[1]}")
+        stopped = run(tmp_path, "start")
+    assert stopped.returncode == 2 and "Cannot listen on 127.0.0.1" in stopped.stderr
+
+
+def test_explain_shows_another_machines_settings_and_no_password(tmp_path):
+    write_properties(
+        tmp_path, "ain_metric_iotdb_reporter_password=hunter2\nain_inference_max_batch_size=9"
+    )
+    shown = run(tmp_path, "explain", "--json", "--device-memory", "16G", "--cores", 3).stdout
+    entries = json.loads(shown)
+    assert entries["memory_budget_bytes"] == {"value": int(0.55 * 16 * 1024**3), "source": "probe"}
+    assert (entries[RATIO]["value"], entries["threads"]["value"]) == (0.55, 3)
+    assert entries["ain_inference_max_batch_size"]["source"].endswith("line 2")
+    assert "hunter2" not in shown + run(tmp_path, "explain").stdout
+    write_properties(tmp_path, f"{RATIO}=55")
+    assert run(tmp_path, "explain").returncode == 2
+
+
+@pytest.mark.parametrize(
+    ("batcher", "status"), [("auto", 0), ("support.plugins:LeaksBetweenRequests", 1)]
+)
+def test_verify(batcher, status, weights, tmp_path):
+    LocalNode(tmp_path, {"sundial": weights["sundial"]}, {"ain_inference_batcher": batcher})
+    verified = run(tmp_path, "verify", "sundial")
+    assert verified.returncode == status
+    assert "ok   packed: 17 requests, largest difference" in verified.stdout
+    assert run(tmp_path, "verify", "nope").returncode == 2
+
+
+@pytest.mark.parametrize("load", ["closed", "bursts"])
+def test_bench_compares_sides_and_writes_its_results(load, weights, tmp_path):
+    words = f"bench --model timer_xl --weights {weights['timer_xl']} --load {load}"
+    words += " --clients 8 --rate 40"
+    with LocalNode(tmp_path / "other", {"timer_xl": weights["timer_xl"]}) as other:
+        against = (
+            f"--against 127.0.0.1:{other.port}:2 --side max_batch_size=1 --seconds 0.5 --rounds 1"
+        )
+        finished = run(tmp_path, *words.split(), *against.split())
+    assert finished.returncode == 0, finished.stderr
+    (file,) = tmp_path.glob("bench-results/*.json")
+    theirs, ours = (row["median"] for row in json.loads(file.read_text())["results"])
+    assert ours["speed_ratio"] == pytest.approx(ours["per_second"] / theirs["per_second"])
+    assert (ours["batch_size"], ours["failed"]) == (1, 0)
+    assert file.with_suffix(".png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_bench_sends_load_to_loopback_only(tmp_path):
+    refused = run(tmp_path, "bench", "--against", "not-an-address:10810")
+    assert refused.returncode == 2 and "loopback" in refused.stderr
+
+
+def test_without_java_the_demo_says_so_drives_the_port_and_stops_on_ctrl_c(weights, tmp_path):
+    assert not shutil.which("java", path=tmp_path)
+    demo = Process(
+        "demo",
+        [*COMMAND, "demo", "--keep"],
+        tmp_path / "demo.log",
+        WITH_TEST_PLUGINS | {"PATH": str(tmp_path)},
+    )
+    try:
+        demo.wait_until(lambda: "Press Ctrl-C" in demo.log.read_text())
+        children = psutil.Process(demo.popen.pid).children(recursive=True)
+        demo.popen.send_signal(signal.SIGINT)
+        assert demo.popen.wait(60) == 0
+    finally:
+        demo.stop()
+    assert len(children) == 2 and eventually(lambda: all_gone(children))
+    assert "Java is not installed" in demo.log.read_text()
+    assert "Largest difference from the unbatched answers" in demo.log.read_text()

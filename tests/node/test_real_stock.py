@@ -1,0 +1,98 @@
+"""Inside real stock AINode, every kind of model gives stock's solo answer under mixed load."""
+
+import os
+import pickle
+import random
+import subprocess
+
+import numpy as np
+import pytest
+
+from ainode_batching._local.fleet import sensor
+from ainode_batching._local.node import LocalNode
+from support.golden import assert_within_bound
+from support.nodes import TESTS, ask, at_once, start_command
+
+CLASSIC = [
+    "arima",
+    "holtwinters",
+    "exponential_smoothing",
+    "naive_forecaster",
+    "stl_forecaster",
+    "gaussian_hmm",
+    "gmm_hmm",
+    "stray",
+]
+STRATEGIES = {
+    **dict.fromkeys(["chronos2", "timer_xl", "sundial", "tuned_timer"], "packed"),
+    **dict.fromkeys(["moirai2", "toto", "moment", "drift_declared"], "padded"),
+    "drift": "exact",
+}
+SHAPES = [(200, 24), (200, 24), (203, 30), (208, 100), (250, 24), (197, 300), (600, 64), (220, 20)]
+
+
+def requests():
+    def series(targets, points):
+        return np.stack([sensor(len(made) + 100 * n, points) for n in range(targets)])
+
+    made = []
+    for model in STRATEGIES:
+        for points, horizon in SHAPES:
+            made.append((model, series(1, points), horizon, {}))
+    for model in ("chronos2", "moirai2", "toto", "moment"):
+        for points in (130, 140):
+            made.append((model, series(2, points), 24, {}))
+    for model in ("chronos2", "moirai2", "toto"):
+        for gap in (slice(50, 90), slice(0, 20)):
+            made.append((model, series(1, 205), 24, {}))
+            made[-1][1][:, gap] = np.nan
+    for model, options in [
+        ("toto", {"num_samples": 20, "seed": 5}),
+        ("toto", {"num_samples": 20, "seed": 5}),
+        ("sundial", {"num_samples": 3, "seed": 9}),
+        ("timer_xl", {"revin": False}),
+        ("drift", {"slope": "2"}),
+    ]:
+        made.append((model, series(1, 200), 24, options))
+    for model in CLASSIC:
+        for points, horizon in (120, 12), (50, 96):
+            made.append((model, series(1, points), horizon, {}))
+    return made
+
+
+@pytest.mark.parametrize("batcher", ["auto", "padded"])
+def test_every_model_gives_stocks_solo_answer(batcher, stock_python, weights, tmp_path):
+    # A fixed window, so that the small models' requests surely meet.
+    keys = {"ain_inference_batcher": batcher, "ain_inference_batch_waiting_window_in_ms": 200}
+    node, asked = (
+        LocalNode(tmp_path, weights, keys, command=start_command(stock_python)),
+        requests(),
+    )
+    random.Random(0).shuffle(asked)
+    (tmp_path / "requests.pickle").write_bytes(pickle.dumps(asked))
+    env = os.environ | {"IOTDB_AINODE_HOME": str(tmp_path), "HF_HUB_OFFLINE": "1"}
+    for task in ("models", "answers"):
+        subprocess.run(
+            [stock_python, "-P", TESTS / "support/stock_reference.py", task],
+            env=env,
+            cwd=tmp_path,
+            check=True,
+        )
+
+    with node:
+        for model in [*STRATEGIES, "arima"]:
+            node.load(model)
+        answers = at_once(lambda each: ask(node, *each[:3], **each[3]), asked)
+        for model, strategy in STRATEGIES.items():
+            if batcher == "padded" and strategy == "packed":
+                strategy = "exact" if model == "tuned_timer" else "padded"
+            assert f"{model} on cpu, strategy {strategy}," in node.log()
+            assert node.metric("batch_size_sum", model=model) > node.metric(
+                "batch_size_count", model=model
+            )
+        assert node.metric("batch_splits_total") == 0
+
+    expected = pickle.loads((tmp_path / "answers.pickle").read_bytes())
+    for (model, series, *rest), answer, wanted in zip(asked, answers, expected, strict=True):
+        print(model, series.shape, *rest, answer if isinstance(answer, Exception) else "")
+        assert_within_bound(series, answer, wanted)
