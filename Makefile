@@ -1,0 +1,37 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+# uv links packages from its cache, so torch's several gigabytes are stored once per machine.
+# pip is the fallback for a package mirror that only pip is set up for.
+install = $(BIN)/uv pip install --native-tls --compile-bytecode --python $(BIN)/python -e '.[$(1)]' \
+	|| $(BIN)/pip install -e '.[$(1)]'
+
+.PHONY: demo test lint
+
+demo: .venv/demo-installed
+	$(BIN)/ainode-batching demo
+
+test: lint
+	@for tool in java prometheus promtool $(if $(IOTDB_LIB),,mvn); do \
+		command -v $$tool >/dev/null || { \
+			echo "The tests need $$tool. On Debian: apt-get install default-jdk-headless maven prometheus"; \
+			exit 1; }; \
+	done
+	$(BIN)/pytest
+
+lint: .venv/dev-installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+$(BIN)/uv:
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install uv
+
+.venv/demo-installed: pyproject.toml setup.py | $(BIN)/uv
+	$(call install,standalone)
+	touch $@
+
+.venv/dev-installed: pyproject.toml setup.py | $(BIN)/uv
+	$(call install,dev)
+	touch $@

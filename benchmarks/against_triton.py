@@ -1,0 +1,103 @@
+"""Chronos-2 on our node against Triton's dynamic batcher, both at 32 clients, taken in turn.
+
+against_triton.py PYTHON_THAT_HAS_PYTRITON
+"""
+
+import asyncio
+import contextlib
+import http.client
+import json
+import statistics
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+
+from ainode_batching._bench.rpc_load import Target, closed_loop
+from ainode_batching._bench.samples import Sample, figures
+from ainode_batching._bench.workloads import MIXES, Mix, Order, orders
+from ainode_batching._local.node import LocalNode, cached_model
+from ainode_batching._local.processes import LOOPBACK, Process, free_port
+
+CLIENTS, SECONDS, ROUNDS = 32, 5, 3
+
+
+def ask_triton(connection: http.client.HTTPConnection, order: Order, width: int) -> Sample:
+    series = np.full(width, np.nan, "<f4")
+    series[-order.points :] = order.series[0]
+    inputs = [
+        {
+            "name": "series",
+            "shape": [1, width],
+            "datatype": "FP32",
+            "parameters": {"binary_data_size": series.nbytes},
+        },
+        {"name": "horizon", "shape": [1, 1], "datatype": "INT32", "data": [order.horizon]},
+    ]
+    header = json.dumps({"inputs": inputs, "parameters": {"binary_data_output": True}}).encode()
+    sent_s, headers = time.monotonic(), {"Inference-Header-Content-Length": str(len(header))}
+    connection.request("POST", "/v2/models/chronos2/infer", header + series.tobytes(), headers)
+    reply = connection.getresponse()
+    reply.read()
+    return Sample(order, sent_s, time.monotonic(), reply.status)
+
+
+def triton_rate(port: int, mix: Mix, seconds: float) -> float:
+    def client(seed: int) -> list[Sample]:
+        stream, samples = orders(mix, seed), []
+        with contextlib.closing(
+            http.client.HTTPConnection(LOOPBACK, port, timeout=120)
+        ) as connection:
+            while time.monotonic() < end_s:
+                samples.append(ask_triton(connection, next(stream), mix.points[1]))
+        return samples
+
+    end_s = time.monotonic() + seconds
+    with ThreadPoolExecutor(CLIENTS) as threads:
+        return figures([s for run in threads.map(client, range(CLIENTS)) for s in run])[
+            "per_second"
+        ]
+
+
+def main(python: str, scratch: Path) -> None:
+    weights, port = cached_model("chronos2"), free_port()
+    server = [
+        python,
+        str(Path(__file__).resolve().with_name("triton_server.py")),
+        str(weights),
+        str(port),
+    ]
+    with contextlib.ExitStack() as stack:
+        triton = Process("Triton", server, scratch / "triton.log")
+        stack.callback(triton.stop)
+        triton.wait_until(lambda: triton_rate(port, MIXES["fleet"], 0.2))
+        node = stack.enter_context(LocalNode(scratch, {"chronos2": weights}))
+        node.load("chronos2")
+        for name in ("fleet", "mixed", "uniform"):
+            pairs = []
+            for _ in range(ROUNDS):
+                ours = closed_loop(
+                    Target(LOOPBACK, node.port, "chronos2"), MIXES[name], CLIENTS, SECONDS
+                )
+                pairs.append(
+                    (
+                        figures(asyncio.run(ours))["per_second"],
+                        triton_rate(port, MIXES[name], SECONDS),
+                    )
+                )
+            ours_rate, theirs = map(statistics.median, zip(*pairs, strict=True))
+            ratio = statistics.median(a / b for a, b in pairs)
+            print(
+                f"{name}: {ours_rate:.1f} requests/s against {theirs:.1f}, ratio {ratio:.2f}",
+                flush=True,
+            )
+
+
+if __name__ == "__main__":
+    if len(sys.argv) != 2:
+        sys.exit(__doc__)
+    with tempfile.TemporaryDirectory() as folder:
+        main(sys.argv[1], Path(folder))

@@ -1,0 +1,53 @@
+"""Chronos-2 behind Triton's dynamic batcher, for against_triton.py.
+
+It needs an environment of its own, with nvidia-pytriton 0.7.0, numpy<2 and chronos-forecasting
+2.3.2, and Python's shared library on LD_LIBRARY_PATH.
+
+Triton batches only equal shapes, so callers pad with NaN to one width. The model function strips
+that padding and groups by length, which spares Triton the wasted work.
+"""
+
+import sys
+from collections import defaultdict
+
+import numpy as np
+import torch
+from chronos import Chronos2Pipeline
+from pytriton.decorators import batch
+from pytriton.model_config import DynamicBatcher, ModelConfig, Tensor
+from pytriton.triton import Triton, TritonConfig
+
+BATCH, WINDOW_US, LONGEST_HORIZON = 32, 5_000, 192
+LENGTH_RATIO = 1.5
+
+pipeline = Chronos2Pipeline.from_pretrained(sys.argv[1])
+median = pipeline.quantiles.index(0.5)
+
+
+@batch
+def forecast(series: np.ndarray, horizon: np.ndarray) -> dict[str, np.ndarray]:
+    lengths, groups = (~np.isnan(series)).sum(axis=1), defaultdict(list)
+    for row, length in enumerate(lengths):
+        groups[-(-int(horizon[row, 0]) // 16), int(np.log(length) / np.log(LENGTH_RATIO))].append(
+            row
+        )
+    answers = np.zeros((len(series), LONGEST_HORIZON), np.float32)
+    for (patches, _), rows in groups.items():
+        inputs = [torch.tensor(series[row, -lengths[row] :]) for row in rows]
+        for row, quantiles in zip(rows, pipeline.predict(inputs, 16 * patches), strict=True):
+            answers[row, : 16 * patches] = quantiles[0, median]
+    return {"forecast": answers}
+
+
+config = TritonConfig(
+    http_address="127.0.0.1", http_port=int(sys.argv[2]), allow_grpc=False, allow_metrics=False
+)
+with Triton(config=config) as triton:
+    triton.bind(
+        "chronos2",
+        forecast,
+        inputs=[Tensor(np.float32, (-1,), "series"), Tensor(np.int32, (1,), "horizon")],
+        outputs=[Tensor(np.float32, (LONGEST_HORIZON,), "forecast")],
+        config=ModelConfig(max_batch_size=BATCH, batcher=DynamicBatcher(WINDOW_US)),
+    )
+    triton.serve()

@@ -1,0 +1,49 @@
+"""Two models on one device, against each alone. Perfect time-sharing scores 100%.
+
+two_models.py CHRONOS2_FOLDER TIMER_XL_FOLDER
+"""
+
+import asyncio
+import statistics
+import sys
+import tempfile
+from pathlib import Path
+
+from ainode_batching._bench.rpc_load import Target, closed_loop
+from ainode_batching._bench.samples import figures
+from ainode_batching._bench.workloads import MIXES
+from ainode_batching._local.node import LocalNode
+from ainode_batching._local.processes import LOOPBACK
+
+MODELS, CLIENTS, SECONDS, ROUNDS = ("chronos2", "timer_xl"), 32, 5, 3
+
+
+async def rates(port: int, *models: str) -> list[float]:
+    loops = (
+        closed_loop(Target(LOOPBACK, port, m), MIXES["fleet"], CLIENTS, SECONDS) for m in models
+    )
+    runs = await asyncio.gather(*loops)
+    # Over one span, so that neither is credited with time in which it ran alone.
+    end_s = max(sample.done_s for run in runs for sample in run)
+    return [figures(run, end_s)["per_second"] for run in runs]
+
+
+if __name__ == "__main__":
+    if len(sys.argv) != 3:
+        sys.exit(__doc__)
+    folders, scores = dict(zip(MODELS, map(Path, sys.argv[1:]), strict=True)), []
+    with tempfile.TemporaryDirectory() as home, LocalNode(Path(home), folders) as node:
+        for model in MODELS:
+            node.load(model)
+        for _ in range(ROUNDS):
+            alone = [asyncio.run(rates(node.port, model))[0] for model in MODELS]
+            together = asyncio.run(rates(node.port, *MODELS))
+            shares = [shared / whole for shared, whole in zip(together, alone, strict=True)]
+            scores.append(sum(shares))
+            print(
+                *(
+                    f"{m} keeps {share:.0%} of its rate;"
+                    for m, share in zip(MODELS, shares, strict=True)
+                )
+            )
+    print(f"Together: {statistics.median(scores):.0%}")
