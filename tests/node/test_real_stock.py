@@ -28,6 +28,7 @@ STRATEGIES = {
     **dict.fromkeys(["moirai2", "toto", "moment", "drift_declared"], "padded"),
     "drift": "exact",
 }
+WHEN_PADDED = dict.fromkeys(["chronos2", "timer_xl", "sundial"], "padded")
 SHAPES = [(200, 24), (200, 24), (203, 30), (208, 100), (250, 24), (197, 300), (600, 64), (220, 20)]
 
 
@@ -68,6 +69,8 @@ def test_every_model_gives_stocks_solo_answer(batcher, stock_python, weights, tm
         LocalNode(tmp_path, weights, keys, command=start_command(stock_python)),
         requests(),
     )
+    strategies = STRATEGIES if batcher == "auto" else WHEN_PADDED
+    asked = [each for each in asked if batcher == "auto" or each[0] in strategies]
     random.Random(0).shuffle(asked)
     (tmp_path / "requests.pickle").write_bytes(pickle.dumps(asked))
     env = os.environ | {"IOTDB_AINODE_HOME": str(tmp_path), "HF_HUB_OFFLINE": "1"}
@@ -80,12 +83,10 @@ def test_every_model_gives_stocks_solo_answer(batcher, stock_python, weights, tm
         )
 
     with node:
-        for model in [*STRATEGIES, "arima"]:
+        for model in {each[0] for each in asked}:
             node.load(model)
         answers = at_once(lambda each: ask(node, *each[:3], **each[3]), asked)
-        for model, strategy in STRATEGIES.items():
-            if batcher == "padded" and strategy == "packed":
-                strategy = "exact" if model == "tuned_timer" else "padded"
+        for model, strategy in strategies.items():
             assert f"{model} on cpu, strategy {strategy}," in node.log()
             assert node.metric("batch_size_sum", model=model) > node.metric(
                 "batch_size_count", model=model

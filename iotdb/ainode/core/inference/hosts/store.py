@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 import functools
+import os
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from pathlib import Path
@@ -51,7 +52,8 @@ def not_ready(model_id: str, state: str, folder: Path) -> InferenceError:
 
 
 def has_checkpoint(folder: Path) -> bool:
-    return (folder / "config.json").is_file() and (folder / "model.safetensors").is_file()
+    # This runs for every request, and pathlib would take longer than the system calls.
+    return all(os.path.isfile(f"{folder}/{name}") for name in ("config.json", "model.safetensors"))
 
 
 def inspect_folder(
@@ -59,7 +61,7 @@ def inspect_folder(
 ) -> tuple[tuple[ModelFacts, ...], int]:
     """The model's readings and the size of its weights, read again only if the files change."""
     try:
-        version = (folder / "config.json").stat().st_mtime_ns, folder.stat().st_mtime_ns
+        version = os.stat(f"{folder}/config.json").st_mtime_ns, os.stat(folder).st_mtime_ns
     except OSError as error:
         raise InferenceError(f"Model {model_id} has no readable config.json: {error}") from None
     return _inspect(model_id, folder, built_in, has_pipeline, version)
