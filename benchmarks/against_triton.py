@@ -22,7 +22,7 @@ from ainode_batching._bench.workloads import MIXES, Mix, Order, orders
 from ainode_batching._local.node import LocalNode, cached_model
 from ainode_batching._local.processes import LOOPBACK, Process, free_port
 
-CLIENTS, SECONDS, ROUNDS = 32, 5, 3
+CLIENTS, SECONDS, ROUNDS = 32, 4, 3
 
 
 def ask_triton(connection: http.client.HTTPConnection, order: Order, width: int) -> Sample:

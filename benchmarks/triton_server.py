@@ -46,8 +46,10 @@ with Triton(config=config) as triton:
     triton.bind(
         "chronos2",
         forecast,
-        inputs=[Tensor(np.float32, (-1,), "series"), Tensor(np.int32, (1,), "horizon")],
-        outputs=[Tensor(np.float32, (LONGEST_HORIZON,), "forecast")],
-        config=ModelConfig(max_batch_size=BATCH, batcher=DynamicBatcher(WINDOW_US)),
+        inputs=[Tensor("series", np.float32, (-1,)), Tensor("horizon", np.int32, (1,))],
+        outputs=[Tensor("forecast", np.float32, (LONGEST_HORIZON,))],
+        config=ModelConfig(
+            max_batch_size=BATCH, batcher=DynamicBatcher(max_queue_delay_microseconds=WINDOW_US)
+        ),
     )
     triton.serve()

@@ -44,6 +44,15 @@ def test_neighbouring_buckets_merge_only_inside_the_padding_limit(limit, batches
     assert ids(drain(scheduler, [padded(0, 9), padded(1, 15)])) == batches
 
 
+@pytest.mark.parametrize(("short_first_s", "first_batch"), [(101, [0, 3, 4]), (99, [0, 1])])
+def test_short_requests_fill_a_batch_first_until_its_leader_has_waited_too_long(
+    short_first_s, first_batch
+):
+    jobs = [Job(n, 0.0, Footprint((), 1, (work,))) for n, work in enumerate([50, 50, 50, 9, 20])]
+    scheduler = DynamicScheduler(Policy(0, 0.5, short_first_s=short_first_s))
+    assert ids(drain(scheduler, jobs, Capacity(1, 100, 100)))[0] == first_batch
+
+
 def test_fifo_neither_reorders_nor_groups():
     jobs = [padded(n, 10, key=key) for n, key in enumerate("aabab")]
     assert ids(drain(FifoScheduler(POLICY), jobs)) == [[0, 1], [2], [3], [4]]

@@ -188,9 +188,10 @@ def test_a_model_that_cannot_fit_is_refused_with_the_numbers_and_the_key():
         rig.loaded(spec("huge", GIB))
 
 
-def test_models_on_one_device_take_fair_turns_and_never_overlap():
+@pytest.mark.parametrize("light_clients", [16, 4], ids=["backlogged", "all-in-one-batch"])
+def test_models_on_one_device_take_fair_turns_and_never_overlap(light_clients):
     rig = Rig(max_batch_size=4).loaded(spec("light")).loaded(spec("heavy"))
-    rig.closed_loop(16, until_s=20, model=spec("light"))
+    rig.closed_loop(light_clients, until_s=20, model=spec("light"))
     rig.closed_loop(16, until_s=20, model=spec("heavy"), points=16 * 100)
     rig.run(20)
     used = {

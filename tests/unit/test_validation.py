@@ -91,6 +91,12 @@ def test_only_what_the_model_reads_is_kept_and_checked(check):
     assert check("chronos2", holding(1e38)).points == 192
 
 
+def test_attention_is_priced_into_a_very_long_input(check, weights):
+    (facts,) = recognise("timer_xl", weights["timer_xl"], True, True)
+    short, long = (facts.passes(check("timer_xl", np.arange(96.0 * n)))[0] for n in (10, 10_000))
+    assert short == 10 and long > 10 * 10_000
+
+
 def test_terms():
     terms = read_terms(Call("m", WAVE[None], 1, {"priority": "HIGH", "timeout_ms": "250"}), 50)
     assert (terms.priority, terms.timeout_s) == (Priority.HIGH, 0.25)

@@ -57,6 +57,8 @@ class Policy:
     input_bucket_tokens: int = 2
     output_bucket_tokens: int = 2
     preferred_sizes: tuple[int, ...] = ()
+    short_first_s: float = 0.0
+    """While its leader has waited less than this, a batch is filled with the shortest requests."""
 
 
 @dataclass(frozen=True)

@@ -3,9 +3,11 @@ from __future__ import annotations
 import math
 from collections import deque
 from collections.abc import Sequence
-from statistics import median
 
-_RECENT_STEPS = 15
+_RECENT_STEPS = 120
+_LEAST_STEPS = 6
+# What is admitted must hold through the machine's slower spells, though not through one outlier.
+_SLOW_QUANTILE = 0.9
 _MEMORY_S = 15
 # The overdue turn keeps a quarter of the batches open to the other priorities.
 _LARGEST_HIGH_SHARE = 0.75
@@ -18,7 +20,7 @@ class Backlog:
     def __init__(self) -> None:
         self.work = self.high_work = 0
         self._token_s: deque[float] = deque(maxlen=_RECENT_STEPS)
-        self._typical_token_s: float | None = None
+        self._slow_token_s: float | None = None
         self._served = self._high_served = self._high_squares = 0.0
 
     def change(self, work: int, high: bool) -> None:
@@ -28,8 +30,8 @@ class Backlog:
     def observe(self, work: int, high_works: Sequence[int], seconds: float) -> None:
         """Learn from a step that left a queue behind: only those show how fast one drains."""
         self._token_s.append(seconds / work)
-        if len(self._token_s) > _RECENT_STEPS // 3:
-            self._typical_token_s = median(self._token_s)
+        if (count := len(self._token_s)) >= _LEAST_STEPS:
+            self._slow_token_s = sorted(self._token_s)[int(_SLOW_QUANTILE * (count - 1))]
         fading = math.exp(-seconds / _MEMORY_S)
         self._served = fading * self._served + work
         self._high_served = fading * self._high_served + sum(high_works)
@@ -37,7 +39,7 @@ class Backlog:
 
     def wait_s(self, high: bool, calibrated_token_s: float) -> float:
         """On one pool with a device to itself."""
-        token_s = self._typical_token_s or calibrated_token_s
+        token_s = self._slow_token_s or calibrated_token_s
         if high or not self._served:
             return (self.high_work if high else self.work) * token_s
         # High-priority requests that arrive meanwhile go first: their mean, and how it varies.

@@ -69,9 +69,15 @@ class Pool:
     """Lowered by running out of memory, and raised again by good steps."""
     turn_s: float = 0.0
     """Device time used, for fair turns."""
-    last_used_s: float = 0.0
+    ready_s: float = 0.0
+    stepped_s: float = float("-inf")
+    """When its last step ended."""
     deaths_in_a_row: int = 0
     stuck: bool = False
+
+    @property
+    def last_used_s(self) -> float:
+        return max(self.ready_s, self.stepped_s)
 
     @property
     def serving(self) -> bool:

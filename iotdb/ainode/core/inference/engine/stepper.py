@@ -21,6 +21,9 @@ _log = logging.getLogger(__name__)
 _STUCK_AFTER_STEPS = 5
 _CEILING_RECOVERY = 1.02
 _CALIBRATION_PATIENCE_S = 60
+# A pool whose turn it is keeps the device this long for the callers it has just answered, and this
+# long while they gather. Otherwise models would alternate whatever the length of their steps.
+_RETURN_S, _GATHER_S = 0.005, 0.05
 
 
 class Stepper:
@@ -45,14 +48,24 @@ class Stepper:
 
     def dispatch(self) -> float | None:
         """Start every step that can start. Returns when a scheduler wants to be asked again."""
-        waits = []
+        waits, now_s = [], self._clock.time()
+        taken = {pool.device for pool in self._pools if pool.computing and not pool.service.shared}
         for pool in sorted(self._pools, key=lambda pool: pool.turn_s):
-            if not pool.service.shared and any(p.computing for p in self._budget.on(pool.device)):
+            if pool.device in taken and not pool.service.shared:
                 continue
+            keep_until_s = pool.stepped_s + _RETURN_S
             if pool.state is State.LOADED:
                 self._calibrate(pool)
             elif pool.state is State.IDLE and (wait := self._offer(pool)):
                 waits.append(wait.until_s)
+                keep_until_s = pool.stepped_s + _GATHER_S
+            if pool.service.shared:
+                continue
+            if pool.computing:
+                taken.add(pool.device)
+            elif pool.state is State.IDLE and now_s < keep_until_s:
+                taken.add(pool.device)
+                waits.append(keep_until_s)
         return min(waits, default=None)
 
     def settle(self, pool: Pool, report: Stepped) -> None:
@@ -62,7 +75,7 @@ class Stepper:
         pool.step, pool.state, pool.deaths_in_a_row = None, State.IDLE, 0
         pool.set_timer(None)
         pool.turn_s += seconds
-        pool.last_used_s, pool.memory_bytes = now_s, report.memory_bytes
+        pool.stepped_s, pool.memory_bytes = now_s, report.memory_bytes
         self._learn(pool, step, report, seconds)
         answered = sum(not isinstance(outcome, Footprint) for outcome in report.outcomes)
         pool.service.report(step.plan, answered, now_s)

@@ -118,7 +118,7 @@ class Supervisor:
         if service.shared and not pool.cost:
             pool.cost = CostModel(_UNCALIBRATED)
         pool.state = State.IDLE if pool.cost else State.LOADED
-        pool.last_used_s = self._clock.time()
+        pool.ready_s = self._clock.time()
 
     def _fall_back(self, pool: Pool, strategy: int) -> None:
         """A model's pools share one queue, so all of them must run the same strategy."""

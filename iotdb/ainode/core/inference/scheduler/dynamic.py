@@ -63,7 +63,7 @@ class DynamicScheduler(Scheduler):
         overdue = self._overdue_leader([*heads, *started], now_s)
         leader = overdue or self._leader(heads, started, capacity.pool)
         draft = Draft(leader, capacity, self.policy.padding_limit)
-        for group in self._groups(leader, started, oldest_first=overdue is not None):
+        for group in self._groups(leader, started, now_s, oldest_first=overdue is not None):
             for job in group:
                 if job is not leader and not draft.offer(job):
                     break
@@ -93,7 +93,7 @@ class DynamicScheduler(Scheduler):
         )
 
     def _groups(
-        self, leader: Job, started: list[Job], oldest_first: bool
+        self, leader: Job, started: list[Job], now_s: float, oldest_first: bool
     ) -> Iterator[Iterable[Job]]:
         """Who is offered a place, in order. A group's first refusal ends that group."""
         high, *others = self._rooms
@@ -101,7 +101,7 @@ class DynamicScheduler(Scheduler):
             others.sort(key=lambda room: room.priority != leader.priority)
         for room in high, *others:
             yield from ([job] for job in started if job.priority == room.priority)
-            yield from room.groups_near(leader)
+            yield from room.groups_for(leader, now_s)
 
     def _decide(
         self, draft: Draft, heads: list[Job], started: list[Job], capacity: Capacity, now_s: float

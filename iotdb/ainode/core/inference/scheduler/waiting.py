@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import heapq
 from collections import OrderedDict
 from collections.abc import Hashable, Iterable
 from typing import TypeAlias
@@ -12,8 +13,7 @@ Bucket: TypeAlias = tuple[int, int]
 class WaitingRoom:
     """Jobs of one priority that have not started, by age and by length group.
 
-    No operation looks at more jobs than it returns, so a long queue costs no more per request
-    than a short one.
+    No operation walks the queue, so a long one costs no more per request than a short one.
     """
 
     def __init__(self, priority: Priority, policy: Policy) -> None:
@@ -49,15 +49,22 @@ class WaitingRoom:
         self.rows -= job.footprint.rows
         self.work -= job.footprint.work
 
-    def groups_near(self, leader: Job) -> list[Iterable[Job]]:
-        """The length groups that may share the leader's batch, nearest in length first."""
+    def groups_for(self, leader: Job, now_s: float) -> list[Iterable[Job]]:
+        """The jobs that may share the leader's batch, in groups, in the order to try them."""
         buckets = self._groups.get(leader.footprint.key, {})
+        if leader.footprint.padded_shape is None:
+            groups: list[Iterable[Job]] = [buckets[bucket].values() for bucket in sorted(buckets)]
+            if now_s - leader.arrival_s < self._policy.short_first_s:
+                return groups
+            return [heapq.merge(*groups, key=lambda job: (job.arrival_s, job.id))]
+        # Nearest in length first, since that pads least.
         inputs, outputs = self._bucket(leader)
         nearest = sorted(buckets, key=lambda b: (abs(b[0] - inputs) + abs(b[1] - outputs), b))
         return [buckets[bucket].values() for bucket in nearest]
 
     def _bucket(self, job: Job) -> Bucket:
-        inputs, outputs = job.footprint.padded_shape or (0, 0)
+        length = job.footprint.work if self._policy.short_first_s else 0
+        inputs, outputs = job.footprint.padded_shape or (length, 0)
         return (
             (inputs - 1) // self._policy.input_bucket_tokens,
             (outputs - 1) // self._policy.output_bucket_tokens,

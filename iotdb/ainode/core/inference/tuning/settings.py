@@ -66,4 +66,5 @@ class Settings:
             input_bucket_tokens=bucket_tokens(keys.INPUT_BUCKET),
             output_bucket_tokens=bucket_tokens(keys.OUTPUT_BUCKET),
             preferred_sizes=self[keys.PREFERRED_SIZES],
+            short_first_s=self.profile.short_first_ms / 1000,
         )

@@ -35,6 +35,13 @@ class DecoderFacts(PackableFacts):
 
     univariate: bool = True
     accepts_gaps: bool = False
+    layer_cost: float
+    """One token's way through one layer, in products with a square matrix."""
+
+    def feed_work(self, points: int) -> int:
+        """Tokens, and what attention adds to them. It matters only for very long inputs."""
+        tokens = self.patches(points)
+        return tokens + int(tokens**2 / (self.layer_cost * self.width))
 
     def ignores_level(self, options: Mapping[str, Any]) -> bool:
         return bool(options.get("revin", True))
@@ -60,6 +67,7 @@ def decoder_fields(config: Mapping[str, Any]) -> dict[str, Any]:
         "layers": config["num_hidden_layers"],
         "width": config["hidden_size"],
         "heads": config["num_attention_heads"],
+        "layer_cost": 4 + 3 * config["intermediate_size"] / config["hidden_size"],
         "token_bytes": FLOAT_BYTES * (10 * config["hidden_size"] + 3 * config["intermediate_size"]),
     }
 

@@ -17,19 +17,15 @@ class SundialFacts(DecoderFacts):
     step_points: int
     sampling_steps: int
     sampler_depth: int
-    token_cost: float
-    """One token's way through the transformer, in products with a square matrix."""
 
     @classmethod
     def from_config(cls, config: Mapping[str, Any]) -> ModelFacts:
         outputs = config["output_token_lens"]
-        feed_forward = 3 * config["intermediate_size"] / config["hidden_size"]
         return cls(
             **decoder_fields(config),
             step_points=outputs[-1],
             sampling_steps=config["num_sampling_steps"],
             sampler_depth=config["flow_loss_depth"],
-            token_cost=config["num_hidden_layers"] * (4 + feed_forward),
             unsupported=first_unmet(
                 {
                     "SiLU": config.get("hidden_act", "silu") == "silu",
@@ -41,6 +37,10 @@ class SundialFacts(DecoderFacts):
 
     def option_readers(self) -> Mapping[str, Reader]:
         return {"revin": flag, "num_samples": whole(1, MAX_SAMPLES)}
+
+    @property
+    def token_cost(self) -> float:
+        return self.layers * self.layer_cost
 
     def samples(self, request: Request) -> int:
         return int(request.options.get("num_samples", 10))
@@ -54,7 +54,7 @@ class SundialFacts(DecoderFacts):
     def passes(self, request: Request) -> tuple[int, ...]:
         later = -(-request.horizon // self.step_points) - 1
         fed = [request.points] + [self.step_points] * later
-        return tuple(self.patches(points) + self.sampler_work(request) for points in fed)
+        return tuple(self.feed_work(points) + self.sampler_work(request) for points in fed)
 
     def merge_key(self, request: Request) -> Hashable:
         return request.points

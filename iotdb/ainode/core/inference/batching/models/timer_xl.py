@@ -47,7 +47,7 @@ class TimerFacts(DecoderFacts):
     def passes(self, request: Request) -> tuple[int, ...]:
         work, fed, remaining = [], request.points, request.horizon
         while remaining > 0:
-            work.append(self.patches(fed))
+            work.append(self.feed_work(fed))
             fed = self.head_points[self.head_for(remaining)]
             remaining -= fed
         return tuple(work)

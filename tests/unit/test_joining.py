@@ -1,0 +1,86 @@
+"""Registration's rarer paths, against a scripted ConfigNode. tests/cluster has the real one."""
+
+import contextlib
+import socket
+import ssl
+import threading
+
+import pytest
+import trustme
+from thrift.protocol.TBinaryProtocol import TBinaryProtocol
+from thrift.protocol.TCompactProtocol import TCompactProtocol
+from thrift.transport.TSocket import TSocket
+from thrift.transport.TTransport import TFramedTransport
+
+from iotdb.ainode.core.inference.hosts import identity
+from iotdb.ainode.core.inference.hosts.standalone import membership
+from iotdb.ainode.core.inference.hosts.startup import read_settings
+from iotdb.thrift.common.ttypes import TEndPoint, TSStatus
+from iotdb.thrift.confignode import IConfigNodeRPCService
+from iotdb.thrift.confignode.ttypes import TAINodeRegisterResp, TAINodeRestartResp
+from support.settings import machine, write_properties
+
+
+class Scripted:
+    def __init__(self, *statuses):
+        self.statuses = list(statuses)
+
+    def registerAINode(self, request):
+        return TAINodeRegisterResp(self.statuses.pop(0), [], 9)
+
+    def restartAINode(self, request):
+        return TAINodeRestartResp(self.statuses.pop(0), [])
+
+
+@contextlib.contextmanager
+def config_node(script, protocol=TBinaryProtocol, tls=None):
+    def serve():
+        while script.statuses:
+            connection = TSocket()
+            accepted = listener.accept()[0]
+            connection.setHandle(tls.wrap_socket(accepted, server_side=True) if tls else accepted)
+            wire = protocol(TFramedTransport(connection))
+            IConfigNodeRPCService.Processor(script).process(wire, wire)
+            connection.close()
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        threading.Thread(target=serve, daemon=True).start()
+        yield listener.getsockname()[1]
+
+
+@pytest.fixture(autouse=True)
+def no_pauses(monkeypatch):
+    monkeypatch.setattr(membership, "_PAUSE_S", 0)
+
+
+def settings_for(home, port, more=""):
+    return read_settings(
+        write_properties(home, f"ain_seed_config_node=127.0.0.1:{port}\n{more}"), machine()
+    )
+
+
+def test_it_waits_for_a_leader_and_follows_a_redirect(tmp_path):
+    with config_node(Scripted(TSStatus(1014), TSStatus(200))) as leader:
+        redirect = TSStatus(400, redirectNode=TEndPoint("127.0.0.1", leader))
+        with config_node(Scripted(TSStatus(1009), redirect)) as seed:
+            settings = settings_for(tmp_path, seed)
+            assert membership.join_cluster(settings) == identity.saved_id(settings) == 9
+
+
+def test_an_id_that_the_cluster_has_forgotten_is_replaced(tmp_path):
+    with config_node(Scripted(TSStatus(1002, "unknown id"), TSStatus(200))) as port:
+        settings = settings_for(tmp_path, port)
+        identity.save_id(settings, 4, {})
+        assert membership.join_cluster(settings) == identity.saved_id(settings) == 9
+
+
+def test_over_tls_with_the_compact_protocol(tmp_path):
+    authority = trustme.CA()
+    leaf, tls = authority.issue_cert("confignode.test"), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    leaf.configure_cert(tls)
+    leaf.private_key_and_cert_chain_pem.write_to_path(tmp_path / "chain.pem")
+    authority.cert_pem.write_to_path(tmp_path / "chain.pem", append=True)
+    keys = "ain_internal_ssl_enabled=1\nain_thrift_ssl_cert_file=chain.pem\n"
+    keys += "ain_thrift_compression_enabled=1"
+    with config_node(Scripted(TSStatus(200)), TCompactProtocol, tls) as port:
+        assert membership.join_cluster(settings_for(tmp_path, port, keys)) == 9
