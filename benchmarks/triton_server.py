@@ -46,8 +46,11 @@ with Triton(config=config) as triton:
     triton.bind(
         "chronos2",
         forecast,
-        inputs=[Tensor("series", np.float32, (-1,)), Tensor("horizon", np.int32, (1,))],
-        outputs=[Tensor("forecast", np.float32, (LONGEST_HORIZON,))],
+        inputs=[
+            Tensor(name="series", dtype=np.float32, shape=(-1,)),
+            Tensor(name="horizon", dtype=np.int32, shape=(1,)),
+        ],
+        outputs=[Tensor(name="forecast", dtype=np.float32, shape=(LONGEST_HORIZON,))],
         config=ModelConfig(
             max_batch_size=BATCH, batcher=DynamicBatcher(max_queue_delay_microseconds=WINDOW_US)
         ),

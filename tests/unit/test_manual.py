@@ -1,0 +1,73 @@
+"""The manual and the shipped properties file say what the code does."""
+
+import re
+
+import pytest
+
+from iotdb.ainode.core.inference.api import limits
+from iotdb.ainode.core.inference.telemetry.metrics import DEFINITIONS
+from iotdb.ainode.core.inference.tuning.keys import KEYS
+from iotdb.ainode.core.inference.tuning.profiles import PROFILES
+from support.nodes import ROOT
+from support.settings import settings_from
+
+PROPERTIES = (ROOT / "conf" / "iotdb-ainode.properties").read_text()
+
+
+def page(name):
+    return (ROOT / "docs" / "user-guide" / f"{name}.md").read_text()
+
+
+@pytest.mark.parametrize(("name", "profile"), PROFILES.items())
+def test_the_profile_table(name, profile):
+    patches = f"{profile.bucket_patches} patch{'es' * (profile.bucket_patches > 1)}"
+    row = (
+        f"| `{name}` | {profile.window_ms} ms | {profile.deadline_ms} ms | {patches} "
+        f"| {profile.padding_limit:.0%} | {profile.max_predicted_wait_ms // 1000} s |"
+    )
+    assert row in page("configuration").splitlines()
+
+
+def test_the_properties_file_shows_every_key_with_its_default():
+    shown = re.findall(r"^# (\w+)=(.*)$", PROPERTIES, re.MULTILINE)
+    assert sorted(key for key, _ in shown) == sorted(KEYS)
+    defaults, uncommented = (
+        settings_from(PROPERTIES),
+        settings_from("\n".join(map("=".join, shown))),
+    )
+    assert not defaults.written and not defaults.warnings
+    assert uncommented.written == {
+        name for name, key in KEYS.items() if key.default not in (None, (), {})
+    }
+    assert all(uncommented[key] == defaults[key] for key in KEYS)
+
+
+def test_every_inference_key_is_explained():
+    names = [key.removeprefix("ain_inference_") for key in KEYS if key.startswith("ain_inference_")]
+    assert [name for name in names if f"{name}`" not in page("configuration")] == []
+
+
+@pytest.mark.parametrize(("name", "metric"), DEFINITIONS.items())
+def test_the_metrics_table(name, metric):
+    labels = ", ".join(metric.labels) or "the main settings"
+    assert f"| `{name}` | {metric.kind} | {labels} | {metric.level} |" in page("monitoring")
+
+
+def test_the_limits_table():
+    table = page("overload").partition("## Limits")[2]
+    for name, limit in vars(limits).items():
+        if name.startswith("MAX_"):
+            assert (f"{limit // 1024**2} MiB" if name.endswith("BYTES") else f"{limit:,}") in table
+
+
+def test_every_link_leads_somewhere():
+    for file in [ROOT / "README.md", *(ROOT / "docs").rglob("*.md")]:
+        for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", file.read_text()):
+            target = file.parent / path if path else file
+            assert target.exists(), (file.name, path)
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
+                assert anchor in [heading.replace(" ", "-") for heading in headings], (
+                    file.name,
+                    anchor,
+                )
