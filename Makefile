@@ -3,7 +3,7 @@ BIN := .venv/bin
 
 # uv links packages from its cache, so torch's several gigabytes are stored once per machine.
 # pip is the fallback for a package mirror that only pip is set up for.
-install = $(BIN)/uv pip install --native-tls --compile-bytecode --python $(BIN)/python -e '.[$(1)]' \
+install = $(BIN)/uv pip install --system-certs --compile-bytecode --python $(BIN)/python -e '.[$(1)]' \
 	|| $(BIN)/pip install -e '.[$(1)]'
 
 .PHONY: demo test lint

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import importlib
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -26,6 +27,9 @@ _INTERRUPTED = 130
 def main(argv: Sequence[str] | None = None) -> NoReturn:
     """Exits 0 on success, 1 on a failed check, and 2 if the command cannot run as set up."""
     arguments = _parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A name in the settings may be more than the terminal's encoding can show.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         status = importlib.import_module(f"{__package__}.{arguments.module}").run(arguments)
     except SettingsError as error:

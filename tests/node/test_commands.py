@@ -88,6 +88,12 @@ def test_explain_shows_another_machines_settings_and_no_password(tmp_path):
     assert run(tmp_path, "explain").returncode == 2
 
 
+def test_explain_on_an_ascii_terminal(tmp_path):
+    write_properties(tmp_path, "cluster_name=Zoë")
+    shown = run(tmp_path, "explain", env=WITH_TEST_PLUGINS | {"PYTHONIOENCODING": "ascii"})
+    assert shown.returncode == 0 and "Zo\\xeb" in shown.stdout
+
+
 @pytest.mark.parametrize(
     ("batcher", "status"), [("auto", 0), ("support.plugins:LeaksBetweenRequests", 1)]
 )

@@ -85,8 +85,12 @@ class PoolProcess(asyncio.Protocol):
 
 
 def _environment() -> dict[str, str]:
-    # Huge pages under the weights save a few percent of each step.
-    defaults = {"THP_MEM_ALLOC_ENABLE": "1"} if sys.platform == "linux" else {}
+    # OpenMP's threads spin for milliseconds by default. When another process wants the cores, as a
+    # DataNode on the same machine does, that makes a step several times slower.
+    defaults = {"GOMP_SPINCOUNT": "20000"}
+    if sys.platform == "linux":
+        # Huge pages under the weights save a few percent of each step.
+        defaults["THP_MEM_ALLOC_ENABLE"] = "1"
     # The pool must find the same AINode, and the same user's classes, as the node did.
     path = os.pathsep.join(map(os.path.abspath, sys.path))
     return {**defaults, **os.environ, "PYTHONPATH": path}
