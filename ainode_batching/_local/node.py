@@ -18,6 +18,9 @@ from iotdb.ainode.core.inference.tuning.derive import PROPERTIES_FILE
 from .client import Client, Refused
 from .processes import LOOPBACK, LocalError, Process, cache_folder, free_port
 
+# A node fetches or copies every built-in model that it lacks, and we have no use for those.
+NO_DOWNLOADS = {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": "no-cache"}
+
 
 def cached_model(model_id: str) -> Path:
     """A built-in model's folder, downloaded once, with progress shown."""
@@ -64,8 +67,7 @@ class LocalNode:
             str(home),
             *([] if config_node_port else ["--no-cluster"]),
         ]
-        # Offline, so that it does not fetch the models that we have no use for.
-        self._env = {"HF_HUB_OFFLINE": "1", "PYTHONPATH": _inherited_path(), **(env or {})}
+        self._env = {**NO_DOWNLOADS, "PYTHONPATH": _inherited_path(), **(env or {})}
 
     def __enter__(self) -> Self:
         self.start()

@@ -9,7 +9,7 @@ import sys
 import psutil
 import pytest
 
-from ainode_batching._local.node import LocalNode
+from ainode_batching._local.node import NO_DOWNLOADS, LocalNode
 from ainode_batching._local.processes import Process, free_port
 from support.file_forms import AMBIGUOUS_RATIOS, FORMS, RATIO
 from support.nodes import STAND_IN, WITH_TEST_PLUGINS, all_gone, eventually, start_command
@@ -45,7 +45,7 @@ def test_every_file_form_starts_the_same_node(host, tmp_path):
         port = f"\nain_rpc_port={free_port()}\nain_metric_level=OFF\n".encode(encoding)
         home = write_properties(tmp_path / str(number), raw + port)
         words = [*command, "--no-cluster", "--home", str(home)]
-        node = Process(name, words, home / "out.log", env | {"HF_HUB_OFFLINE": "1"})
+        node = Process(name, words, home / "out.log", env | NO_DOWNLOADS)
         try:
             node.wait_until(lambda log=node.log: "Serving on" in log.read_text())
         finally:

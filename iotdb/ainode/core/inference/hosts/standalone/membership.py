@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib.metadata
 import logging
 import ssl
@@ -74,9 +75,11 @@ class _ConfigNode:
         if reply.status.code == OK:
             return reply.aiNodeId
         # We may be the registered AINode ourselves, with our saved id lost.
-        known = self._call(lambda client: client.getAINodeLocation()).aiNodeLocation
-        if known and known.internalEndPoint == self._endpoint and not self.restart(known.aiNodeId):
-            return known.aiNodeId
+        with contextlib.suppress(TException, OSError):
+            known = self._call_once(lambda client: client.getAINodeLocation()).aiNodeLocation
+            is_us = known and known.internalEndPoint == self._endpoint
+            if is_us and self.restart(known.aiNodeId) is None:
+                return known.aiNodeId
         raise StartError(
             f"The ConfigNode refused this node ({reply.status.code}): {reply.status.message}"
         )
