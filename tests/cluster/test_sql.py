@@ -35,10 +35,9 @@ def node(request, cluster, weights, tmp_path_factory):
     python = (
         request.getfixturevalue("stock_python") if request.param == "plugin" else sys.executable
     )
-    command, keys = (
-        [*start_command(python), f"--{request.param}"],
-        {"ain_inference_max_queue_size": QUEUE},
-    )
+    command = [*start_command(python), f"--{request.param}"]
+    # A fixed work budget, so that batch sizes do not depend on how fast this machine is.
+    keys = {"ain_inference_max_queue_size": QUEUE, "ain_inference_max_batch_points": 8192}
     with LocalNode(
         tmp_path_factory.mktemp("home"), weights, keys, cluster.config_node_port, command
     ) as node:
