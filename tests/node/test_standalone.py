@@ -49,7 +49,10 @@ def test_three_models_at_once_give_stocks_answers(node):
         node.load(model)
     random.Random(0).shuffle(crowd)
     answers = at_once(
-        lambda each: ask(node, each[0], each[1].series, each[1].horizon, **each[1].options), crowd
+        lambda each: ask(node, each[0], each[1].series, each[1].horizon, **each[1].options),
+        crowd,
+        # All at once would pass the bound on waiting, on a slow machine.
+        threads=10,
     )
     for (_, case), answer in zip(crowd, answers, strict=True):
         assert_within_bound(case.series, answer, case.expected)

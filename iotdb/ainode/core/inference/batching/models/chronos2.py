@@ -89,7 +89,13 @@ class Chronos2Facts(PackableFacts):
 
     def probes(self) -> list[tuple[int, int, int, dict[str, Any]]]:
         unrolled = {"max_output_patches": 1, "unrolled_quantiles": self.quantiles[::8]}
-        return [(1, 70, 24, {}), (1, 70, 24, {}), (2, 37, 20, {}), (1, 30, 20, unrolled)]
+        return [
+            (1, 70, 24, {}),
+            (1, 70, 24, {}),
+            (1, 70, 40, {}),
+            (2, 37, 20, {}),
+            (1, 30, 20, unrolled),
+        ]
 
     def _read_quantiles(self, text: str) -> tuple[float, ...]:
         # FORECAST splits its options at commas, so other separators must work too.
