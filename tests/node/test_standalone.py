@@ -5,6 +5,7 @@ import random
 import socket
 import ssl
 import struct
+import time
 
 import numpy as np
 import pytest
@@ -48,12 +49,17 @@ def test_three_models_at_once_give_stocks_answers(node):
     for model in ("chronos2", "timer_xl", "sundial"):
         node.load(model)
     random.Random(0).shuffle(crowd)
-    answers = at_once(
-        lambda each: ask(node, each[0], each[1].series, each[1].horizon, **each[1].options),
-        crowd,
-        # All at once would pass the bound on waiting, on a slow machine.
-        threads=10,
-    )
+
+    def patiently(each):
+        """On a slow machine, the crowd passes the bound on waiting."""
+        model, case = each
+        while True:
+            answer = ask(node, model, case.series, case.horizon, **case.options)
+            if not (isinstance(answer, Refused) and answer.code == 1521):
+                return answer
+            time.sleep(1)
+
+    answers = at_once(patiently, crowd)
     for (_, case), answer in zip(crowd, answers, strict=True):
         assert_within_bound(case.series, answer, case.expected)
     assert node.log().count("strategy packed") == 3

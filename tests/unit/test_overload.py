@@ -55,6 +55,14 @@ def test_a_request_of_many_rows_is_charged_for_each():
     assert isinstance(rig.send().error, Overloaded)
 
 
+@pytest.mark.parametrize(("neighbours_tokens", "admitted"), [(1, True), (3000, False)])
+def test_another_model_adds_to_the_wait_only_what_it_has_queued(neighbours_tokens, admitted):
+    rig = Rig(scheduling_profile="latency").loaded().loaded(spec("other"))
+    rig.send(points=16 * neighbours_tokens, model=spec("other"))
+    rig.send(points=16 * 3000)
+    assert (not rig.send().replies) == admitted
+
+
 def test_loading_does_not_count_as_predicted_wait_but_does_count_toward_the_timeout():
     rig = Rig(scheduling_profile="latency")
     rig.load_s = 30

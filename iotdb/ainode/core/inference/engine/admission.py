@@ -8,6 +8,7 @@ from ..api.units import size_text
 from ..tuning import keys
 from ..tuning.settings import Settings
 from .budget import Budget
+from .pool import Pool
 from .service import Service
 from .ticket import Ticket
 
@@ -61,11 +62,18 @@ class Admission:
             return 0.0
         queues_per_s = 0.0
         for pool in service.pools:
-            if pool.serving and pool.cost:
-                work = self._budget.capacity(pool).max_work
-                alone_s = service.backlog.wait_s(high, pool.cost.seconds(work) / work)
-                if not alone_s:
-                    return 0.0
-                busy = sum(bool(other.service.tickets) for other in self._budget.on(pool.device))
-                queues_per_s += 1 / (alone_s * (1 if service.shared else busy))
+            if alone_s := self._alone_s(pool, high):
+                # Turns are fair, so a neighbour adds its own queue's time, or as much as ours.
+                others = [] if service.shared else self._budget.on(pool.device)
+                shared_s = sum(
+                    min(alone_s, self._alone_s(p, False)) for p in others if p is not pool
+                )
+                queues_per_s += 1 / (alone_s + shared_s)
         return 1 / queues_per_s if queues_per_s else 0.0
+
+    def _alone_s(self, pool: Pool, high: bool) -> float:
+        """Its model's queue, if this pool ran it with the device to itself."""
+        if not (pool.serving and pool.cost):
+            return 0.0
+        work = self._budget.capacity(pool).max_work
+        return pool.service.backlog.wait_s(high, pool.cost.seconds(work) / work)
