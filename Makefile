@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+FOR_IOTDB := java javac $(if $(IOTDB_LIB),,mvn)
 
 # uv links packages from its cache, so torch's several gigabytes are stored once per machine.
 # pip is the fallback for a package mirror that only pip is set up for.
@@ -9,14 +10,11 @@ install = $(BIN)/uv pip install --system-certs --compile-bytecode --python $(BIN
 .PHONY: demo test lint
 
 demo: .venv/demo-installed
-	$(BIN)/ainode-batching demo
+	scripts/get-programs $(BIN) $(FOR_IOTDB)
+	PATH="$$PATH:$$PWD/$(BIN)" $(BIN)/ainode-batching demo
 
 test: lint
-	@for tool in java prometheus promtool $(if $(IOTDB_LIB),,mvn); do \
-		command -v $$tool >/dev/null || { \
-			echo "The tests need $$tool. On Debian: apt-get install default-jdk-headless maven prometheus"; \
-			exit 1; }; \
-	done
+	scripts/get-programs $(BIN) $(FOR_IOTDB) prometheus promtool
 	$(BIN)/pytest
 
 lint: .venv/dev-installed
@@ -29,7 +27,7 @@ $(BIN)/uv:
 	$(BIN)/pip install uv
 
 .venv/demo-installed: pyproject.toml setup.py | $(BIN)/uv
-	$(call install,standalone)
+	$(call install,demo)
 	touch $@
 
 .venv/dev-installed: pyproject.toml setup.py | $(BIN)/uv

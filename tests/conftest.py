@@ -1,4 +1,5 @@
 import os
+import sysconfig
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,9 @@ from ainode_batching._local.node import cached_model
 # Seeded, and with no timing: the same examples on every machine.
 settings.register_profile("suite", derandomize=True, deadline=None, database=None)
 settings.load_profile("suite")
+
+# Where `make test` links the programs that it had to fetch.
+os.environ["PATH"] += os.pathsep + sysconfig.get_path("scripts")
 
 GOLDEN = Path(__file__).parent / "data" / "golden"
 

@@ -13,6 +13,7 @@ import pytest
 from ainode_batching._local.node import LocalNode
 from support.golden import assert_within_bound, cases
 from support.nodes import ROOT, ask
+from support.programs import require
 
 
 def run(*command, folder=None):
@@ -22,6 +23,7 @@ def run(*command, folder=None):
 @pytest.fixture
 def source(tmp_path):
     """The working tree as a git repository of its own, so that building leaves nothing behind."""
+    require("git")
     folder = tmp_path / "source"
     for name in ("ainode_batching", "iotdb"):
         shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
