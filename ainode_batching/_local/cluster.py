@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import contextlib
 import logging
 from collections.abc import Mapping
 from pathlib import Path
@@ -7,6 +8,7 @@ from typing import Any, Self
 
 from .processes import LOOPBACK, Process, free_port
 
+_ALL = -1
 _OPENED = ("util.concurrent", "lang", "util", "nio", "io", "net")
 _OTHER_PORTS = (
     "cn_consensus_port",
@@ -92,6 +94,24 @@ class LocalCluster:
         finally:
             session.close()
         return dict(zip(nodes["NodeType"], nodes["Status"], strict=True))
+
+    def remove_ainode(self) -> None:
+        """Frees the cluster's one place for an AINode. Older releases have no SQL for this."""
+        if "AINode" not in self.node_states():
+            return
+        from thrift.protocol.TBinaryProtocol import TBinaryProtocol
+        from thrift.transport.TSocket import TSocket
+        from thrift.transport.TTransport import TFramedTransport
+
+        from iotdb.thrift.confignode import IConfigNodeRPCService, ttypes
+
+        transport = TFramedTransport(TSocket(LOOPBACK, self.config_node_port))
+        transport.open()
+        with contextlib.closing(transport):
+            client = IConfigNodeRPCService.Client(TBinaryProtocol(transport))
+            (node,) = client.getAINodeConfiguration(_ALL).aiNodeConfigurationMap.values()
+            client.removeAINode(ttypes.TAINodeRemoveReq(node.location))
+        self._processes[0].wait_until(lambda: "AINode" not in self.node_states())
 
     def _start(self, name: str, main_class: str, heap: str) -> Process:
         home, conf = self._home, self._home / "conf"

@@ -1,42 +1,82 @@
+import functools
+
 import pytest
 
 from ainode_batching._local import fleet
 from ainode_batching._local.cluster import LocalCluster
-from ainode_batching._local.jars import UnresolvedJars, iotdb_jars
+from ainode_batching._local.jars import OLDER_VERSION, VERSION, MissingProgram, newest_release
+from ainode_batching._local.node import LocalNode
 from ainode_batching._local.processes import free_port
-from support.sql import SENSORS
-
-# The newest release that some Maven mirrors carry whole. It has AINode membership and CALL
-# INFERENCE, but neither FORECAST nor the model statements.
-OLDER_RELEASE = "2.0.1-beta"
+from support.golden import assert_within_bound
+from support.programs import require
+from support.sql import SENSORS, tree
 
 
 @pytest.fixture(scope="session")
 def jars():
-    """(folder, why it is not 2.0.10). With no IoTDB at all, every test here fails."""
+    """(folder, why it is not 2.0.10). If Maven resolves no IoTDB at all, every test here fails."""
     try:
-        return iotdb_jars(), None
-    except UnresolvedJars as error:
-        return iotdb_jars(OLDER_RELEASE), str(error)
+        release = newest_release()
+    except MissingProgram as error:
+        require(error.program)
+        raise
+    return release.jars, release.problem
 
 
 @pytest.fixture(scope="session")
 def current_jars(jars):
     folder, problem = jars
     if problem:
-        pytest.skip(f"needs IoTDB 2.0.10, and only {OLDER_RELEASE} resolves here. {problem}")
+        pytest.skip(f"needs IoTDB {VERSION}, and only {OLDER_VERSION} resolves here. {problem}")
     return folder
 
 
-@pytest.fixture(scope="module")
-def cluster(jars, tmp_path_factory):
-    port = free_port()
+@pytest.fixture(scope="session")
+def shared_cluster(jars, tmp_path_factory):
+    (folder, problem), port = jars, free_port()
     keys = {
         "query_thread_count": 48,
         "dn_metric_reporter_list": "PROMETHEUS",
         "dn_metric_prometheus_reporter_port": port,
     }
-    with LocalCluster(tmp_path_factory.mktemp("iotdb"), jars[0], keys) as cluster:
+    with LocalCluster(tmp_path_factory.mktemp("iotdb"), folder, keys) as cluster:
         cluster.metrics_port = port
         fleet.store_in_tree(cluster, SENSORS)
+        if not problem:
+            fleet.store_in_table(cluster, SENSORS)
         yield cluster
+
+
+@pytest.fixture(scope="module")
+def cluster(shared_cluster, tmp_path_factory):
+    """The session's one IoTDB. It holds SENSORS, in the table model too if it is 2.0.10.
+
+    It takes one AINode at a time, and each file finds that place free: start a LocalNode with
+    `cluster.config_node_port`, and call `cluster.remove_ainode()` while it runs if a second one is
+    to follow. Write to databases of your own.
+    """
+    yield shared_cluster
+    for port in tree(shared_cluster, "SHOW CLUSTER").query("NodeType == 'AINode'")["InternalPort"]:
+        # The ConfigNode calls the node that it removes, and retries for 17 s if none answers.
+        with LocalNode(tmp_path_factory.mktemp("leaving"), {}, {"ain_rpc_port": port}):
+            shared_cluster.remove_ainode()
+
+
+@pytest.fixture(scope="session")
+def assert_as_chronos_alone(weights):
+    """Compares a forecast with that of the makers' pipeline. A number names one of SENSORS."""
+    import torch
+    from chronos import Chronos2Pipeline
+
+    chronos = Chronos2Pipeline.from_pretrained(weights["chronos2"])
+
+    @functools.cache
+    def alone(values, horizon):
+        (quantiles,) = chronos.predict([torch.tensor(values).float()], prediction_length=horizon)
+        return quantiles[0, chronos.quantiles.index(0.5)].numpy()
+
+    def check(sensor, answer, horizon=24):
+        series = SENSORS[sensor] if isinstance(sensor, int) else sensor
+        assert_within_bound(series, answer, alone(tuple(series), horizon))
+
+    return check

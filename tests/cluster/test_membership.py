@@ -1,15 +1,12 @@
 """What every IoTDB with an AINode can do, so these run on whichever release resolves."""
 
 import pytest
-import torch
-from chronos import Chronos2Pipeline
 
-from ainode_batching._local import fleet
+from ainode_batching._local import fleet, older_node
 from ainode_batching._local.node import LocalNode
 from ainode_batching._local.processes import LocalError
-from support.golden import assert_within_bound
 from support.nodes import eventually, stand_in_node
-from support.sql import SENSORS, tree, values
+from support.sql import tree, values
 
 SAVED = "data/ainode/system/system.properties"
 
@@ -46,10 +43,10 @@ def test_the_wrong_cluster_name_is_refused_with_the_config_nodes_reason(cluster,
 
 
 def test_call_inference_gives_chronos_answer_and_passes_on_an_error(
-    cluster, member, weights, tmp_path
+    cluster, member, weights, assert_as_chronos_alone, tmp_path
 ):
     # The older release lets only its own built-in ids through, so Chronos-2 takes one of them.
-    model = "_NaiveForecaster"
+    model = older_node.CHRONOS2_ID
     node = stand_in_node(tmp_path, {"ain_rpc_port": member.port})
     (tmp_path / "data/ainode/models/user_defined" / model).symlink_to(weights["chronos2"])
     sql = fleet.inference_sql(model, 5, 96)
@@ -58,6 +55,4 @@ def test_call_inference_gives_chronos_answer_and_passes_on_an_error(
         assert f"{model} on cpu, strategy packed" in node.log()
         with pytest.raises(Exception, match="values must lie within"):
             tree(cluster, sql.replace("SELECT reading", "SELECT reading * 1e300"))
-    chronos = Chronos2Pipeline.from_pretrained(weights["chronos2"])
-    (quantiles,) = chronos.predict([torch.tensor(SENSORS[5]).float()], prediction_length=96)
-    assert_within_bound(SENSORS[5], answer, quantiles[0, chronos.quantiles.index(0.5)].numpy())
+    assert_as_chronos_alone(5, answer, 96)

@@ -1,33 +1,21 @@
 """SQL through a real IoTDB 2.0.10, on the standalone host and inside real stock AINode."""
 
 import contextlib
-import functools
-import signal
 import sys
 
 import pytest
-import torch
-from chronos import Chronos2Pipeline
 
 from ainode_batching._local import fleet
 from ainode_batching._local.client import forecast_request
-from ainode_batching._local.cluster import LocalCluster, query
+from ainode_batching._local.cluster import query
 from ainode_batching._local.node import LocalNode
 from support.golden import WAVE, assert_within_bound
-from support.nodes import all_gone, at_once, eventually, pools_of, start_command
+from support.nodes import all_gone, ask, at_once, eventually, frozen_pools, start_command
 from support.sql import SENSORS, execute, table, tree, values
 
 QUEUE = 40
 
-
-@pytest.fixture(scope="module")
-def cluster(current_jars, tmp_path_factory):
-    with LocalCluster(
-        tmp_path_factory.mktemp("iotdb"), current_jars, {"query_thread_count": 48}
-    ) as cluster:
-        fleet.store_in_table(cluster, SENSORS)
-        fleet.store_in_tree(cluster, SENSORS)
-        yield cluster
+pytestmark = pytest.mark.usefixtures("current_jars")
 
 
 @pytest.fixture(scope="module", params=["standalone", "plugin"])
@@ -46,22 +34,6 @@ def node(request, cluster, weights, tmp_path_factory):
         execute(cluster, "REMOVE AINODE")
         eventually(lambda: all_gone(processes) and "AINode" not in cluster.node_states())
         assert not (node.home / "data/ainode/system/system.properties").exists()
-
-
-@pytest.fixture(scope="module")
-def assert_as_chronos_alone(weights):
-    chronos = Chronos2Pipeline.from_pretrained(weights["chronos2"])
-
-    @functools.cache
-    def alone(number, horizon):
-        (quantiles,) = chronos.predict(
-            [torch.tensor(SENSORS[number]).float()], prediction_length=horizon
-        )
-        return quantiles[0, chronos.quantiles.index(0.5)].numpy()
-
-    return lambda number, answer, horizon=24: assert_within_bound(
-        SENSORS[number], answer, alone(number, horizon)
-    )
 
 
 def both_statements(cluster, model, options=""):
@@ -126,20 +98,6 @@ def test_32_connections_give_a_mean_batch_above_8(cluster, node, assert_as_chron
             assert_as_chronos_alone(number, answer)
 
 
-@contextlib.contextmanager
-def frozen_pools(node):
-    node.load("timer_xl")
-    pools = pools_of(node)
-    for pool in pools:
-        pool.send_signal(signal.SIGSTOP)
-    try:
-        yield
-    finally:
-        for pool in pools:
-            pool.send_signal(signal.SIGCONT)
-        eventually(lambda: node.metric("running_requests") == node.metric("queue_depth") == 0)
-
-
 def test_iotdb_runs_five_call_inference_at_a_time(cluster, node):
     def in_the_node():
         return node.metric("queue_depth") + node.metric("running_requests")
@@ -151,12 +109,14 @@ def test_iotdb_runs_five_call_inference_at_a_time(cluster, node):
             eventually(lambda: in_the_node() >= 5)
             return max(in_the_node() for _ in range(100))
 
+    node.load("timer_xl")
     with contextlib.ExitStack() as frozen:
         frozen.enter_context(frozen_pools(node))
         assert at_once(work, range(12))[0] == 5
 
 
 def test_timeouts_and_overload_reach_the_user_of_both_statements(cluster, node):
+    node.load("timer_xl")
     with frozen_pools(node), contextlib.ExitStack() as stack:
         for statement in both_statements(cluster, "timer_xl", "timeout_ms=100"):
             with pytest.raises(Exception, match="Timed out after 100 ms"):
@@ -197,11 +157,13 @@ def test_load_unload_and_show(cluster, node):
         execute(cluster, "LOAD MODEL sundial TO DEVICES '99'")
 
 
-def test_a_restarted_node_rejoins(cluster, node, assert_as_chronos_alone):
+def test_a_restarted_node_rejoins(cluster, node):
+    sql = fleet.forecast_sql("timer_xl", 2, 24)
+    expected = ask(node, "timer_xl", SENSORS[2], 24)
     before = tree(cluster, "SHOW AINODES")["NodeID"].tolist()
     node.process.stop()
     assert node.process.popen.returncode == 0
     node.start()
     eventually(lambda: tree(cluster, "SHOW AINODES")["Status"].tolist() == ["Running"])
     assert tree(cluster, "SHOW AINODES")["NodeID"].tolist() == before
-    assert_as_chronos_alone(2, values(table(cluster, fleet.forecast_sql("chronos2", 2, 24))))
+    assert_within_bound(SENSORS[2], values(table(cluster, sql)), expected)

@@ -161,8 +161,16 @@ def test_a_copy_whose_own_pipeline_disagrees_with_our_executor_keeps_its_own_ans
     assert last(node, 9, "tuned") == 9
 
 
-def test_a_killed_pool_is_replaced_and_what_was_pending_is_answered(tmp_path):
-    with stand_in_node(tmp_path) as node, busy(node) as clients:
+@pytest.fixture(scope="module")
+def lone_pool_node(tmp_path_factory):
+    """A second node, where `last` is the only model that is ever loaded."""
+    with stand_in_node(tmp_path_factory.mktemp("home")) as node:
+        yield node
+
+
+def test_a_killed_pool_is_replaced_and_what_was_pending_is_answered(lone_pool_node):
+    node = lone_pool_node
+    with busy(node) as clients:
         (pool,) = pools_of(node)
         pool.kill()
         clients[0].close()
@@ -170,19 +178,26 @@ def test_a_killed_pool_is_replaced_and_what_was_pending_is_answered(tmp_path):
         assert node.metric("pool_restarts_total") == 1
 
 
-@pytest.mark.parametrize("how", ["unload", "sigterm", "stopAINode"])
+def test_unloading_answers_what_is_pending_and_leaves_no_pool(lone_pool_node):
+    node = lone_pool_node
+    with busy(node) as clients, node.client() as manager:
+        pools = pools_of(node)
+        manager.unload("last")
+        assert release(node, clients) == [BLOCKS, 1, 2, 3, 4, 5]
+        assert pools and eventually(lambda: all_gone(pools))
+        assert node.process.popen.poll() is None
+
+
+@pytest.mark.parametrize("how", ["sigterm", "stopAINode"])
 def test_stopping_answers_what_is_pending_and_leaves_no_process(how, tmp_path):
     with stand_in_node(tmp_path) as node, busy(node) as clients, node.client() as manager:
-        leaving = pools_of(node) if how == "unload" else node.process.family()
-        if how == "unload":
-            manager.unload("last")
-        else:
-            node.process.popen.terminate() if how == "sigterm" else manager.call("stopAINode")
-            eventually(lambda: "Stopping" in node.log())
-            assert last(node, 1).message == "AINode is shutting down."
+        leaving = node.process.family()
+        node.process.popen.terminate() if how == "sigterm" else manager.call("stopAINode")
+        eventually(lambda: "Stopping" in node.log())
+        assert last(node, 1).message == "AINode is shutting down."
         assert release(node, clients) == [BLOCKS, 1, 2, 3, 4, 5]
         eventually(lambda: all_gone(leaving))
-        assert node.process.popen.poll() == (None if how == "unload" else 0)
+        assert node.process.popen.wait(60) == 0
 
 
 def test_a_sigkill_of_the_node_leaves_no_pool_behind(tmp_path):

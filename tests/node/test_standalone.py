@@ -5,7 +5,6 @@ import random
 import socket
 import ssl
 import struct
-import time
 
 import numpy as np
 import pytest
@@ -13,6 +12,7 @@ import trustme
 
 from ainode_batching._local.client import Client, Refused, forecast_request
 from ainode_batching._local.node import LocalNode
+from ainode_batching._local.overload import wait_out_overload
 from iotdb.ainode.core.inference.api.limits import MAX_CONNECTIONS, MAX_FRAME_BYTES
 from iotdb.ainode.core.inference.hosts.rpc import structs, tsblock
 from iotdb.ainode.core.inference.hosts.rpc.envelope import Envelope
@@ -53,11 +53,10 @@ def test_three_models_at_once_give_stocks_answers(node):
     def patiently(each):
         """On a slow machine, the crowd passes the bound on waiting."""
         model, case = each
-        while True:
-            answer = ask(node, model, case.series, case.horizon, **case.options)
-            if not (isinstance(answer, Refused) and answer.code == 1521):
-                return answer
-            time.sleep(1)
+        with node.client() as client:
+            return wait_out_overload(
+                lambda: client.forecast(model, case.series, case.horizon, **case.options)
+            )
 
     answers = at_once(patiently, crowd)
     for (_, case), answer in zip(crowd, answers, strict=True):
@@ -134,8 +133,7 @@ def test_2048_connections_each_get_an_answer(node):
     raise_descriptor_limit()
     with contextlib.ExitStack() as stack:
         clients = [stack.enter_context(node.client()) for _ in range(2048)]
-        for client in clients:
-            assert_serves(client)
+        at_once(assert_serves, clients, threads=16)
 
 
 def test_past_the_connection_limit_calls_are_refused_and_heartbeats_answered(node):

@@ -1,5 +1,7 @@
+import contextlib
 import json
 import os
+import signal
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -46,6 +48,19 @@ def eventually(condition, patience_s=60):
 
 def pools_of(node):
     return node.process.family()[1:]
+
+
+@contextlib.contextmanager
+def frozen_pools(node):
+    pools = pools_of(node)
+    for pool in pools:
+        pool.send_signal(signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        for pool in pools:
+            pool.send_signal(signal.SIGCONT)
+        eventually(lambda: node.metric("running_requests") == node.metric("queue_depth") == 0)
 
 
 def all_gone(processes):
