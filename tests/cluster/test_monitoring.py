@@ -14,6 +14,7 @@ from ainode_batching._local.processes import Process, free_port
 from iotdb.ainode.core.inference.telemetry.metrics import DEFINITIONS, PREFIX
 from support.golden import WAVE
 from support.nodes import ROOT, TESTS, ask, eventually
+from support.programs import require
 from support.sql import tree
 
 MONITORING = ROOT / "conf" / "monitoring"
@@ -40,6 +41,7 @@ def node(cluster, weights, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def prometheus(cluster, node, tmp_path_factory):
+    require("prometheus")
     folder, port = tmp_path_factory.mktemp("prometheus"), free_port()
     config = (MONITORING / "prometheus.yml").read_text()
     config = config.replace("10811", str(node.metrics_port)).replace("15s", "1s")
@@ -100,6 +102,7 @@ def test_every_dashboard_query_returns_data(prometheus, node):
 
 
 def test_promtool_accepts_the_metrics_the_job_and_the_rules(node):
+    require("promtool")
     with urllib.request.urlopen(f"http://127.0.0.1:{node.metrics_port}/metrics") as page:
         # promtool's style check wants snake_case, but these two names are IoTDB's.
         text = page.read().replace(b"nodeType=", b"node_type=").replace(b"nodeId=", b"node_id=")
@@ -111,7 +114,7 @@ def test_promtool_accepts_the_metrics_the_job_and_the_rules(node):
 def test_the_series_can_be_read_back_with_sql(cluster, node):
     def last(path):
         found = tree(
-            cluster, f"SELECT LAST {path} FROM root.__system.metric.defaultCluster.AINODE.*"
+            cluster, f"SELECT LAST {path} FROM root.__system.metric.defaultCluster.`AINODE`.*"
         )
         return found["Value"].astype(float).tolist()
 
@@ -122,3 +125,9 @@ def test_the_series_can_be_read_back_with_sql(cluster, node):
     sizes = f"{PREFIX}batch_size.`model=timer_xl`.`device=cpu`"
     assert eventually(lambda: last(f"{sizes}.count") == [answered])
     assert last(f"{sizes}.p99") == [1]
+
+
+def test_the_manuals_sql_example(cluster, node):
+    manual = (ROOT / "docs" / "user-guide" / "monitoring.md").read_text()
+    (sql,) = re.findall(r"```sql\n(.*?);\n```", manual, re.DOTALL)
+    assert eventually(lambda: tree(cluster, sql)["Value"].astype(float).tolist()) == [1]
