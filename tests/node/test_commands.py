@@ -1,18 +1,17 @@
 import json
 import os
 import shutil
-import signal
 import socket
 import subprocess
 import sys
 
-import psutil
 import pytest
 
 from ainode_batching._local.node import NO_DOWNLOADS, LocalNode
 from ainode_batching._local.processes import Process, free_port
+from support.demo import kept_demo
 from support.file_forms import AMBIGUOUS_RATIOS, FORMS, RATIO
-from support.nodes import STAND_IN, WITH_TEST_PLUGINS, all_gone, eventually, start_command
+from support.nodes import STAND_IN, WITH_TEST_PLUGINS, start_command
 from support.settings import write_properties
 
 COMMAND = [sys.executable, "-m", "ainode_batching"]
@@ -105,15 +104,18 @@ def test_verify(batcher, status, weights, tmp_path):
     assert run(tmp_path, "verify", "nope").returncode == 2
 
 
+@pytest.fixture(scope="module")
+def other(weights, tmp_path_factory):
+    with LocalNode(tmp_path_factory.mktemp("other"), {"timer_xl": weights["timer_xl"]}) as node:
+        yield node
+
+
 @pytest.mark.parametrize("load", ["closed", "bursts"])
-def test_bench_compares_sides_and_writes_its_results(load, weights, tmp_path):
+def test_bench_compares_sides_and_writes_its_results(load, other, weights, tmp_path):
     words = f"bench --model timer_xl --weights {weights['timer_xl']} --load {load}"
     words += " --clients 8 --rate 40"
-    with LocalNode(tmp_path / "other", {"timer_xl": weights["timer_xl"]}) as other:
-        against = (
-            f"--against 127.0.0.1:{other.port}:2 --side max_batch_size=1 --seconds 0.5 --rounds 1"
-        )
-        finished = run(tmp_path, *words.split(), *against.split())
+    words += f" --against 127.0.0.1:{other.port}:2 --side max_batch_size=1 --seconds 0.5 --rounds 1"
+    finished = run(tmp_path, *words.split())
     assert finished.returncode == 0, finished.stderr
     (file,) = tmp_path.glob("bench-results/*.json")
     theirs, ours = (row["median"] for row in json.loads(file.read_text())["results"])
@@ -129,19 +131,7 @@ def test_bench_sends_load_to_loopback_only(tmp_path):
 
 def test_without_java_the_demo_says_so_drives_the_port_and_stops_on_ctrl_c(weights, tmp_path):
     assert not shutil.which("java", path=tmp_path)
-    demo = Process(
-        "demo",
-        [*COMMAND, "demo", "--keep"],
-        tmp_path / "demo.log",
-        WITH_TEST_PLUGINS | {"PATH": str(tmp_path)},
-    )
-    try:
-        demo.wait_until(lambda: "Press Ctrl-C" in demo.log.read_text())
-        children = psutil.Process(demo.popen.pid).children(recursive=True)
-        demo.popen.send_signal(signal.SIGINT)
-        assert demo.popen.wait(60) == 0
-    finally:
-        demo.stop()
-    assert len(children) == 2 and eventually(lambda: all_gone(children))
-    assert "Java is not installed" in demo.log.read_text()
-    assert "Largest difference from the unbatched answers" in demo.log.read_text()
+    with kept_demo(tmp_path, PATH=str(tmp_path)) as (printed, children):
+        assert len(children) == 2
+    assert "Java is not installed" in printed
+    assert "Largest difference from the unbatched answers" in printed

@@ -1,0 +1,68 @@
+"""The demo, on whichever release resolves."""
+
+import contextlib
+import re
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from ainode_batching import _demo
+from ainode_batching._local import fleet, older_node
+from ainode_batching._local.cluster import query
+from ainode_batching._local.node import LocalNode
+from iotdb.Session import Session
+from support.demo import kept_demo
+from support.nodes import eventually, frozen_pools, stand_in_node, user_model
+from support.sql import SENSORS, values
+
+
+def test_the_demo_forecasts_through_sql_on_the_packed_path(jars, assert_as_chronos_alone, tmp_path):
+    is_older = bool(jars[1])
+    with kept_demo(tmp_path) as (printed, children):
+        assert [child.name() for child in children].count("java") == 2
+        with contextlib.closing(
+            Session(*re.search(r"IoTDB is at (.*):(\d+)", printed).groups())
+        ) as session:
+            session.open()
+            answer = values(query(session, re.search(r"(CALL INFERENCE\(.*);", printed)[1]))
+        (node,) = (child for child in children if "--home" in child.cmdline())
+        with open(f"{node.cwd()}/console.log") as log:
+            assert "on cpu, strategy packed" in log.read()
+    assert_as_chronos_alone(fleet.sensor(7, 117), answer, 96 if is_older else 24)
+    measured = set(re.findall(r"^(FORECAST|CALL INFERENCE|RPC) +8 ", printed, re.MULTILINE))
+    assert measured == ({"CALL INFERENCE"} if is_older else {"FORECAST", "CALL INFERENCE"})
+    assert ("so this is 2.0.1-beta: CALL INFERENCE only" in printed) == is_older
+
+
+@pytest.fixture(scope="module")
+def cramped(cluster, tmp_path_factory):
+    """A node with room for one request, whose model repeats the last value."""
+    home, model = tmp_path_factory.mktemp("home"), older_node.CHRONOS2_ID
+    user_model(home / "data/ainode/models/user_defined" / model)
+    keys = {"ain_inference_max_queue_size": 1}
+    # The stand-in only pretends to register, so a standalone node does that on the same port.
+    with LocalNode(home, {}, None, cluster.config_node_port) as member:
+        keys["ain_rpc_port"] = member.port
+    with stand_in_node(home, keys) as node:
+        node.port = member.port
+        node.load(model)
+        yield node
+
+
+@pytest.mark.parametrize("route", ["RPC", "CALL INFERENCE", "FORECAST"])
+def test_the_demo_waits_out_overload(route, cramped, cluster, jars, request, monkeypatch):
+    if route == "FORECAST":
+        request.getfixturevalue("current_jars")
+    monkeypatch.setattr(_demo, "MODEL", older_node.CHRONOS2_ID)
+    monkeypatch.setattr(_demo, "SENSORS", 5)
+    stage = _demo._Stage(cramped, None if route == "RPC" else cluster, bool(jars[1]))
+    connect = _demo._routes(stage, SENSORS)[route]
+    refused = cramped.metric("requests_total", outcome="rejected")
+    with ThreadPoolExecutor(1) as thread:
+        with frozen_pools(cramped):
+            measuring = thread.submit(_demo._measure, cramped, route, connect, 5, 1)
+            eventually(lambda: cramped.metric("requests_total", outcome="rejected") > refused)
+        answers = measuring.result()
+    expected = [np.full((1, stage.horizon), sensor[-1]) for sensor in SENSORS[:5]]
+    np.testing.assert_allclose([answer.values for answer in answers], expected, rtol=1e-6)
