@@ -1,4 +1,5 @@
 PYTHON ?= python3
+JOBS ?= 2
 BIN := .venv/bin
 FOR_IOTDB := java javac $(if $(IOTDB_LIB),,mvn)
 
@@ -15,7 +16,7 @@ demo: .venv/demo-installed
 
 test: lint
 	scripts/get-programs $(BIN) $(FOR_IOTDB) prometheus promtool
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses=$(JOBS)
 
 lint: .venv/dev-installed
 	$(BIN)/ruff check .

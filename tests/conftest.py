@@ -6,6 +6,7 @@ import pytest
 from hypothesis import settings
 
 import support  # noqa: F401
+from ainode_batching._local import processes
 from ainode_batching._local.node import cached_model
 
 # Seeded, and with no timing: the same examples on every machine.
@@ -16,6 +17,23 @@ settings.load_profile("suite")
 os.environ["PATH"] += os.pathsep + sysconfig.get_path("scripts")
 
 GOLDEN = Path(__file__).parent / "data" / "golden"
+
+
+def pytest_configure(config):
+    if worker := getattr(config, "workerinput", None):
+        # A port stays free until its server has started, so two workers could be given the same.
+        number = int(worker["workerid"].removeprefix("gw"))
+        processes._PORTS = processes._PORTS[number :: worker["workercount"]]
+        # As in the pools: OpenMP's threads would spin on the cores that the other worker needs.
+        os.environ.setdefault("GOMP_SPINCOUNT", "20000")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Tests that share nodes go to one worker: those of a file, and all that use IoTDB."""
+    for item in items:
+        group = "iotdb" if "jars" in item.fixturenames else item.path.stem
+        item.add_marker(pytest.mark.xdist_group(group))
 
 
 @pytest.fixture(scope="session")
