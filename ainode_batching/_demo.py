@@ -90,7 +90,7 @@ def _choose_release() -> Release | None:
         return None
     if release.problem:
         _say(
-            f"IoTDB {VERSION} is not to be had here, so this is {OLDER_VERSION}: "
+            f"IoTDB {VERSION} is not available here, so this is {OLDER_VERSION}: "
             f"CALL INFERENCE only, with Chronos-2 under its id {older_node.CHRONOS2_ID}."
         )
     return release
