@@ -4,7 +4,7 @@ import timeit
 
 import ainode_batching  # noqa: F401
 from iotdb.ainode.core.inference.api import Trigger
-from iotdb.ainode.core.inference.api.events import BatchRan, RequestEnded
+from iotdb.ainode.core.inference.api.events import BatchRan, RequestsEnded
 from iotdb.ainode.core.inference.telemetry.metrics import Metrics
 
 BATCH, BATCHES = 16, 500
@@ -13,8 +13,7 @@ metrics = Metrics("cluster", 1, "ALL", {}, list)
 
 def one_batch() -> None:
     metrics.record(BatchRan("timer_xl", "cpu", Trigger.IDLE, BATCH, 24, 0, 0.05, 0))
-    for _ in range(BATCH):
-        metrics.record(RequestEnded("timer_xl", "ok", "cpu", 0.1, 0.05))
+    metrics.record(RequestsEnded("timer_xl", "ok", "cpu", [0.1] * BATCH, [0.05] * BATCH))
 
 
 if __name__ == "__main__":

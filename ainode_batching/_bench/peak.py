@@ -61,8 +61,8 @@ def needed_flops(model: str, folder: Path, orders: Sequence[Order]) -> float:
         else:
             per_token = 4 + 3 * config["intermediate_size"] / facts.width
         if isinstance(facts, SundialFacts):
-            tokens -= read * facts.sampler_work(request)
-            products += read * facts.sampler_work(request) * facts.token_cost
+            tokens -= read * facts.sampler_work(request.options)
+            products += read * facts.sampler_work(request.options) * facts.token_cost
         # In the last layer, a token that is not read needs only its key and value.
         products += tokens * ((facts.layers - 1) * per_token + 2) + read * (per_token - 2)
     return 2 * square * products / len(orders)

@@ -13,7 +13,7 @@ from support.requests import request_for
 
 def choose(model, wanted):
     strategies = ladder([model.facts], wanted)
-    index, batcher = first_sound(strategies, lambda _: model)
+    index, batcher, _ = first_sound(strategies, lambda _: model)
     return strategies[index].batcher, batcher
 
 

@@ -2,12 +2,29 @@ import itertools
 
 import numpy as np
 
-from iotdb.ainode.core.inference.engine.validation import Call, validate
+from iotdb.ainode.core.inference.api import InferenceError
+from iotdb.ainode.core.inference.batching.registry import Strategy
+from iotdb.ainode.core.inference.engine.call import Call
+from iotdb.ainode.core.inference.engine.intake import Intake
+
+from .settings import settings_from
 
 _ids = itertools.count(1)
+_settings = settings_from()
+
+
+def screen(facts, call):
+    return Intake(Strategy("exact", facts), True, _settings).screen(call, 0)
+
+
+def validated(facts, model_id, series, horizon, **options):
+    """The request as a batcher would get it, or its refusal raised."""
+    texts = {name: str(value) for name, value in options.items()}
+    screened = screen(facts, Call.single(model_id, np.atleast_2d(series), horizon, texts))
+    if isinstance(fate := screened.fates[0], InferenceError):
+        raise fate
+    return screened.batch.request(next(_ids))
 
 
 def request_for(batcher, series, horizon, **options):
-    texts = {name: str(value) for name, value in options.items()}
-    call = Call(batcher.model.model_id, np.atleast_2d(series), horizon, texts)
-    return validate(call, batcher.model.facts, next(_ids), 2880)
+    return validated(batcher.model.facts, batcher.model.model_id, series, horizon, **options)

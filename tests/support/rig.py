@@ -1,18 +1,20 @@
 """The real engine on a fake clock, with pools that are only bookkeeping."""
 
 import itertools
+import math
+from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
 from iotdb.ainode.core.inference.api import InferenceError
-from iotdb.ainode.core.inference.api.events import BatchRan, RequestEnded
+from iotdb.ainode.core.inference.api.events import BatchRan, RequestsEnded
 from iotdb.ainode.core.inference.batching.models.packable import PackableFacts
 from iotdb.ainode.core.inference.batching.registry import find_batcher
 from iotdb.ainode.core.inference.engine import messages
+from iotdb.ainode.core.inference.engine.call import Answer, Call
 from iotdb.ainode.core.inference.engine.engine import Engine
-from iotdb.ainode.core.inference.engine.validation import Call
 
 from .clock import FakeClock
 from .settings import GIB, MIB, settings_with
@@ -52,7 +54,8 @@ class Caller:
     sent_s: float
     replies: list = field(default_factory=list)
     replied_s: float | None = None
-    ticket: object = None
+    cancel: object = None
+    failures: dict = field(default_factory=dict)
 
     @property
     def result(self):
@@ -80,7 +83,12 @@ class Ran:
     at_s: float
     pool: "FakePool"
     requests: tuple
-    threads: int
+    """One for each series."""
+    command: messages.Step
+
+    @property
+    def threads(self):
+        return self.command.threads
 
     @property
     def rows(self):
@@ -92,11 +100,14 @@ class Ran:
 
 
 class FakePool:
+    """Obeys its commands one after another, as a real one does."""
+
     def __init__(self, rig, on_report, on_exit):
         self.rig, self._on_report, self._on_exit = rig, on_report, on_exit
         self.alive, self.started_s = True, rig.clock.now
-        self.slowness = 1.0
-        self.states = {}
+        self.slowness, self.broken, self.calibrations = 1.0, False, 0
+        self.states, self._series = {}, {}
+        self._free_s = 0.0
 
     def send(self, command):
         rig = self.rig
@@ -105,13 +116,16 @@ class FakePool:
                 self.load = command
                 choice = min(rig.falls_back, len(command.strategies) - 1)
                 self.strategy = command.strategies[choice]
-                failure = rig.load_failure and messages.LoadFailed(rig.load_failure)
-                self._later(rig.load_s, failure or messages.Loaded(choice, 100 * MIB))
+                failure = rig.load_failure or rig.failing_devices.get(command.device)
+                loaded = messages.Loaded(choice, 100 * MIB, rig.extras)
+                self._later(rig.load_s, messages.LoadFailed(failure) if failure else loaded)
             case messages.Calibrate():
-                timings = tuple((work, rig.step_s(work)) for work in (1, 1000))
+                self.calibrations += 1
+                timings = rig.timings or tuple((work, rig.step_s(work)) for work in (1, 1000))
                 self._later(0, messages.Calibrated(timings, self.strategy.facts.token_bytes))
             case messages.Release():
-                self.states.pop(command.request_id, None)
+                for job in command.ids:
+                    del self.states[job]
             case messages.Step():
                 self._step(command)
 
@@ -121,32 +135,45 @@ class FakePool:
             self.rig.clock.call_soon(self._on_exit, "signal 9")
 
     def _step(self, command):
-        rig, (name, facts) = self.rig, self.strategy
-        rig.steps.append(ran := Ran(rig.clock.now, self, command.requests, command.threads))
+        rig = self.rig
+        for batch, ids, counts in command.fresh:
+            for job, own in zip(ids, batch.split(counts), strict=True):
+                assert job not in self.states, "a series was sent twice"
+                self._series[job] = [one.request(job) for one in own.split([1] * len(own))]
+        began_s = max(rig.clock.now + rig.link_s, self._free_s)
+        requests = tuple(request for job in command.ids for request in self._series[job])
+        rig.steps.append(ran := Ran(began_s, self, requests, command))
         if KILLS in ran.marks:
-            self.kill()
+            rig.clock.call_at(began_s, self.kill)
         if KILLS in ran.marks or HANGS in ran.marks:
+            self._free_s = math.inf
             return
-        work, outcomes = 0, []
-        for request in command.requests:
-            before = self.states.pop(request.id, None) or find_batcher(name).footprint(
-                facts, request
-            )
-            done = before.work if before.slices == 1 else min(before.work, command.max_work)
-            work += done
-            left = tuple(filter(None, (before.work - done, *before.passes[1:])))
-            if request.series[0, 0] == FAILS:
-                outcomes.append(messages.Failure("marked to fail"))
-            elif left:
-                key = None if done < before.work else before.key
-                outcomes.append(
-                    self.states.setdefault(request.id, replace(before, passes=left, key=key))
-                )
-            else:
-                outcomes.append(np.full((request.targets, request.horizon), request.series[0, 0]))
-        exhausted = work > rig.out_of_memory_above
-        report = messages.Stepped(tuple(outcomes), int(exhausted), exhausted, 100 * MIB)
-        self._later(self.slowness * rig.step_s(work), report)
+        if self.broken:
+            self._later(0, messages.Broken("marked as broken"))
+            return
+        works, outcomes = zip(*(self._advance(job, command) for job in command.ids), strict=True)
+        exhausted, seconds = sum(works) > rig.out_of_memory_above, rig.step_s(sum(works))
+        seconds *= self.slowness
+        self._free_s = began_s + seconds
+        shapes, answers = messages.Stepped.pack(outcomes)
+        report = messages.Stepped(shapes, answers, seconds, int(exhausted), exhausted, 100 * MIB)
+        self._later(self._free_s - rig.clock.now + rig.link_s, report)
+
+    def _advance(self, job, command):
+        (name, facts), requests = self.strategy, self._series[job]
+        own = [find_batcher(name).footprint(facts, request) for request in requests]
+        passes = itertools.zip_longest(*(each.passes for each in own), fillvalue=0)
+        whole = replace(own[0], passes=tuple(map(sum, passes)))
+        before = self.states.pop(job, None) or command.footprints.get(job, whole)
+        done = before.work if before.slices == 1 else min(before.work, command.max_work)
+        left = tuple(filter(None, (before.work - done, *before.passes[1:])))
+        if any(request.series[0, 0] == FAILS for request in requests):
+            return done, messages.Failure("marked to fail")
+        if left:
+            key = None if done < before.work else before.key
+            return done, self.states.setdefault(job, replace(before, passes=left, key=key))
+        rows = requests[0].targets * (1 + len(requests[0].quantiles))
+        return done, np.hstack([np.full((rows, r.horizon), r.series[0, 0]) for r in requests])
 
     def _later(self, seconds, report):
         clock = self.rig.clock
@@ -159,11 +186,15 @@ class Rig:
         self.overhead_s, self.token_s = overhead_s, token_s
         self.load_s, self.load_failure, self.falls_back = 0.0, None, 0
         self.out_of_memory_above = float("inf")
+        self.failing_devices, self.extras, self.timings = {}, True, None
+        self.link_s = 0.0
+        """How long a message takes between the node and a pool."""
+        self.free_bytes = defaultdict(lambda: free_bytes)
         self.pools, self.steps, self.events, self.callers = [], [], [], []
         self.model = spec()
         self._marks = itertools.count(1)
         self.engine = Engine(
-            self.settings, self.clock, self._launch, self.events.append, lambda _: free_bytes
+            self.settings, self.clock, self._launch, self.events.append, self.free_bytes.__getitem__
         )
 
     def step_s(self, work):
@@ -175,18 +206,32 @@ class Rig:
         return self
 
     def send(self, rows=1, points=16, horizon=1, mark=None, model=None, then=None, **options):
-        model = model or self.model
-        caller = Caller(mark or float(next(self._marks)), self.clock.now)
+        model, mark = model or self.model, mark or float(next(self._marks))
+        call = Call.single(model.model_id, np.full((rows, points), mark), horizon, _texts(options))
+        return self.submit(call, mark, model, then)
+
+    def send_fleet(self, count, points=16, horizon=1, marks=None, model=None, **options):
+        """`marks` overrides some series' values, by index."""
+        model, own = model or self.model, np.array([float(next(self._marks)) for _ in range(count)])
+        for index, mark in (marks or {}).items():
+            own[index] = mark
+        points, horizons = (np.resize(each, count).tolist() for each in (points, horizon))
+        call = Call(model.model_id, own.repeat(points)[None], points, horizons, _texts(options))
+        return self.submit(call, own.repeat(horizons), model)
+
+    def submit(self, call, mark, model, then=None):
+        caller = Caller(mark, self.clock.now)
 
         def reply(result):
+            if isinstance(result, Answer):
+                caller.failures, lone = result.failures, len(call.points) == 1
+                result = result.failures.get(0, result.values) if lone else result.values
             caller.replies.append(result)
             caller.replied_s = self.clock.now
             if then:
                 self.clock.call_at(self.clock.now + 0.0005, then)
 
-        texts = {name: str(value) for name, value in options.items()}
-        call = Call(model.model_id, np.full((rows, points), caller.mark), horizon, texts)
-        caller.ticket = self.engine.submit(model, call, reply)
+        caller.cancel = self.engine.submit(model, call, reply)
         self.callers.append(caller)
         return caller
 
@@ -215,8 +260,9 @@ class Rig:
     def batch_events(self):
         return [event for event in self.events if isinstance(event, BatchRan)]
 
-    def outcomes(self, outcome):
-        return sum(isinstance(e, RequestEnded) and e.outcome == outcome for e in self.events)
+    def outcomes(self, outcome=None):
+        ended = (event for event in self.events if isinstance(event, RequestsEnded))
+        return sum(len(event.totals_s) for event in ended if outcome in (event.outcome, None))
 
     def started_s(self, caller):
         return next(step.at_s for step in self.steps if caller.mark in step.marks)
@@ -230,3 +276,7 @@ class Rig:
     def _launch(self, on_report, on_exit):
         self.pools.append(FakePool(self, on_report, on_exit))
         return self.pools[-1]
+
+
+def _texts(options):
+    return {name: str(value) for name, value in options.items()}

@@ -9,11 +9,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from iotdb.ainode.core.inference.api import Request
+from iotdb.ainode.core.inference.api.batch import Batch, Piece
 from iotdb.ainode.core.inference.batching import ExactBatcher, Model, PaddedBatcher
 from iotdb.ainode.core.inference.batching.models.declared import DeclaredFacts
 from iotdb.ainode.core.inference.engine.messages import Calibrate, Failure
 from iotdb.ainode.core.inference.engine.worker import calibration
-from iotdb.ainode.core.inference.engine.worker.isolation import IsolatedStep
+from iotdb.ainode.core.inference.engine.worker.isolation import Isolation
 from iotdb.ainode.core.inference.engine.worker.memory import Meter
 from support.plugins import BAD_ROWS, RaisesWhenStepping
 
@@ -49,8 +50,9 @@ def request(mark, rows=1, points=8, horizon=2, **options):
 
 
 def run(native, requests, kind=ExactBatcher):
-    step = IsolatedStep(batcher(native, kind), 10**6, lambda: None)
-    return step, step.run(requests)
+    pieces = [Piece(request.id, Batch.of(request)) for request in requests]
+    step = Isolation(batcher(native, kind), lambda: None).run(pieces, 10**6)
+    return step, step.outcomes
 
 
 def is_own(request, outcome):

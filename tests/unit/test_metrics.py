@@ -28,7 +28,7 @@ def rig():
     rig.run(0.1)
     rig.send(horizon=0)
     waiting = [rig.send(timeout_ms=100) for _ in range(9)]
-    rig.engine.cancel(waiting[0].ticket)
+    waiting[0].cancel()
     rig.run(2).pools[0].kill()
     return rig.run(1)
 

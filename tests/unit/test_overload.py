@@ -5,7 +5,7 @@ import pytest
 
 from iotdb.ainode.core.inference.api import InvalidRequest
 from iotdb.ainode.core.inference.api.errors import Overloaded, TimedOut
-from iotdb.ainode.core.inference.api.events import DeadlineMissed
+from iotdb.ainode.core.inference.api.events import DeadlinesMissed
 from iotdb.ainode.core.inference.tuning.profiles import PROFILES
 from support.rig import FAILS, HANGS, Rig, StubFacts, spec
 from support.settings import GIB, MIB, machine
@@ -97,7 +97,8 @@ def test_late_results_are_dropped_and_the_others_are_unharmed():
 def test_work_for_a_caller_that_left_is_dropped_before_its_next_step():
     rig = Rig().loaded()
     gone = rig.send(horizon=2880)
-    rig.run(0.05).engine.cancel(gone.ticket)
+    rig.run(0.05)
+    gone.cancel()
     rig.run(5)
     assert len(rig.steps) == 3
     assert (gone.replies, rig.outcomes("cancelled")) == ([], 1)
@@ -109,7 +110,7 @@ def test_a_missed_deadline_is_counted_and_drops_nothing():
     callers = [rig.send(), rig.run(0.1).send()]
     rig.run(5)
     assert all(caller.answered for caller in callers)
-    assert sum(isinstance(event, DeadlineMissed) for event in rig.events) == 1
+    assert [event.count for event in rig.events if isinstance(event, DeadlinesMissed)] == [1]
 
 
 @pytest.mark.parametrize(("layers", "runs"), [(1, False), (12, True)])
@@ -182,7 +183,8 @@ def test_one_very_slow_step_does_not_cause_refusals():
     rig.run(11).pools[0].slowness = 1
     offer(rig, 40, 10)
     assert rig.outcomes("rejected") == 0
-    assert rig.outcomes("ok") > 170
+    assert rig.run(30).outcomes("ok") == 401
+    assert 400 / (rig.callers[-1].replied_s - 11) > 17
 
 
 def test_after_ten_thousand_mixed_outcomes_nothing_has_drifted():

@@ -8,6 +8,7 @@ from iotdb.ainode.core.inference.api import Capacity, Footprint, Job, Plan, Poli
 from iotdb.ainode.core.inference.api.plan import padding_tokens
 from iotdb.ainode.core.inference.scheduler import DynamicScheduler, FifoScheduler
 from iotdb.ainode.core.inference.scheduler.cost import CostModel
+from iotdb.ainode.core.inference.scheduler.sizing import Sizing
 from support.rig import Rig, StubFacts, spec
 from support.settings import MIB
 
@@ -232,4 +233,4 @@ def test_a_negative_slope_never_makes_work_free():
 
 def test_the_cap_stops_at_the_best_point_before_a_cost_cliff():
     seconds_per_row = {1: 0.04, 8: 0.015, 32: 0.012, 128: 0.016, 256: 0.025}
-    assert CostModel([(rows, rows * s) for rows, s in seconds_per_row.items()]).paying_work == 32
+    assert Sizing([(rows, rows * s) for rows, s in seconds_per_row.items()]).cap(999, 999) == 32

@@ -67,6 +67,7 @@ def test_a_model_that_cannot_load_fails_its_callers_at_once_and_is_tried_again_l
     rig = Rig()
     rig.load_failure = "no weights"
     first, second = rig.send(), rig.run(1).send()
+    rig.run()
     assert all("cannot be loaded on cpu: no weights" in str(c.error) for c in (first, second))
     assert len(rig.pools) == 1
     rig.load_failure = None

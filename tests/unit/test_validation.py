@@ -7,8 +7,10 @@ from iotdb.ainode.core.inference.batching.models.declared import DeclaredFacts
 from iotdb.ainode.core.inference.batching.models.moirai2 import Moirai2Facts
 from iotdb.ainode.core.inference.batching.models.recognise import recognise
 from iotdb.ainode.core.inference.batching.models.toto import TotoFacts
-from iotdb.ainode.core.inference.engine.validation import Call, read_terms, validate
+from iotdb.ainode.core.inference.engine.call import Call
+from iotdb.ainode.core.inference.engine.terms import read_terms
 from support.golden import WAVE
+from support.requests import validated
 
 
 @pytest.fixture(scope="module")
@@ -18,9 +20,7 @@ def check(weights):
     facts |= {"moirai2": Moirai2Facts.from_config({}), "toto": TotoFacts.from_config({})}
 
     def run(model, series=WAVE, horizon=24, **options):
-        call = Call(model, np.atleast_2d(series), horizon, options)
-        read_terms(call, 50)
-        return validate(call, facts[model], 1, 2880)
+        return validated(facts[model], model, series, horizon, **options)
 
     return run
 
@@ -98,5 +98,6 @@ def test_attention_is_priced_into_a_very_long_input(check, weights):
 
 
 def test_terms():
-    terms = read_terms(Call("m", WAVE[None], 1, {"priority": "HIGH", "timeout_ms": "250"}), 50)
+    call = Call.single("m", WAVE[None], 1, {"priority": "HIGH", "timeout_ms": "250"})
+    terms = read_terms(call, DeclaredFacts(), 50)
     assert (terms.priority, terms.timeout_s) == (Priority.HIGH, 0.25)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -12,13 +12,14 @@ OUTCOMES = ("ok", "invalid", "rejected", "timeout", "cancelled", "failed")
 
 
 @dataclass(frozen=True, slots=True)
-class RequestEnded:
+class RequestsEnded:
+    """One request that never reached a pool, unless more is said."""
+
     model: str
     outcome: str
     device: str | None = None
-    """None if the request never reached a pool."""
-    total_s: float = 0.0
-    compute_s: float = 0.0
+    totals_s: Sequence[float] = (0.0,)
+    computes_s: Sequence[float] = (0.0,)
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,7 +27,7 @@ class BatchRan:
     model: str
     device: str
     trigger: Trigger
-    requests: int
+    series: int
     useful_tokens: int
     padded_tokens: int
     seconds: float
@@ -34,8 +35,9 @@ class BatchRan:
 
 
 @dataclass(frozen=True, slots=True)
-class DeadlineMissed:
+class DeadlinesMissed:
     model: str
+    count: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,5 +64,5 @@ class ModelLevels:
     devices: tuple[PoolLevel, ...]
 
 
-Event: TypeAlias = RequestEnded | BatchRan | DeadlineMissed | PoolStarted
+Event: TypeAlias = RequestsEnded | BatchRan | DeadlinesMissed | PoolStarted
 Listener: TypeAlias = Callable[[Event], None]

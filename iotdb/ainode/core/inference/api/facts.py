@@ -4,6 +4,8 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from .options import Reader
 from .request import Request, Series
 
@@ -26,6 +28,8 @@ class ModelFacts:
     """The strategies that apply, fastest first."""
     token_bytes: int = 64 * 1024
     """Activation memory per token, as a floor under the measured figure."""
+    takes_covariates: bool = False
+    gives_quantiles: bool = False
 
     def option_readers(self) -> Mapping[str, Reader] | None:
         """The model's own options. None passes every option on as text."""
@@ -33,14 +37,29 @@ class ModelFacts:
 
     def context(self, series: Series, options: Mapping[str, Any]) -> Series:
         """The part of the input that the model reads."""
-        return series
+        points = series.shape[1]
+        return series[:, points - self.points_read(points, options) :]
+
+    def points_read(self, points: int, options: Mapping[str, Any]) -> int:
+        """How many of an input's last points the model reads."""
+        return points
 
     def check(self, request: Request) -> None:
-        """Raise InvalidRequest for what only this model refuses."""
+        """Raise InvalidRequest for a shape or an option that only this model refuses."""
+
+    def check_quantiles(self, levels: Sequence[float]) -> None:
+        """Raise InvalidRequest for a level that this model cannot give."""
+
+    def quantiles_of(self, distribution: Series, levels: Sequence[float]) -> Series:
+        """[..., the model's own quantiles or samples, points] -> [..., levels, points]."""
+        raise NotImplementedError("this model gives no quantiles")
 
     def known_answer(self, request: Request) -> Series | None:
-        """The answer, where it needs no model."""
-        return None
+        """The answer, where it needs no model: a target that never moves stays where it is."""
+        lows, highs = np.fmin.reduce(request.series, axis=1), np.fmax.reduce(request.series, axis=1)
+        if not self.ignores_level(request.options) or (lows != highs).any():
+            return None
+        return np.tile(lows.repeat(1 + len(request.quantiles))[:, None], request.horizon)
 
     def patches(self, points: int) -> int:
         return -(-points // self.patch_points)
@@ -51,7 +70,7 @@ class ModelFacts:
 
     def passes(self, request: Request) -> tuple[int, ...]:
         """The work of each forward pass, in tokens."""
-        return (request.targets * (self.input_tokens(request) + self.patches(request.horizon)),)
+        return (request.columns * (self.input_tokens(request) + self.patches(request.horizon)),)
 
     def runs_alone(self, request: Request) -> bool:
         """Whether the host's pipeline would let batch-mates change this request's answer."""

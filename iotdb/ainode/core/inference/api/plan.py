@@ -59,6 +59,8 @@ class Policy:
     preferred_sizes: tuple[int, ...] = ()
     short_first_s: float = 0.0
     """While its leader has waited less than this, a batch is filled with the shortest requests."""
+    longest_wait_s: float = float("inf")
+    """What admission promised to every request."""
 
 
 @dataclass(frozen=True)
@@ -103,3 +105,11 @@ def padding_tokens(footprints: Sequence[Footprint]) -> int:
         return 0
     width = max(shape[1] for shape in shapes) + max(shape[2] for shape in shapes)
     return sum(rows * (width - inputs - outputs) for rows, inputs, outputs in shapes)
+
+
+def checked_footprint(footprint: Footprint) -> Footprint:
+    """For one that a user's batcher made. Raises an error if the engine could not use it."""
+    hash(footprint.key)
+    if footprint.rows < 1 or min(footprint.passes, default=0) < 1:
+        raise ValueError("a footprint needs at least one row, and one token in each pass")
+    return footprint

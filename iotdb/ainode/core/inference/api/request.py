@@ -32,6 +32,12 @@ class Request:
     horizon: int
     options: Mapping[str, Any] = field(default_factory=dict)
     seed: int = DEFAULT_SEED
+    quantiles: tuple[float, ...] = ()
+    """In the answer, each target's row is followed by a row for each of these levels."""
+    past_covariates: Series | None = None
+    """[covariates, points]"""
+    future_covariates: Series | None = None
+    """[covariates, horizon], with NaN where the future is not known."""
 
     @property
     def targets(self) -> int:
@@ -40,3 +46,8 @@ class Request:
     @property
     def points(self) -> int:
         return int(self.series.shape[1])
+
+    @property
+    def columns(self) -> int:
+        """Targets and covariates."""
+        return self.targets + (0 if self.past_covariates is None else len(self.past_covariates))

@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from ..api import ModelFacts, Request, Series
+from .models.packable import PackableFacts
+from .packer import ExecutorPipeline
 
 
 class Pipeline(Protocol):
@@ -44,9 +46,10 @@ class Model:
         gc.collect()
 
     def _open(self) -> Pipeline:
-        from .executors.registry import ExecutorPipeline
+        from .executors.registry import open_executor
         from .host_pipeline import HostPipeline
 
         if self._open_host_pipeline is None:
-            return ExecutorPipeline(self.facts, self.folder, self.device)
+            assert isinstance(self.facts, PackableFacts)
+            return ExecutorPipeline(self.facts, open_executor(self.facts, self.folder, self.device))
         return HostPipeline(self.facts, self._open_host_pipeline, self.model_id)

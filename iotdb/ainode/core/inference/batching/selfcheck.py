@@ -5,7 +5,8 @@ from __future__ import annotations
 import logging
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,6 +20,14 @@ _log = logging.getLogger(__name__)
 
 Probe = tuple[int, int, int, dict[str, Any]]
 UNLIMITED_WORK = 2**62
+_LEVELS = (0.1, 0.27, 0.9)
+
+
+class Sound(NamedTuple):
+    strategy: int
+    batcher: Batcher
+    extras: bool
+    """Whether its quantiles and covariates are right too. Point forecasts serve without them."""
 
 
 def error_in_bounds(series: Series, answer: Series, expected: Series) -> float:
@@ -30,8 +39,8 @@ def error_in_bounds(series: Series, answer: Series, expected: Series) -> float:
         return float("inf")
     level = np.nanmax(np.abs(series), axis=1).astype(np.float32)
     bound = 1e-4 * np.nanstd(series, axis=1) + 8 * np.spacing(level)
-    if len(bound) != len(answer):
-        bound = bound.min(keepdims=True)
+    rows_each, uneven = divmod(len(answer), len(bound))
+    bound = bound.min(keepdims=True) if uneven else bound.repeat(rows_each)
     return float((np.abs(answer - expected).max(axis=1) / bound).max())
 
 
@@ -45,6 +54,23 @@ def probe_requests(facts: ModelFacts, probes: Sequence[Probe], model_id: str) ->
         )
         series = facts.context(series, options)
         requests.append(Request(-1 - index, model_id, series, horizon, options))
+    return requests
+
+
+def extra_requests(facts: ModelFacts, model_id: str) -> list[Request]:
+    """The model's own probes with the quantiles and the covariates that it takes."""
+    if not (facts.gives_quantiles or facts.takes_covariates):
+        return []
+    rng, requests = np.random.default_rng(1), []
+    for index, request in enumerate(probe_requests(facts, facts.probes()[-3:], model_id)):
+        request = replace(request, quantiles=_LEVELS[index:] if facts.gives_quantiles else ())
+        if facts.takes_covariates and index:
+            # One whose future is known, with a gap, and one whose future is not.
+            values = rng.normal(3, 2, (2, request.points + request.horizon))
+            values[0, request.points + 2] = values[1, request.points :] = np.nan
+            past, future = np.split(values, [request.points], axis=1)
+            request = replace(request, past_covariates=past, future_covariates=future)
+        requests.append(request)
     return requests
 
 
@@ -72,47 +98,68 @@ def run_together(
             outcomes.update(zip(group, batcher.step(group, max_work), strict=True))
 
 
-def worst_error(batcher: Batcher, requests: Sequence[Request], expected: Sequence[Series]) -> float:
-    answers = run_together(batcher, requests)
-    return max(map(error_in_bounds, (request.series for request in requests), answers, expected))
-
-
-def first_sound(
-    strategies: Sequence[Strategy], open_model: Callable[[ModelFacts], Model]
-) -> tuple[int, Batcher]:
-    """The index and batcher of the first strategy that matches the reference.
+def first_sound(strategies: Sequence[Strategy], open_model: Callable[[ModelFacts], Model]) -> Sound:
+    """The first strategy that matches the reference.
 
     The last one is the reference itself, so it is taken on trust.
     """
     model: Model | None = None
-    expected: list[Series] | None = None
     for index, (name, facts) in enumerate(strategies):
         if model is None or model.facts is not facts:
-            model, expected = open_model(facts), None
+            model = open_model(facts)
+            plain = _Trial(model, probe_requests(facts, facts.probes(), model.model_id))
+            extras = _Trial(model, extra_requests(facts, model.model_id))
         if index == len(strategies) - 1:
-            return index, open_trusted(name, model)
-        requests = probe_requests(facts, facts.probes(), model.model_id)
+            return Sound(index, open_trusted(name, model), True)
         _ = model.pipeline  # A model that cannot load at all is an error, not a mismatch.
+        plain.ask_reference()
+        extras.ask_reference()
+        if name == "packed":
+            model.free_pipeline()
         try:
-            expected = expected or reference_answers(model, requests)
-            if name == "packed":
-                model.free_pipeline()
             batcher = find_batcher(name)(model)
-            error = worst_error(batcher, requests, expected)
-            if error <= 1:
-                return index, batcher
-            reason = f"its answers are off by {error:.3g} times the bound"
-            del batcher
         except Exception as failure:
-            reason = describe(failure)
+            fault: str | None = describe(failure)
+        else:
+            if not (fault := plain.fault_of(batcher)):
+                if fault := extras.fault_of(batcher):
+                    message = "%s: the %s strategy takes no quantiles or covariates (%s)"
+                    _log.warning(message, model.model_id, name, fault)
+                return Sound(index, batcher, not fault)
+            del batcher
         _log.warning(
             "%s: the %s strategy failed its self-check (%s); trying %s",
             model.model_id,
             name,
-            reason,
+            fault,
             strategies[index + 1].batcher,
         )
     raise ValueError("no strategy to try")
+
+
+class _Trial:
+    """Some requests, and the reference's answers to them."""
+
+    def __init__(self, model: Model, requests: Sequence[Request]) -> None:
+        self._model, self._requests = model, requests
+        self._expected: list[Series] | str | None = None
+
+    def ask_reference(self) -> None:
+        try:
+            self._expected = self._expected or reference_answers(self._model, self._requests)
+        except Exception as failure:
+            self._expected = describe(failure)
+
+    def fault_of(self, batcher: Batcher) -> str | None:
+        if not isinstance(self._expected, list):
+            return self._expected
+        try:
+            answers = run_together(batcher, self._requests)
+            inputs = (request.series for request in self._requests)
+            error = max(map(error_in_bounds, inputs, answers, self._expected), default=0)
+        except Exception as failure:
+            return describe(failure)
+        return None if error <= 1 else f"its answers are off by {error:.3g} times the bound"
 
 
 def open_trusted(name: str, model: Model) -> Batcher:

@@ -15,7 +15,7 @@ class ExactBatcher(Batcher):
     @classmethod
     def footprint(cls, facts: ModelFacts, request: Request) -> Footprint:
         key = _key(facts, request, (request.series.shape, request.horizon))
-        return Footprint(key, request.targets, (sum(facts.passes(request)),))
+        return Footprint(key, request.columns, (sum(facts.passes(request)),))
 
     def step(self, requests: Sequence[Request], max_work: int) -> Sequence[Series | Footprint]:
         return self.model.pipeline.forecast(requests)
@@ -34,12 +34,12 @@ class PaddedBatcher(Batcher):
 
     @classmethod
     def footprint(cls, facts: ModelFacts, request: Request) -> Footprint:
-        per_row = -(-sum(facts.passes(request)) // request.targets)
+        per_row = -(-sum(facts.passes(request)) // request.columns)
         inputs = facts.input_tokens(request)
         return Footprint(
             _key(facts, request, facts.merge_key(request)),
-            request.targets,
-            (request.targets * per_row,),
+            request.columns,
+            (request.columns * per_row,),
             padded_shape=(inputs, per_row - inputs),
         )
 
@@ -58,6 +58,6 @@ class PaddedBatcher(Batcher):
 
 
 def _key(facts: ModelFacts, request: Request, shape: Hashable) -> Hashable | None:
-    if facts.runs_alone(request):
+    if facts.runs_alone(request) or request.past_covariates is not None:
         return None
     return shape, tuple(sorted(request.options.items()))

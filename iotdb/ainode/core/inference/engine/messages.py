@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import pickle
 import struct
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
-from ..api import Footprint, ModelFacts, Request, Series
+import numpy as np
+
+from ..api import Footprint, ModelFacts, Series
+from ..api.batch import Batch
 from ..batching.registry import Strategy
 
 HEADER = struct.Struct(">Q")
@@ -43,16 +46,29 @@ class Calibrate:
     working_bytes: int
 
 
+class Fresh(NamedTuple):
+    """Jobs of one ask that the pool has not seen, in one array."""
+
+    batch: Batch
+    ids: list[int]
+    counts: list[int]
+    """The series in each job."""
+
+
 @dataclass(frozen=True)
 class Step:
-    requests: tuple[Request, ...]
+    ids: list[int]
+    """Every job, in the plan's order. The pool already holds those that are not fresh."""
+    fresh: list[Fresh]
+    footprints: dict[int, Footprint]
+    """Of the fresh jobs that may need more than one step."""
     max_work: int
     threads: int
 
 
 @dataclass(frozen=True)
 class Release:
-    request_id: int
+    ids: list[int]
 
 
 @dataclass(frozen=True)
@@ -60,6 +76,8 @@ class Loaded:
     strategy: int
     """An index into the strategies that were offered."""
     memory_bytes: int = 0
+    extras: bool = True
+    """Whether it may be given quantiles and covariates."""
 
 
 @dataclass(frozen=True)
@@ -84,10 +102,36 @@ Outcome: TypeAlias = Series | Footprint | Failure
 
 @dataclass(frozen=True)
 class Stepped:
-    outcomes: tuple[Outcome, ...]
+    outcomes: list[tuple[int, ...] | Footprint | Failure]
+    """For each job, with an answer's shape in its place."""
+    answers: Series
+    """One after another, flat."""
+    seconds: float
     splits: int = 0
     out_of_memory: bool = False
     memory_bytes: int = 0
+
+    @staticmethod
+    def pack(outcomes: Sequence[Outcome]) -> tuple[list[Any], Series]:
+        answers = [each.ravel() for each in outcomes if isinstance(each, np.ndarray)]
+        shapes = [each.shape if isinstance(each, np.ndarray) else each for each in outcomes]
+        return shapes, np.concatenate(answers) if answers else np.empty(0)
+
+    def unpack(self) -> Iterator[Outcome]:
+        end = 0
+        for outcome in self.outcomes:
+            if isinstance(outcome, tuple):
+                start, end = end, end + outcome[0] * outcome[1]
+                yield self.answers[start:end].reshape(outcome)
+            else:
+                yield outcome
+
+
+@dataclass(frozen=True)
+class Broken:
+    """In place of a step's report: the pool now fails even on input that it has answered before."""
+
+    reason: str
 
 
 @dataclass(frozen=True)
@@ -97,7 +141,7 @@ class Logged:
 
 
 Command: TypeAlias = Load | Calibrate | Step | Release
-Report: TypeAlias = Loaded | LoadFailed | Calibrated | Stepped | Logged
+Report: TypeAlias = Loaded | LoadFailed | Calibrated | Stepped | Broken | Logged
 
 
 def frame(message: Command | Report) -> bytes:

@@ -1,20 +1,49 @@
 from __future__ import annotations
 
 import itertools
-from dataclasses import dataclass, field
+import logging
+import math
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
 from enum import Enum, auto
-from typing import TYPE_CHECKING
 
-from ..api import Plan
+from ..api import Capacity, Footprint, Priority, Trigger, Wait
+from ..api.errors import describe
+from ..api.events import BatchRan, Listener, PoolStarted
+from ..api.plan import padding_tokens
+from ..api.units import size_text
 from ..batching.registry import Strategy
-from ..scheduler.cost import CostModel
-from .ports import Link, Timer
-from .ticket import Ticket
+from ..tuning.settings import Settings
+from . import messages
+from .flight import Flight
+from .model_queue import ModelQueue
+from .pace import Pace, Pressure
+from .ports import Clock, Launcher, Link
+from .ticket import Part
 
-if TYPE_CHECKING:
-    from .service import Service
-
+_log = logging.getLogger(__name__)
 _ids = itertools.count(1)
+
+_LOAD_PATIENCE_S = 600
+_CALIBRATION_S, _CALIBRATION_PATIENCE_S = 3, 60
+_STUCK_AFTER_STEPS = 5
+_FIRST_BACK_OFF_S, _LONGEST_BACK_OFF_S = 0.5, 30
+_DEATHS_WHILE_LOADING = 3
+# A second step in flight pays once the node's turn-round idles the device for this share of a step.
+_IDLE_SHARE = 0.03
+_TURN_ROUND_FADING = 0.8
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """What the engine lends to every device and pool."""
+
+    settings: Settings
+    clock: Clock
+    launch: Launcher
+    notify: Listener
+    changed: Callable[[], None]
 
 
 class State(Enum):
@@ -22,84 +51,297 @@ class State(Enum):
     """For room on its device."""
     BACKING_OFF = auto()
     LOADING = auto()
-    LOADED = auto()
-    """Waiting for the device to be free, to calibrate."""
-    CALIBRATING = auto()
-    IDLE = auto()
-    STEPPING = auto()
-    STOPPING = auto()
+    READY = auto()
+    STOPPED = auto()
 
 
-@dataclass(frozen=True)
-class RunningStep:
-    plan: Plan
-    tickets: tuple[Ticket, ...]
-    began_s: float
-    backlogged: bool
-    """Whether it left other requests in the queue."""
-
-
-@dataclass(eq=False)
 class Pool:
-    """One model on one device. It outlives the processes that serve it."""
+    """One model on one device: its process, its pace and its steps in flight.
 
-    service: Service
-    device: str
-    reserved_bytes: int
-    id: int = field(default_factory=lambda: next(_ids))
-    state: State = State.WAITING
-    link: Link | None = None
-    timer: Timer | None = None
-    """The back-off, or the time after which the process counts as stuck."""
-    step: RunningStep | None = None
-    held: dict[int, Ticket] = field(default_factory=dict)
-    """The requests that it runs or holds state for."""
-    owed: set[int] | None = None
-    """Set when it is to retire: the requests that it answers first."""
-    offered: tuple[Strategy, ...] = ()
-    """What its process was asked to choose from."""
-    cost: CostModel | None = None
-    calibrated: bool = False
-    """False if the cost is only a guess, because the model refused our probes."""
-    token_bytes: int = 1
-    least_work: int = 0
-    """A step of this size has run, so none this small is refused, whatever is predicted."""
-    memory_bytes: int = 0
-    work_ceiling: float = float("inf")
-    """Lowered by running out of memory, and raised again by good steps."""
-    turn_s: float = 0.0
-    """Device time used, for fair turns."""
-    ready_s: float = 0.0
-    stepped_s: float = float("-inf")
-    """When its last step ended."""
-    deaths_in_a_row: int = 0
-    stuck: bool = False
+    It outlives the processes that serve it. Its device says when it may start and when it may step.
+    """
 
-    @property
-    def last_used_s(self) -> float:
-        return max(self.ready_s, self.stepped_s)
+    def __init__(
+        self,
+        queue: ModelQueue,
+        device: str,
+        reserved_bytes: int,
+        probed: bool,
+        around: Surroundings,
+    ) -> None:
+        self.id, self.queue, self.device = next(_ids), queue, device
+        self.reserved_bytes = reserved_bytes
+        self.state = State.WAITING
+        self.pace: Pace | None = None
+        self.working_bytes = self.memory_bytes = self.max_rows = 0
+        self.owed: set[int] | None = None
+        """Set when it is to retire: the tickets that it answers first."""
+        self.wants_calibration = probed
+        self.just_calibrated = False
+        self.used_s = 0.0
+        """Device time, for fair turns."""
+        self.last_used_s = self.stepped_s = self.began_s = self.expected_s = -math.inf
+        self.last_priority = Priority.NORMAL
+        self.token_s = 0.0
+        """In a full step."""
+        self.flights: deque[Flight] = deque()
+        self._probed, self._around = probed, around
+        self._link: Link | None = None
+        self._offered: tuple[Strategy, ...] = ()
+        self._held: dict[int, Part] = {}
+        """The parts whose state it keeps between their steps."""
+        self._calibrating = False
+        self._due_s = math.inf
+        """When the back-off ends, or the process counts as stuck."""
+        self._deaths_in_a_row = 0
+        self._turn_round_s = 0.0
+        self._max_work = 1
+
+    def __str__(self) -> str:
+        return f"{self.queue.name} on {self.device}"
 
     @property
     def serving(self) -> bool:
-        return self.state in (State.IDLE, State.STEPPING)
+        return self.state is State.READY and self.pace is not None
 
     @property
     def computing(self) -> bool:
-        return self.state in (State.CALIBRATING, State.STEPPING)
+        return self._calibrating or bool(self.flights)
 
     @property
     def staying(self) -> bool:
-        return self.owed is None and self.state is not State.STOPPING
+        return self.owed is None and self.state is not State.STOPPED
 
-    def set_timer(self, timer: Timer | None) -> None:
-        if self.timer:
-            self.timer.cancel()
-        self.timer = timer
+    @property
+    def gone(self) -> bool:
+        return self.state is State.STOPPED and self._link is None
 
-    def kill_as_stuck(self) -> None:
-        if self.link:
-            self.stuck = True
-            self.link.kill()
+    def parts(self) -> list[Part]:
+        """Those that it runs or holds state for. Safe from any thread."""
+        flying = [part for flight in list(self.flights) for part in flight.parts]
+        return [part for part in {*list(self._held.values()), *flying} if part.live]
 
-    def __str__(self) -> str:
-        return f"{self.service.name} on {self.device}"
+    def start(self, threads: int) -> None:
+        queue, around = self.queue, self._around
+        self.state = State.LOADING
+        try:
+            self._link = around.launch(self._heard, self._exited)
+        except OSError as error:
+            self._give_up(describe(error))
+            return
+        # A strategy that has passed on this device is not checked again after a crash.
+        checked = self.device in queue.checked_on
+        self._offered = queue.strategies[:1] if checked else queue.strategies
+        self._link.send(messages.Load(queue.spec, self.device, self._offered, threads))
+        self._due_s = around.clock.time() + _LOAD_PATIENCE_S
+        around.notify(PoolStarted(queue.name, self.device, restart=False))
+
+    def stop(self) -> None:
+        """At once. Whatever it was running starts again elsewhere."""
+        if self.state is not State.STOPPED:
+            self._end_process(State.STOPPED)
+
+    def tend(self, now_s: float) -> float:
+        """Do what is due, and return when something next is."""
+        if self.state is State.READY and self._offered[0] != self.queue.strategy:
+            # Another of its model's pools has fallen back, and they share one queue.
+            self._start_afresh()
+        if now_s >= self._due_s and self.state in (State.LOADING, State.READY):
+            self._died("was stuck")
+        if self.state is State.BACKING_OFF and now_s >= self._due_s and self._link is None:
+            self.start(1)
+        if self._held and (dropped := [n for n, part in self._held.items() if not part.live]):
+            self._release(dropped)
+        if self.owed is not None and not self.computing:
+            self.owed &= self.queue.tickets.keys()
+            if not self.owed:
+                self.stop()
+        return self._due_s if self._due_s > now_s else math.inf
+
+    def calibrate(self, threads: int, now_s: float) -> None:
+        assert self._link
+        self._calibrating = True
+        self._begin(_CALIBRATION_S, _CALIBRATION_PATIENCE_S, now_s)
+        deadline_s = self._around.settings.deadline_s
+        self._link.send(messages.Calibrate(threads, deadline_s, self.working_bytes // 2))
+
+    def step(self, pressure: Pressure, threads: int, now_s: float) -> Wait | None:
+        """Send the next step, if the scheduler gives one."""
+        assert self._link and self.pace
+        capacity = self.capacity(pressure)
+        decision = self.queue.plan(capacity, now_s)
+        if not isinstance(decision, tuple):
+            return decision
+        flight = Flight.of(*decision, backlogged=self.queue.best_priority is not None)
+        self._link.send(flight.command(self._held, capacity.max_work, threads))
+        for part in flight.parts if self._held else ():
+            self._held.pop(part.id, None)
+        self.flights.append(flight)
+        self.last_priority = flight.plan.jobs[0].priority
+        if len(self.flights) == 1:
+            self._begin_step(now_s)
+        return None
+
+    def wants_second_step(self) -> bool:
+        """Whether the device would otherwise idle, and enough is queued not to thin the batches."""
+        if len(self.flights) != 1 or self.wants_calibration:
+            return False
+        assert self.pace
+        if self._turn_round_s <= _IDLE_SHARE * self.expected_s:
+            return False
+        enough = min(self._max_work, max(self.flights[0].work / 2, self.pace.cost.overhead_work))
+        return self.queue.work_ahead(high=False, bulk=True) >= enough
+
+    def capacity(self, pressure: Pressure) -> Capacity:
+        assert self.pace
+        half, cost = self.working_bytes // 2, self.pace.cost
+        self._max_work = work = self.pace.max_work(pressure, half)
+        self.token_s = cost.seconds(work) / work
+        held = [each.footprint.held_bytes for each in self._held.values()]
+        free_bytes = half - sum(held) - sum([flight.held_bytes for flight in self.flights])
+        return Capacity(self.id, self.max_rows, work, free_bytes, cost.overhead_s)
+
+    def _begin_step(self, now_s: float) -> None:
+        assert self.pace
+        expected_s = self.pace.cost.seconds(self.flights[0].work)
+        self._begin(expected_s, _STUCK_AFTER_STEPS * expected_s, now_s)
+
+    def _begin(self, expected_s: float, patience_s: float, now_s: float) -> None:
+        self.began_s, self.expected_s = now_s, expected_s
+        self._due_s = now_s + max(self._around.settings.timeout_s, patience_s)
+
+    def _heard(self, report: messages.Report) -> None:
+        now_s = self._around.clock.time()
+        match report:
+            case messages.Stepped():
+                self._stepped(report, now_s)
+            case messages.Logged():
+                _log.log(report.level, "%s", report.text)
+                return
+            case messages.Loaded():
+                self._loaded(report, now_s)
+            case messages.Calibrated():
+                self._calibrated(report, now_s)
+            case messages.LoadFailed():
+                self._give_up(report.reason)
+            case messages.Broken():
+                self._died(f"fails on any input ({report.reason})")
+        self._around.changed()
+
+    def _loaded(self, report: messages.Loaded, now_s: float) -> None:
+        queue, chosen = self.queue, self._offered[report.strategy]
+        if chosen not in queue.strategies:
+            self._start_afresh()
+            return
+        queue.adopt(chosen, report.extras)
+        queue.checked_on.add(self.device)
+        self.state, self._offered, self._due_s = State.READY, (chosen,), math.inf
+        self.memory_bytes, self.last_used_s = report.memory_bytes, now_s
+        if not (self._probed or self.pace):
+            self.pace = Pace(self._around.settings, chosen.facts, (), 1, now_s)
+
+    def _calibrated(self, report: messages.Calibrated, now_s: float) -> None:
+        first, (batcher, facts) = self.pace is None, self.queue.strategy
+        self.pace = Pace(self._around.settings, facts, report.timings, report.token_bytes, now_s)
+        self._calibrating = self.wants_calibration = False
+        self._due_s, self.just_calibrated = math.inf, True
+        self.queue.backlog.forget_speed()
+        work = self.capacity(Pressure.NONE).max_work
+        if first:
+            _log.info(
+                "Pool ready: %s, strategy %s, %s; cap %d tokens (%d points, %.0f ms) or %d series",
+                *(self, batcher, size_text(self.memory_bytes), work, work * facts.patch_points),
+                *(1000 * self.pace.cost.seconds(work), self.max_rows),
+            )
+
+    def _stepped(self, report: messages.Stepped, now_s: float) -> None:
+        flight = self.flights.popleft()
+        self._learn(flight, report, now_s)
+        self.used_s += report.seconds
+        self.stepped_s = self.last_used_s = now_s
+        self.memory_bytes, self._deaths_in_a_row, self._due_s = report.memory_bytes, 0, math.inf
+        if self.flights:
+            self._begin_step(now_s)
+        for part, outcome in zip(flight.parts, report.outcomes, strict=True):
+            if isinstance(outcome, Footprint):
+                self._held[part.id] = part
+        outcomes = zip(flight.parts, report.unpack(), strict=True)
+        self.queue.settle(flight.plan, outcomes, self.device, report.seconds, now_s)
+
+    def _learn(self, flight: Flight, report: messages.Stepped, now_s: float) -> None:
+        assert self.pace
+        plan, done, taken_s = flight.plan, flight.work_done(report), now_s - self.began_s
+        useful, padded = sum(done), padding_tokens([job.footprint for job in plan.jobs])
+        series = sum([len(part.batch.points) for part in flight.parts])
+        if report.out_of_memory and series > 1:
+            cap = self.pace.ran_out_of_memory(useful + padded)
+            _log.warning("%s ran out of memory; its cap is now %d tokens", self, cap)
+        elif not report.splits and not isinstance(report.outcomes[0], messages.Failure):
+            self.pace.observe(useful + padded, report.seconds, plan.trigger is Trigger.FULL, now_s)
+            idle_s = max(0.0, taken_s - report.seconds)
+            self._turn_round_s = max(idle_s, _TURN_ROUND_FADING * self._turn_round_s)
+            if flight.backlogged:
+                high = [
+                    w for w, j in zip(done, plan.jobs, strict=True) if j.priority is Priority.HIGH
+                ]
+                self.queue.backlog.observe(useful, high, max(taken_s, report.seconds), now_s)
+        model = flight.parts[0].ticket.call.model_id
+        self._around.notify(
+            BatchRan(
+                model,
+                self.device,
+                plan.trigger,
+                series,
+                useful,
+                padded,
+                report.seconds,
+                report.splits,
+            )
+        )
+
+    def _release(self, ids: list[int]) -> None:
+        assert self._link
+        for part_id in ids:
+            del self._held[part_id]
+        self._link.send(messages.Release(ids))
+
+    def _exited(self, how: str) -> None:
+        self._link, self.memory_bytes = None, 0
+        if self.state in (State.LOADING, State.READY):
+            self._died(f"ended with {how}")
+        self._around.changed()
+
+    def _died(self, cause: str) -> None:
+        now_s, was_serving = self._around.clock.time(), self.serving
+        self._deaths_in_a_row += 1
+        if not was_serving and self._deaths_in_a_row >= _DEATHS_WHILE_LOADING:
+            self._give_up(f"its process {cause}")
+            return
+        if self.flights:
+            self.queue.blame(self.flights[0].parts, cause)
+        self._end_process(State.BACKING_OFF)
+        repeats = min(self._deaths_in_a_row, 16) - 2
+        delay_s = 0 if repeats < 0 else min(_FIRST_BACK_OFF_S * 2**repeats, _LONGEST_BACK_OFF_S)
+        self._due_s = now_s + delay_s
+        _log.warning("The pool of %s %s; it restarts in %g s", self, cause, delay_s)
+        self._around.notify(PoolStarted(self.queue.name, self.device, restart=True))
+
+    def _start_afresh(self) -> None:
+        self._end_process(State.BACKING_OFF)
+        self.pace, self.wants_calibration, self._due_s = None, self._probed, -math.inf
+
+    def _give_up(self, reason: str) -> None:
+        message = f"Model {self.queue.name} cannot be loaded on {self.device}: {reason}"
+        _log.error("%s", message)
+        self.queue.unusable[self.device] = self._around.clock.time(), message
+        self.stop()
+
+    def _end_process(self, state: State) -> None:
+        parts, flights = self.parts(), list(self.flights)
+        self.state, self._calibrating, self._due_s = state, False, math.inf
+        self.flights.clear()
+        self._held.clear()
+        if self._link:
+            self._link.kill()
+        self.queue.restart(parts, [flight.plan for flight in flights], self._around.clock.time())
+        self._around.changed()

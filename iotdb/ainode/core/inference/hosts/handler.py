@@ -18,18 +18,21 @@ from ..api.errors import (
     UnloadRefused,
     printable,
 )
-from ..api.events import Listener, RequestEnded
+from ..api.events import Listener, RequestsEnded
 from ..api.options import whole
+from ..engine.call import Call, Result
 from ..engine.engine import Engine
-from ..engine.ticket import Result
-from ..engine.validation import Call
+from ..engine.terms import find_option, without
 from ..tuning.settings import Settings
 from .rpc import structs, tsblock
 from .rpc.server import Cancel, Respond, status_of
 from .rpc.structs import OK, Status, Struct
 from .store import ModelStore
 
-_DEFAULT_HORIZON = "96"
+_HORIZON, _DEFAULT_HORIZON = "outputLength", 96
+_INFERENCE_CALLS = ("forecast", "inference")
+_HEAVY_VALUES = 100_000
+_ANSWERED = Status()
 
 
 class Handler:
@@ -60,7 +63,7 @@ class Handler:
         psutil.cpu_percent()
 
     def handle(self, method: str, argument: Any, respond: Respond) -> Cancel | None:
-        if method in ("forecast", "inference"):
+        if method in _INFERENCE_CALLS:
             return self._infer(argument, respond)
         if method == "registerModel":
             self._register(argument, respond)
@@ -70,22 +73,19 @@ class Handler:
             respond(self._immediate[method](argument))
         return None
 
+    def is_heavy(self, method: str, argument: Any) -> bool:
+        return method in _INFERENCE_CALLS and tsblock.values_in(argument.block) > _HEAVY_VALUES
+
     def _infer(self, request: Any, respond: Respond) -> Cancel | None:
-        self._require_known(request.model_id)
+        model_id = request.model_id
+        self._require_known(model_id)
         try:
-            spec, call = self._store.spec(request.model_id), _read_call(request)
+            spec = self._engine.spec_in_use(model_id) or self._store.spec(model_id)
+            call = _read_call(request)
         except InferenceError as error:
-            self._notify(RequestEnded(request.model_id, error.outcome))
+            self._notify(RequestsEnded(model_id, error.outcome))
             raise
-
-        def reply(result: Result) -> None:
-            if isinstance(result, InferenceError):
-                respond(structs.BlocksReply(status_of(result)))
-            else:
-                respond(structs.BlocksReply(Status(), [tsblock.encode(result)]))
-
-        ticket = self._engine.submit(spec, call, reply)
-        return partial(self._engine.cancel, ticket) if ticket else None
+        return self._engine.submit(spec, call, partial(_reply, respond))
 
     def _heartbeat(self, request: structs.HeartbeatRequest) -> Struct:
         reply = structs.HeartbeatReply(request.timestamp)
@@ -186,11 +186,20 @@ def _read_call(request: structs.ForecastRequest | structs.InferenceRequest) -> C
             raise InvalidRequest("Covariates are not supported.")
         options, horizon = request.options or {}, request.horizon
     else:
-        options = dict(request.attributes or {})
-        text = options.pop("outputLength", _DEFAULT_HORIZON)
+        attributes = request.attributes or {}
+        options, text = without(attributes, _HORIZON), find_option(attributes, _HORIZON)
         try:
-            horizon = whole(-(2**63), 2**63)(text.strip().strip("'\""))
+            horizon = _DEFAULT_HORIZON if text is None else whole(-(2**63), 2**63)(text)
         except ValueError:
-            message = f"outputLength must be a whole number, not '{printable(text)}'."
+            message = f"{_HORIZON} must be a whole number, not '{printable(text or '')}'."
             raise InvalidRequest(message) from None
-    return Call(request.model_id, tsblock.decode(request.block), horizon, options)
+    return Call.single(request.model_id, tsblock.decode(request.block), horizon, options)
+
+
+def _reply(respond: Respond, result: Result) -> None:
+    if isinstance(result, InferenceError):
+        respond(structs.BlocksReply(status_of(result)))
+    elif result.failures:
+        respond(structs.BlocksReply(status_of(result.failures[0])))
+    else:
+        respond(structs.BlocksReply(_ANSWERED, [tsblock.encode(result.values)]))

@@ -7,7 +7,7 @@ import signal
 
 from ..engine.engine import Engine
 from ..engine.process import PoolProcess
-from ..tuning.probe import probe_cpu
+from ..tuning.probe import free_now
 from ..tuning.settings import Settings
 from . import identity
 from .handler import Handler
@@ -20,6 +20,7 @@ from .store import ModelStore
 _log = logging.getLogger(__name__)
 
 _FLUSH_REPLIES_S = 0.1
+_ALLOCATIONS_BETWEEN_COLLECTIONS = 50_000
 
 
 class Node:
@@ -59,6 +60,8 @@ class Node:
         await server.start(self._listener, self._tls)
         # A full collection over every imported module would hold up all callers.
         gc.freeze()
+        # A request's objects die by reference count, so frequent collections find nothing.
+        gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
         _log.info("Serving on %s:%d", *self._address)
         await self._stopping.wait()
         _log.info("Stopping: new requests are refused, and open ones may finish")
@@ -75,6 +78,4 @@ class Node:
         self.stop()
 
     def _free_bytes(self, device_id: str) -> int:
-        """A GPU's is as probed at start, since asking again would need a CUDA context."""
-        device = probe_cpu()[0] if device_id == "cpu" else self._settings.devices[device_id].device
-        return min(device.free_bytes, self._settings.devices[device_id].device.total_bytes)
+        return free_now(self._settings.devices[device_id].device)

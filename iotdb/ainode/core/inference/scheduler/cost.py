@@ -2,58 +2,101 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Sequence
-from statistics import median
+from itertools import accumulate
+from statistics import median_low
 
-_RECENT_STEPS = 15
-_MIN_STEPS_TO_TRUST = 3
-_OVERHEAD_THAT_NO_LONGER_MATTERS = 0.02
-_CLIFF = 1.15
+_RECENT_STEPS = 5
+_RECENT_PAIRS = 12
+_PAIR_FADING = 0.8
+_UNLIKE_SIZES = 1.4
+_DISTURBED = 1.5
+_LARGEST_OVERHEAD_SHARE = 20
 _LEAST_S = 1e-9
+
+Timing = tuple[float, float]
+"""(work, seconds)"""
 
 
 class CostModel:
-    """A step's time as overhead + work x time per token.
+    """A step's time as (overhead + work) x time per token, with the overhead counted in tokens.
 
-    The line comes from calibration. Live steps scale it by their median ratio to it, which
-    follows a machine that slows down and ignores a lone outlier.
+    The two are learnt apart, because the machine's speed drifts and its shape does not. The time
+    per token is the median of the last few steps. The overhead comes from steps of unlike size that
+    ran one after the other, and so at the same speed. Live steps push out what calibration said.
     """
 
-    def __init__(self, timings: Sequence[tuple[int, float]]) -> None:
-        """`timings` holds (work, seconds), for at least one step."""
-        timings = sorted(timings)
-        least_work, least_s = timings[0]
-        best_work, best_s = min(timings, key=lambda timing: timing[1] / timing[0])
-        average_s = max(best_s / best_work, _LEAST_S)
-        slope_s = (best_s - least_s) / (best_work - least_work) if best_work > least_work else 0
-        # Noise can make the slope negative, and a step is never free of work.
-        self._token_s = slope_s if slope_s > 0 else average_s
-        self._overhead_s = max(0.0, least_s - self._token_s * least_work)
-        self._ratios: deque[float] = deque(maxlen=_RECENT_STEPS)
-        self._scale = 1.0
-
-        past_a_cliff = any(
-            work > best_work and seconds / work > _CLIFF * average_s for work, seconds in timings
-        )
-        amortised = self._overhead_s / self._token_s / _OVERHEAD_THAT_NO_LONGER_MATTERS
-        self.paying_work = best_work if past_a_cliff else max(timings[-1][0], int(amortised))
-        """The work beyond which a larger batch is no cheaper per token."""
+    def __init__(self, timings: Sequence[Timing]) -> None:
+        """At least one timing."""
+        least, best = min(timings), min(timings, key=lambda timing: timing[1] / timing[0])
+        self._pairs: deque[tuple[float, float, float]] = deque(maxlen=_RECENT_PAIRS)
+        self._steps = deque([best], maxlen=_RECENT_STEPS)
+        self._previous: Timing | None = None
+        self._overhead = 0.0
+        if best[0] > least[0]:
+            self._pairs.append((_overhead_between(least, best), least[0], best[0]))
+        self._refit()
 
     @property
     def overhead_s(self) -> float:
-        return self._scale * self._overhead_s
+        return self._overhead * self._token_s
+
+    @property
+    def overhead_work(self) -> float:
+        return self._overhead
 
     def seconds(self, work: float) -> float:
-        return self._scale * (self._overhead_s + self._token_s * work)
+        return (self._overhead + work) * self._token_s
 
     def work_within(self, seconds: float) -> int:
         """The most work that a step of this length holds, and never less than repays its overhead.
 
         A model too slow for the deadline would otherwise never batch, and fall further behind.
         """
-        spare_s = max(seconds / self._scale - self._overhead_s, self._overhead_s)
-        return max(1, int(spare_s / self._token_s))
+        return max(1, int(max(seconds / self._token_s - self._overhead, self._overhead)))
 
-    def observe(self, work: int, seconds: float) -> None:
-        self._ratios.append(max(seconds, _LEAST_S) / (self._overhead_s + self._token_s * work))
-        if len(self._ratios) >= _MIN_STEPS_TO_TRUST:
-            self._scale = median(self._ratios)
+    def observe(self, work: float, seconds: float) -> None:
+        timing = work, max(seconds, _LEAST_S)
+        self._steps.append(timing)
+        previous, self._previous = self._previous, timing
+        if previous:
+            small, large = sorted((previous, timing))
+            growth, slowdown = large[0] / small[0], large[1] / small[1]
+            # No overhead explains a larger step that is much quicker, or slower than its size.
+            if growth >= _UNLIKE_SIZES and 1 / _DISTURBED < slowdown < _DISTURBED * growth:
+                self._pairs.append((_overhead_between(small, large), small[0], large[0]))
+                self._refit()
+                return
+        self._refit_speed()
+
+    def doubt(self) -> None:
+        """After a pause the machine may be another: what is known counts as one step."""
+        work = self._steps[-1][0]
+        self._steps = deque([(work, self.seconds(work))], maxlen=_RECENT_STEPS)
+        self._previous = None
+
+    def _refit(self) -> None:
+        # A median in which a pair counts by its age and by how much it can tell.
+        known = self._overhead
+        votes = sorted(
+            (overhead, _PAIR_FADING**age * (1 / (known + small) - 1 / (known + large)))
+            for age, (overhead, small, large) in enumerate(reversed(self._pairs))
+        )
+        totals = list(accumulate(weight for _, weight in votes))
+        for (overhead, _), total in zip(votes, totals, strict=True):
+            if 2 * total >= totals[-1]:
+                self._overhead = overhead
+                break
+        self._refit_speed()
+
+    def _refit_speed(self) -> None:
+        speeds = [seconds / (self._overhead + work) for work, seconds in self._steps]
+        self._token_s = max(median_low(speeds), _LEAST_S)
+
+
+def _overhead_between(small: Timing, large: Timing) -> float:
+    slope_s, most = (
+        (large[1] - small[1]) / (large[0] - small[0]),
+        _LARGEST_OVERHEAD_SHARE * large[0],
+    )
+    # Noise can make the slope negative, and a step is never free of work.
+    return min(max(0.0, small[1] / slope_s - small[0]), most) if slope_s > 0 else large[0]

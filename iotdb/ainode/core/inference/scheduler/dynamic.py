@@ -12,6 +12,8 @@ from .draft import Draft
 from .waiting import WaitingRoom
 
 _OVERDUE_TURN = 4
+# A job that has used this share of its promised wait leads more often.
+_PRESSING_SHARE, _PRESSING_TURN = 0.75, 2
 _arrival = attrgetter("arrival_s")
 
 
@@ -80,10 +82,11 @@ class DynamicScheduler(Scheduler):
         return now_s >= job.arrival_s + self.policy.deadline_s
 
     def _overdue_leader(self, candidates: list[Job], now_s: float) -> Job | None:
-        if self._batches % _OVERDUE_TURN != _OVERDUE_TURN - 1:
-            return None
         oldest = min(candidates, key=_arrival)
-        return oldest if self._is_overdue(oldest, now_s) else None
+        pressing = now_s - oldest.arrival_s > _PRESSING_SHARE * self.policy.longest_wait_s
+        turn = _PRESSING_TURN if pressing else _OVERDUE_TURN
+        its_turn = self._batches % turn == turn - 1
+        return oldest if its_turn and self._is_overdue(oldest, now_s) else None
 
     def _leader(self, heads: list[Job], started: list[Job], pool: int) -> Job:
         newcomers_yield = pool in self._passed_over

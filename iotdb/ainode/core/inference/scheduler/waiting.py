@@ -30,12 +30,9 @@ class WaitingRoom:
 
     def add(self, job: Job) -> None:
         buckets = self._groups.setdefault(job.footprint.key, {})
-        oldest = self.oldest
-        for queue in self._by_age, buckets.setdefault(self._bucket(job), OrderedDict()):
-            queue[job.id] = job
-            if oldest is not None and job.arrival_s < oldest.arrival_s:
-                # A request retried after its pool died has already waited its turn.
-                queue.move_to_end(job.id, last=False)
+        if (bucket := self._bucket(job)) not in buckets:
+            buckets[bucket] = OrderedDict()
+        self._by_age[job.id] = buckets[bucket][job.id] = job
         self.rows += job.footprint.rows
         self.work += job.footprint.work
 

@@ -1,30 +1,30 @@
 from __future__ import annotations
 
-import functools
-from collections import defaultdict, deque
+import operator
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
-from prometheus_client import CollectorRegistry, Counter, Histogram, Metric
+from prometheus_client import CollectorRegistry, Metric
 
 from ..api import Trigger
 from ..api.events import (
     OUTCOMES,
     BatchRan,
-    DeadlineMissed,
+    DeadlinesMissed,
     Event,
     ModelLevels,
+    PoolLevel,
     PoolStarted,
-    RequestEnded,
+    RequestsEnded,
 )
+from .histogram import Histogram
 
 PREFIX = "ainode_inference_"
 LEVELS = ("OFF", "CORE", "IMPORTANT", "NORMAL", "ALL")
 
 _SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.2, 0.35, 0.5, 0.75, 1, 1.5, 2.5, 5, 10, 20, 45, 60)
 _SIZES = (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024)
-_RECENT_VALUES = 4096
 _POOL = ("model", "device")
 
 
@@ -41,7 +41,7 @@ DEFINITIONS = {
     "request_seconds": Definition("histogram", "CORE", _POOL, "From admission to the answer."),
     "queue_seconds": Definition("histogram", "IMPORTANT", _POOL, "The part spent waiting."),
     "compute_seconds": Definition("histogram", "IMPORTANT", _POOL, "The part spent in steps."),
-    "batch_size": Definition("histogram", "CORE", _POOL, "Requests in each step."),
+    "batch_size": Definition("histogram", "CORE", _POOL, "Series in each step."),
     "batches_total": Definition("counter", "IMPORTANT", (*_POOL, "trigger"), "Steps, by cause."),
     "tokens_total": Definition("counter", "IMPORTANT", (*_POOL, "kind"), "Tokens computed."),
     "queue_depth": Definition("gauge", "CORE", ("model",), "Requests that have not started."),
@@ -72,76 +72,70 @@ class Metrics:
         self._enabled = [
             name for name, d in DEFINITIONS.items() if LEVELS.index(d.level) <= LEVELS.index(level)
         ]
-        self._families = {name: self._family(name) for name in DEFINITIONS}
-        self._recent: defaultdict[tuple[str, ...], deque[float]] = defaultdict(
-            lambda: deque(maxlen=_RECENT_VALUES)
-        )
+        self._counts: defaultdict[tuple[str, ...], float] = defaultdict(float)
+        """By name and labels."""
+        self._histograms: dict[tuple[str, ...], Histogram] = {}
         self._pools_seen: set[tuple[str, str]] = set()
-        self._series = functools.cache(self._new_series)
         self.registry = CollectorRegistry()
         self.registry.register(self)
 
     def record(self, event: Event) -> None:
-        series, model = self._series, event.model
+        counts, model = self._counts, event.model
         match event:
-            case RequestEnded():
-                series("requests_total", model, event.outcome).inc()
-                if event.outcome == "ok" and event.device is not None:
-                    queue_s = max(0.0, event.total_s - event.compute_s)
-                    self._observe(("request_seconds", model, event.device), event.total_s)
-                    self._observe(("queue_seconds", model, event.device), queue_s)
-                    self._observe(("compute_seconds", model, event.device), event.compute_s)
-            case BatchRan():
-                self._observe(("batch_size", model, event.device), event.requests)
-                series("batches_total", model, event.device, event.trigger).inc()
-                series("tokens_total", model, event.device, "useful").inc(event.useful_tokens)
-                series("tokens_total", model, event.device, "padded").inc(event.padded_tokens)
-                series("batch_splits_total", model, event.device).inc(event.splits)
-                series("busy_seconds_total", model, event.device).inc(event.seconds)
-            case DeadlineMissed():
-                series("deadline_misses_total", model).inc()
+            case RequestsEnded():
+                counts["requests_total", model, event.outcome] += len(event.totals_s)
+                if event.outcome == "ok" and (device := event.device) is not None:
+                    queue_s = map(operator.sub, event.totals_s, event.computes_s)
+                    self._histogram("request_seconds", model, device).add(event.totals_s)
+                    self._histogram("queue_seconds", model, device).add(queue_s)
+                    self._histogram("compute_seconds", model, device).add(event.computes_s)
+            case BatchRan(device=device):
+                self._histogram("batch_size", model, device).add([event.series])
+                counts["batches_total", model, device, event.trigger] += 1
+                counts["tokens_total", model, device, "useful"] += event.useful_tokens
+                counts["tokens_total", model, device, "padded"] += event.padded_tokens
+                counts["batch_splits_total", model, device] += event.splits
+                counts["busy_seconds_total", model, device] += event.seconds
+            case DeadlinesMissed():
+                counts["deadline_misses_total", model] += event.count
             case PoolStarted():
                 self._start_at_zero(model, event.device)
-                series("pool_restarts_total", model, event.device).inc(event.restart)
+                counts["pool_restarts_total", model, event.device] += event.restart
 
     def collect(self) -> Iterator[Metric]:
-        gauges = self._gauges()
-        for name in self._enabled:
-            if name in gauges:
-                yield gauges[name]
-                continue
-            for family in self._families[name].collect():
-                family.samples = [s for s in family.samples if not s.name.endswith("_created")]
-                yield family
+        families = self._gauges()
+        for name, definition in DEFINITIONS.items():
+            if definition.kind != "gauge":
+                bare = PREFIX + name.removesuffix("_total")
+                families[name] = Metric(bare, definition.help, definition.kind)
+        for (name, *values), count in self._counts.copy().items():
+            families[name].add_sample(PREFIX + name, self._labels(name, values), count)
+        for (name, *values), histogram in self._histograms.copy().items():
+            for suffix, bucket, value in histogram.samples():
+                labels = self._labels(name, values) | bucket
+                families[name].add_sample(PREFIX + name + suffix, labels, value)
+        return (families[name] for name in self._enabled)
 
     def take_recent(self, name: str, *labels: str) -> list[float]:
         """A histogram's latest values since the last call."""
-        recent = self._recent[(name, *labels)]
-        return [recent.popleft() for _ in range(len(recent))]
+        return self._histograms[(name, *labels)].take_recent()
 
-    def _observe(self, key: tuple[str, ...], value: float) -> None:
-        self._series(*key).observe(value)
-        self._recent[key].append(value)
+    def _histogram(self, *key: str) -> Histogram:
+        if key not in self._histograms:
+            self._histograms[key] = Histogram(_SIZES if key[0] == "batch_size" else _SECONDS)
+        return self._histograms[key]
+
+    def _labels(self, name: str, values: Sequence[str]) -> dict[str, str]:
+        return self.node_labels | dict(zip(DEFINITIONS[name].labels, map(str, values), strict=True))
 
     def _start_at_zero(self, model: str, device: str) -> None:
         """A counter that first appears at 1 shows no increase, so an alert would miss it."""
         self._pools_seen.add((model, device))
-        self._series("deadline_misses_total", model)
+        self._counts["deadline_misses_total", model] += 0
         for outcome in OUTCOMES:
-            self._series("requests_total", model, outcome)
+            self._counts["requests_total", model, outcome] += 0
         for trigger in Trigger:
-            self._series("batches_total", model, device, trigger)
-
-    def _new_series(self, name: str, *labels: str) -> Any:
-        return self._families[name].labels(*self.node_labels.values(), *labels)
-
-    def _family(self, name: str) -> Any:
-        definition = DEFINITIONS[name]
-        arguments = PREFIX + name, definition.help, (*self.node_labels, *definition.labels)
-        if definition.kind == "histogram":
-            buckets = _SIZES if name == "batch_size" else _SECONDS
-            return Histogram(*arguments, buckets=buckets, registry=None)
-        return Counter(*arguments, registry=None) if definition.kind == "counter" else None
+            self._counts["batches_total", model, device, trigger] += 0
 
     def _gauges(self) -> dict[str, Metric]:
         gauges = {
@@ -153,15 +147,21 @@ class Metrics:
         def put(name: str, value: float, **labels: str) -> None:
             gauges[name].add_sample(PREFIX + name, self.node_labels | labels, value)
 
-        levels = self._read_levels()
-        depths = {each.model: each.queue_depth for each in levels}
-        pools = {(each.model, pool.device): pool for each in levels for pool in each.devices}
-        # A pool that has gone reads zero, rather than vanishing with its last value.
-        places = sorted(self._pools_seen.copy() | pools.keys())
-        for model in sorted(depths.keys() | {model for model, _ in places}):
-            put("queue_depth", depths.get(model, 0), model=model)
-        for model, device in places:
+        # A pool that has gone reads zero, rather than vanishing with its last value. A user's model
+        # may have the name under which the classic workers are shown.
+        pools: dict[tuple[str, str], list[PoolLevel]] = {
+            each: [] for each in self._pools_seen.copy()
+        }
+        depths = Counter(dict.fromkeys((model for model, _ in pools), 0))
+        for each in self._read_levels():
+            depths[each.model] += each.queue_depth
+            for pool in each.devices:
+                pools.setdefault((each.model, pool.device), []).append(pool)
+        for model, depth in sorted(depths.items()):
+            put("queue_depth", depth, model=model)
+        for model, device in sorted(pools):
             for name in ("running_requests", "pools", "memory_bytes"):
-                put(name, getattr(pools.get((model, device)), name, 0), model=model, device=device)
+                total = sum(getattr(pool, name) for pool in pools[model, device])
+                put(name, total, model=model, device=device)
         put("settings_info", 1, **self._settings)
         return gauges

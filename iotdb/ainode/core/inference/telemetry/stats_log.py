@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ..api.events import BatchRan, DeadlineMissed, Event, RequestEnded
+from ..api.events import BatchRan, DeadlinesMissed, Event, RequestsEnded
 
 _log = logging.getLogger(__name__)
 
@@ -33,18 +33,18 @@ class StatsLog:
 
     def record(self, event: Event) -> None:
         match event:
-            case RequestEnded(outcome="ok", device=str(device)):
+            case RequestsEnded(outcome="ok", device=str(device)):
                 totals = self._pools[event.model, device]
-                totals.answered += 1
-                totals.latencies_s.append(event.total_s)
-            case RequestEnded(outcome="rejected"):
-                self._refused[event.model] += 1
-            case DeadlineMissed():
-                self._missed[event.model] += 1
+                totals.answered += len(event.totals_s)
+                totals.latencies_s.extend(event.totals_s)
+            case RequestsEnded(outcome="rejected"):
+                self._refused[event.model] += len(event.totals_s)
+            case DeadlinesMissed():
+                self._missed[event.model] += event.count
             case BatchRan():
                 totals = self._pools[event.model, event.device]
                 totals.batches += 1
-                totals.members += event.requests
+                totals.members += event.series
                 totals.useful_tokens += event.useful_tokens
                 totals.padded_tokens += event.padded_tokens
 

@@ -2,25 +2,14 @@
 
 from __future__ import annotations
 
-import json
-import logging
 import os
-import shutil
-import subprocess
-import sys
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import psutil
 
-_log = logging.getLogger(__name__)
-
-# In a child, so that the node itself holds neither torch nor a CUDA context.
-_LIST_GPUS = (
-    "import json, torch; print(json.dumps([(torch.cuda.get_device_name(n),"
-    " *torch.cuda.mem_get_info(n)) for n in range(torch.cuda.device_count())]))"
-)
+from .gpus import gpu_free_bytes, list_gpus
 
 
 @dataclass(frozen=True)
@@ -30,6 +19,8 @@ class Device:
     name: str
     total_bytes: int
     free_bytes: int
+    uuid: str = ""
+    """A GPU's."""
 
     @property
     def is_gpu(self) -> bool:
@@ -44,7 +35,14 @@ class Resources:
 
 
 def probe() -> Resources:
-    return Resources(*probe_cpu(), gpus=_probe_gpus())
+    gpus = [Device(n, name, total, total, uuid) for n, name, total, uuid in list_gpus()]
+    return Resources(*probe_cpu(), tuple(replace(gpu, free_bytes=free_now(gpu)) for gpu in gpus))
+
+
+def free_now(device: Device) -> int:
+    """Other programs come and go. Where a GPU's driver does not say, it is as last known."""
+    free = gpu_free_bytes(device.uuid) if device.is_gpu else probe_cpu()[0].free_bytes
+    return min(device.free_bytes if free is None else free, device.total_bytes)
 
 
 def probe_cpu(root: Path = Path("/")) -> tuple[Device, int]:
@@ -97,15 +95,3 @@ def _text(path: Path) -> str:
         return path.read_text()
     except OSError:
         return ""
-
-
-def _probe_gpus() -> tuple[Device, ...]:
-    if not (shutil.which("nvidia-smi") or any(map(os.path.exists, ("/dev/nvidiactl", "/dev/kfd")))):
-        return ()
-    try:
-        listed = subprocess.check_output([sys.executable, "-c", _LIST_GPUS], timeout=120)
-        gpus = json.loads(listed.splitlines()[-1])
-    except (subprocess.SubprocessError, ValueError, IndexError) as error:
-        _log.warning("Cannot list the GPUs, so only the CPU is used: %s", error)
-        return ()
-    return tuple(Device(str(n), name, total, free) for n, (name, free, total) in enumerate(gpus))

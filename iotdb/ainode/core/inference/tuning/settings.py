@@ -52,6 +52,10 @@ class Settings:
     def deadline_s(self) -> float:
         return self[keys.DEADLINE] / 1000
 
+    @property
+    def longest_wait_s(self) -> float:
+        return min(self.profile.max_predicted_wait_ms / 1000, self.timeout_s)
+
     def policy(self, patch_points: int) -> Policy:
         def bucket_tokens(key: str) -> int:
             if key not in self.written:
@@ -67,4 +71,5 @@ class Settings:
             output_bucket_tokens=bucket_tokens(keys.OUTPUT_BUCKET),
             preferred_sizes=self[keys.PREFERRED_SIZES],
             short_first_s=self.profile.short_first_ms / 1000,
+            longest_wait_s=self.longest_wait_s,
         )

@@ -2,41 +2,38 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from itertools import groupby
+from collections.abc import Callable
 
 import numpy as np
-import numpy.typing as npt
 import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
+from ...api.ragged import Counts, starts_of
+
 Attention = Callable[[Tensor, Tensor, Tensor], Tensor]
 """(queries, keys, values), each [tokens, heads, head size] -> [query tokens, width]. Unscaled."""
-
-Lengths = Sequence[int] | npt.NDArray[np.int64]
 
 FORCE_GROUPED = False
 """Take the accelerators' path on the CPU too, so that it can be tested there."""
 
 
-def plan_attention(
-    queries: Lengths, keys: Lengths, causal: bool, device: torch.device
-) -> Attention:
+def plan_attention(queries: Counts, keys: Counts, causal: bool, device: torch.device) -> Attention:
     """Prepare once for a pass. Under `causal`, a sequence's queries are its last tokens."""
     if FORCE_GROUPED or device.type != "cpu":
-        return _GroupedAttention(np.asarray(queries), np.asarray(keys), causal, device)
+        return _GroupedAttention(queries, keys, causal, device)
     return _RunAttention(queries, keys, causal)
 
 
 class _RunAttention:
     """One call for each run of equally long sequences, on views. Best where calls are cheap."""
 
-    def __init__(self, queries: Lengths, keys: Lengths, causal: bool) -> None:
+    def __init__(self, queries: Counts, keys: Counts, causal: bool) -> None:
         self._runs: list[tuple[int, slice, slice, Tensor | None, bool]] = []
         query_end = key_end = 0
-        for (asking, asked), run in groupby(zip(map(int, queries), map(int, keys), strict=True)):
-            count = len(list(run))
+        firsts = np.flatnonzero(np.diff(queries, prepend=0) | np.diff(keys, prepend=0))
+        counts = np.diff(firsts, append=len(queries))
+        for asking, asked, count in np.stack([queries[firsts], keys[firsts], counts], 1).tolist():
             query_rows = slice(query_end, query_end := query_end + count * asking)
             key_rows = slice(key_end, key_end := key_end + count * asked)
             mask = None
@@ -70,12 +67,12 @@ class _GroupedAttention:
 
     def __init__(
         self,
-        queries: npt.NDArray[np.int64],
-        keys: npt.NDArray[np.int64],
+        queries: Counts,
+        keys: Counts,
         causal: bool,
         device: torch.device,
     ) -> None:
-        query_starts, key_starts = np.cumsum(queries) - queries, np.cumsum(keys) - keys
+        query_starts, key_starts = starts_of(queries), starts_of(keys)
         classes = 64 * np.ceil(np.log2(queries)) + np.ceil(np.log2(keys))
         self._groups: list[tuple[Tensor, ...]] = []
         source = np.empty(queries.sum(), np.int64)

@@ -1,31 +1,57 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Generator, Sequence
-from typing import Generic, TypeVar
+from collections.abc import Generator, Hashable, Sequence
+from dataclasses import dataclass
+from itertools import accumulate, pairwise
+from typing import Any
 
-from ...api import Request, Series
+from ...api import Series
+from ...api.batch import Batch
 
-State = TypeVar("State")
+
+@dataclass(frozen=True)
+class Cohort:
+    """Series of one ask that have had the same number of passes."""
+
+    inputs: Batch
+    """What the next pass reads. The horizons are what is still to be predicted."""
+    passes_done: int = 0
+    memories: Sequence[Any] = ()
+    """What the executor keeps between passes: nothing, or one entry for each series."""
+
+    @property
+    def key(self) -> Hashable:
+        return self.inputs.ask.key, self.passes_done
+
+    @classmethod
+    def join(cls, cohorts: Sequence[Cohort]) -> Cohort:
+        """Cohorts of one key."""
+        memories = [memory for cohort in cohorts for memory in cohort.memories]
+        return cls(Batch.join([each.inputs for each in cohorts]), cohorts[0].passes_done, memories)
+
+    def split(self, counts: Sequence[int]) -> list[Cohort]:
+        bounds = pairwise(accumulate(counts, initial=0))
+        return [
+            Cohort(inputs, self.passes_done, self.memories[start:stop])
+            for inputs, (start, stop) in zip(self.inputs.split(counts), bounds, strict=True)
+        ]
 
 
-class Executor(ABC, Generic[State]):
-    """States are immutable, so a pass that fails leaves every request as it was."""
+@dataclass(frozen=True)
+class Passed:
+    """What one pass did for one cohort."""
+
+    predicted: Series
+    """[the ask's outputs, sum(produced)]"""
+    produced: list[int]
+    rest: Cohort | None
+    """The series that have not reached their horizon, in order."""
+
+
+class Executor(ABC):
+    """Cohorts are never changed, so a pass that fails leaves every series as it was."""
 
     @abstractmethod
-    def begin(self, request: Request) -> State: ...
-
-    @abstractmethod
-    def run_pass(self, states: Sequence[State]) -> Generator[float, None, list[State]]:
+    def run_pass(self, cohorts: Sequence[Cohort]) -> Generator[float, None, list[Passed]]:
         """One forward pass. Wherever it may be paused, it yields the share that is done."""
-
-    @abstractmethod
-    def answer(self, state: State) -> Series: ...
-
-    def finish_pass(self, states: Sequence[State]) -> list[State]:
-        running = self.run_pass(states)
-        while True:
-            try:
-                next(running)
-            except StopIteration as finished:
-                return finished.value

@@ -1,4 +1,4 @@
-"""Chronos-2's encoder: attention along time, attention across a request's targets, and an MLP."""
+"""Chronos-2's encoder: attention along time, attention across a series' columns, and an MLP."""
 
 from __future__ import annotations
 
@@ -10,23 +10,22 @@ import numpy.typing as npt
 import torch
 from torch import Tensor
 
+from ...api.ragged import Counts
 from .attention import plan_attention
 from .checkpoint import Checkpoint
 from .linear import SparseInputLinear, make_linear
 from .rotary import Rotary, pair_up, rotate_
 
-Indices = npt.NDArray[np.int64]
-
 
 @dataclass(frozen=True)
 class Tokens:
-    """Where each token belongs. Tokens of one-target requests come first."""
+    """Where each token belongs. Tokens of one-column series come first."""
 
-    row_lengths: Indices
-    row_outputs: Indices
-    positions: Indices
+    row_lengths: Counts
+    row_outputs: Counts
+    positions: Counts
     is_output: npt.NDArray[np.bool_]
-    peers: Indices
+    peers: Counts
     """Tokens with the same number attend to one another across targets; -1 has no peers."""
 
 

@@ -1,16 +1,18 @@
-"""The causal transformer that Timer-XL and Sundial share, with a cache per request."""
+"""The causal transformer that Timer-XL and Sundial share, with a cache per series."""
 
 from __future__ import annotations
 
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Mapping
 from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
+import numpy.typing as npt
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from ...api.ragged import Counts, spans, starts_of
 from ..models.packable import DecoderFacts
 from .attention import Attention, plan_attention
 from .checkpoint import Checkpoint
@@ -25,34 +27,41 @@ _ROTARY_BASE = 10_000
 
 
 @dataclass(frozen=True)
-class Feed:
-    """One request's part in a pass."""
+class Feeds:
+    """Each series' part in a pass."""
 
-    tokens: int
-    cache: Cache
-    continues: bool
+    tokens: Counts
+    cached: Counts
+    continues: npt.NDArray[np.bool_]
+    caches: Mapping[int, Cache]
+    """By series, for those that have had a pass."""
 
-    @property
-    def cached(self) -> int:
-        return sum(chunk.shape[1] for chunk in self.cache)
+    @classmethod
+    def of(
+        cls, tokens: Counts, continues: npt.NDArray[np.bool_], caches: Mapping[int, Cache]
+    ) -> Feeds:
+        cached = np.zeros_like(tokens)
+        cached[list(caches)] = [sum(each.shape[1] for each in cache) for cache in caches.values()]
+        return cls(tokens, cached, continues, caches)
 
 
 class _PassCache:
-    """Joins the requests' caches with this pass's keys and values, and collects what is kept."""
+    """Joins the series' caches with this pass's keys and values, and collects what is kept."""
 
-    def __init__(self, feeds: Sequence[Feed], facts: DecoderFacts, checkpoint: Checkpoint) -> None:
-        self._feeds = feeds
-        counts = np.array([(feed.cached, feed.tokens) for feed in feeds])
-        self.key_lengths = counts.sum(axis=1)
-        is_new = np.repeat(np.tile([False, True], len(feeds)), counts.ravel())
-        starts = np.cumsum(self.key_lengths) - self.key_lengths
-        positions = np.arange(len(is_new)) - np.repeat(starts, self.key_lengths)
-        self.positions = checkpoint.upload(positions[is_new])
-        chunks = [chunk for feed in feeds for chunk in feed.cache]
+    def __init__(
+        self, feeds: Feeds, order: Counts, facts: DecoderFacts, checkpoint: Checkpoint
+    ) -> None:
+        self._feeds, self._continuing = feeds, order[feeds.continues[order]]
+        tokens, cached = feeds.tokens[order], feeds.cached[order]
+        self.key_lengths = cached + tokens
+        self.positions = checkpoint.upload(spans(cached, tokens))
+        chunks = [chunk for series in order[cached > 0].tolist() for chunk in feeds.caches[series]]
         self._past = torch.cat(chunks, dim=1) if chunks else None
-        self._past_rows = checkpoint.upload(np.flatnonzero(~is_new))
-        self._new_rows = checkpoint.upload(np.flatnonzero(is_new))
-        kept = np.flatnonzero(np.repeat([feed.continues for feed in feeds], counts[:, 1]))
+        if chunks:
+            starts = starts_of(self.key_lengths)
+            self._past_rows = checkpoint.upload(spans(starts, cached))
+            self._new_rows = checkpoint.upload(spans(starts + cached, tokens))
+        kept = np.flatnonzero(np.repeat(feeds.continues[order], tokens))
         self._kept_rows = checkpoint.upload(kept)
         shape = facts.layers, len(kept), 2 * facts.heads, facts.width // facts.heads
         self._kept = torch.empty(shape, device=checkpoint.device)
@@ -66,13 +75,16 @@ class _PassCache:
         joined.index_copy_(0, self._past_rows, self._past[layer])
         return joined.index_copy_(0, self._new_rows, new)
 
-    def caches(self) -> list[Cache]:
-        sizes = [feed.tokens * feed.continues for feed in self._feeds]
+    def caches(self) -> dict[int, Cache]:
+        """By series, for those that continue."""
+        if not len(self._continuing):
+            return {}
+        chunks = self._kept.split(self._feeds.tokens[self._continuing].tolist(), dim=1)
         # A clone, so that one long request does not keep its batch-mates' memory alive.
-        return [
-            (*feed.cache, chunk.clone()) if feed.continues else ()
-            for feed, chunk in zip(self._feeds, self._kept.split(sizes, dim=1), strict=True)
-        ]
+        return {
+            series: (*self._feeds.caches.get(series, ()), chunk.clone())
+            for series, chunk in zip(self._continuing.tolist(), chunks, strict=True)
+        }
 
 
 class _LayerNorm:
@@ -109,7 +121,7 @@ class _Layer:
     def __call__(
         self, hidden: Tensor, phases: Tensor, cache: _PassCache, attend: Attention, ends: Tensor
     ) -> Tensor:
-        """The last layer computes only each request's last token, at the rows `ends`."""
+        """The last layer computes only each series' last token, at the rows `ends`."""
         heads = self._heads
         entering = self._norm1(hidden) if self._pre_norm else hidden
         projected = self._attention_in(entering).view(len(hidden), -1, self._head_size)
@@ -142,24 +154,22 @@ class Decoder:
         self._rotary = Rotary(facts.width // facts.heads, _ROTARY_BASE, checkpoint.device)
 
     def run(
-        self, tokens: Tensor, feeds: Sequence[Feed], share: float = 1.0
-    ) -> Generator[float, None, tuple[Tensor, list[Cache]]]:
-        """Each request's last state and its new cache. `share` is this part of the whole pass."""
+        self, tokens: Tensor, feeds: Feeds, share: float = 1.0
+    ) -> Generator[float, None, tuple[Tensor, dict[int, Cache]]]:
+        """Each series' last state, and the new caches. `share` is this part of the whole pass."""
+        device, upload = self._checkpoint.device, self._checkpoint.upload
         # Equal lengths next to each other share an attention call.
-        order = sorted(range(len(feeds)), key=lambda n: (feeds[n].tokens, feeds[n].cached))
-        parts = tokens.split([feed.tokens for feed in feeds])
-        hidden, feeds = torch.cat([parts[n] for n in order]), [feeds[n] for n in order]
+        order = np.lexsort((feeds.cached, feeds.tokens))
+        lengths = feeds.tokens[order]
+        hidden = tokens[upload(spans(starts_of(feeds.tokens)[order], lengths))]
 
-        device, lengths = self._checkpoint.device, [feed.tokens for feed in feeds]
-        cache = _PassCache(feeds, self._facts, self._checkpoint)
+        cache = _PassCache(feeds, order, self._facts, self._checkpoint)
         phases = self._rotary.phases(cache.positions)
-        ends = self._checkpoint.upload(np.cumsum(lengths) - 1)
+        ends = upload(np.cumsum(lengths) - 1)
         attend = plan_attention(lengths, cache.key_lengths, True, device)
         for done, layer in enumerate(self._layers[:-1], 1):
             hidden = layer(hidden, phases, cache, attend, ends)
             yield share * done / len(self._layers)
-        attend = plan_attention([1] * len(feeds), cache.key_lengths, False, device)
+        attend = plan_attention(np.ones_like(lengths), cache.key_lengths, False, device)
         hidden = self._norm(self._layers[-1](hidden, phases, cache, attend, ends))
-
-        restore, caches = np.argsort(order), cache.caches()
-        return hidden[self._checkpoint.upload(restore)], [caches[n] for n in restore]
+        return hidden[upload(np.argsort(order))], cache.caches()

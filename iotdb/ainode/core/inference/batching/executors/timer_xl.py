@@ -1,35 +1,25 @@
 from __future__ import annotations
 
-from collections.abc import Generator, Sequence
-from dataclasses import dataclass
+from collections.abc import Generator, Mapping, Sequence
 
 import numpy as np
 import torch
 
-from ...api import Request, Series
+from ...api import Series
+from ...api.batch import Batch
+from ...api.ragged import Counts
 from ..models.timer_xl import TimerFacts
-from .base import Executor
+from .base import Cohort, Executor, Passed
 from .checkpoint import Checkpoint, download
-from .decoder import Cache, Decoder, Feed
+from .decoder import Cache, Decoder, Feeds
+from .lineup import Lineup
 
 
-@dataclass(frozen=True)
-class _State:
-    request: Request
-    remaining_points: int
-    predicted: tuple[Series, ...] = ()
-    cache: Cache = ()
-
-    @property
-    def to_feed(self) -> Series:
-        return self.predicted[-1] if self.predicted else self.request.series[0]
-
-
-class TimerXl(Executor[_State]):
+class TimerXl(Executor):
     """Each pass normalises only the points it feeds, while cached keys keep their old scaling.
 
-    That is the model's own rule, and the reason why a request cannot be recomputed from its
-    extended series.
+    That is the model's own rule, and the reason why a series cannot be recomputed from its
+    extension.
     """
 
     def __init__(self, facts: TimerFacts, checkpoint: Checkpoint) -> None:
@@ -37,40 +27,44 @@ class TimerXl(Executor[_State]):
         self._embed = checkpoint.linear("model.embed_layer.emb")
         self._decoder = Decoder(checkpoint, facts, pre_norm=False)
         self._heads = [checkpoint.linear(f"lm_heads.{n}") for n in range(len(facts.head_points))]
-
-    def begin(self, request: Request) -> _State:
-        return _State(request, request.horizon)
-
-    def answer(self, state: _State) -> Series:
-        return np.concatenate(state.predicted)[None, : state.request.horizon]
+        self._head_points = np.array(facts.head_points)
 
     @torch.inference_mode()
-    def run_pass(self, states: Sequence[_State]) -> Generator[float, None, list[_State]]:
-        facts = self._facts
-        inputs, statistics = zip(*map(self._normalise, states), strict=True)
-        heads = [facts.head_for(state.remaining_points) for state in states]
-        remaining = [
-            state.remaining_points - facts.head_points[head]
-            for state, head in zip(states, heads, strict=True)
-        ]
-        feeds = [
-            Feed(facts.patches(len(values)), state.cache, continues=left > 0)
-            for values, state, left in zip(inputs, states, remaining, strict=True)
-        ]
-        patches = self._checkpoint.upload(np.concatenate(inputs).reshape(-1, facts.patch_points))
-        final, caches = yield from self._decoder.run(self._embed(patches), feeds)
-        outputs = {head: download(self._heads[head](final)) for head in set(heads)}
-        after = []
-        for n, (state, (level, scale)) in enumerate(zip(states, statistics, strict=True)):
-            predicted = (*state.predicted, outputs[heads[n]][n] * scale + level)
-            after.append(_State(state.request, remaining[n], predicted, caches[n]))
-        return after
+    def run_pass(self, cohorts: Sequence[Cohort]) -> Generator[float, None, list[Passed]]:
+        line, patch = Lineup(cohorts), self._facts.patch_points
+        normalised, level, scale = self._normalise(line)
+        # TimerFacts.head_for, for every series at once.
+        heads = (self._head_points[1:] <= line.horizons[:, None]).cumprod(axis=1).sum(axis=1)
+        produced = np.minimum(self._head_points[heads], line.horizons)
+        feeds = Feeds.of(line.points // patch, produced < line.horizons, line.memories)
+        tokens = self._embed(self._checkpoint.upload(normalised.reshape(-1, patch)))
+        final, caches = yield from self._decoder.run(tokens, feeds)
 
-    def _normalise(self, state: _State) -> tuple[Series, tuple[float, float]]:
-        values = state.to_feed
-        if not self._facts.ignores_level(state.request.options):
-            return values, (0.0, 1.0)
-        level = values.sum() / len(values)
-        centred = values - level
-        scale = (np.square(centred).sum() / (len(values) - 1)) ** 0.5
-        return centred / (scale or 1.0), (level, scale)
+        outputs = np.zeros((len(heads), produced.max()))
+        for head in set(heads.tolist()):
+            own, chosen = download(self._heads[head](final))[:, : outputs.shape[1]], heads == head
+            outputs[chosen, : own.shape[1]] = own[chosen]
+        outputs = outputs * scale[:, None] + level[:, None]
+        return [
+            _passed(cohort, members.start, outputs[members], produced[members], caches)
+            for cohort, members in line
+        ]
+
+    def _normalise(self, line: Lineup) -> tuple[Series, Series, Series]:
+        revin = line.each(lambda ask: self._facts.ignores_level(ask.options))
+        level = np.where(revin, line.sums(line.values) / line.points, 0.0)
+        centred = line.values - level.repeat(line.points)
+        scale = np.where(revin, np.sqrt(line.sums(np.square(centred)) / (line.points - 1)), 1.0)
+        return centred / np.where(scale == 0, 1.0, scale).repeat(line.points), level, scale
+
+
+def _passed(
+    cohort: Cohort, first: int, outputs: Series, produced: Counts, caches: Mapping[int, Cache]
+) -> Passed:
+    wanted = np.arange(outputs.shape[1]) < produced[:, None]
+    left, rest = np.array(cohort.inputs.horizons) - produced, None
+    if len(going := np.flatnonzero(left)):
+        fed = outputs[going][wanted[going]][None]
+        inputs = Batch(cohort.inputs.ask, fed, produced[going].tolist(), left[going].tolist())
+        rest = Cohort(inputs, cohort.passes_done + 1, [caches[first + n] for n in going.tolist()])
+    return Passed(outputs[wanted][None], produced.tolist(), rest)

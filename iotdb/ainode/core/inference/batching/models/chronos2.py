@@ -5,7 +5,9 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ...api import ModelFacts, Request, Series
+import numpy as np
+
+from ...api import InvalidRequest, ModelFacts, Request, Series
 from ...api.limits import MAX_POINTS
 from ...api.options import Reader, flag, whole
 from .packable import FLOAT_BYTES, PackableFacts, first_unmet
@@ -18,6 +20,8 @@ _DECILES = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
 class Chronos2Facts(PackableFacts):
     """Leading gaps change nothing. The number of output patches changes every point."""
 
+    takes_covariates: bool = True
+    gives_quantiles: bool = True
     context_points: int
     max_output_patches: int
     quantiles: tuple[float, ...]
@@ -55,26 +59,41 @@ class Chronos2Facts(PackableFacts):
             "predict_batches_jointly": _checked_and_dropped(flag),
         }
 
-    def context(self, series: Series, options: Mapping[str, Any]) -> Series:
-        points = min(options.get("context_length", self.context_points), self.context_points)
-        return series[:, -points:]
+    def points_read(self, points: int, options: Mapping[str, Any]) -> int:
+        return min(points, options.get("context_length", points), self.context_points)
 
-    def paths(self, request: Request) -> tuple[float, ...]:
+    def check_quantiles(self, levels: Sequence[float]) -> None:
+        lowest, highest = self.quantiles[0], self.quantiles[-1]
+        if not all(lowest <= level <= highest for level in levels):
+            raise InvalidRequest(f"This model gives quantiles from {lowest:g} to {highest:g} only.")
+
+    def quantiles_of(self, distribution: Series, levels: Sequence[float]) -> Series:
+        """Linear between the levels that the model was trained on."""
+        places = np.interp(levels, self.quantiles, np.arange(len(self.quantiles)))
+        below, above = (
+            distribution[..., end(places).astype(int), :] for end in (np.floor, np.ceil)
+        )
+        return below + (places % 1)[:, None] * (above - below)
+
+    def paths(self, options: Mapping[str, Any]) -> tuple[float, ...]:
         """The quantiles that are each continued as a series of their own after the first pass."""
-        return tuple(request.options.get("unrolled_quantiles", _DECILES))
+        return tuple(options.get("unrolled_quantiles", _DECILES))
+
+    def most_output_patches(self, options: Mapping[str, Any]) -> int:
+        return options.get("max_output_patches", self.max_output_patches)
 
     def output_patches(self, request: Request) -> list[int]:
         """For each pass."""
-        most = request.options.get("max_output_patches", self.max_output_patches)
+        most = self.most_output_patches(request.options)
         whole_passes, rest = divmod(self.patches(request.horizon), most)
         return [most] * whole_passes + [rest] * (rest > 0)
 
     def passes(self, request: Request) -> tuple[int, ...]:
-        work, points, rows = [], request.points, request.targets
+        work, points, rows = [], request.points, request.columns
         for outputs in self.output_patches(request):
             work.append(rows * (self.patches(points) + 1 + outputs))
             points = min(points + outputs * self.patch_points, self.context_points)
-            rows = request.targets * len(self.paths(request))
+            rows = request.columns * len(self.paths(request.options))
         return tuple(work)
 
     def merge_key(self, request: Request) -> Hashable:

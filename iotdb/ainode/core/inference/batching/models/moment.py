@@ -4,7 +4,7 @@ from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from ...api import ModelFacts, Request, Series
+from ...api import ModelFacts, Request
 from ...api.options import Reader
 
 _CONTEXT_POINTS = 512
@@ -26,8 +26,8 @@ class MomentFacts(ModelFacts):
     def option_readers(self) -> Mapping[str, Reader]:
         return {}
 
-    def context(self, series: Series, options: Mapping[str, Any]) -> Series:
-        return series[:, -_CONTEXT_POINTS:]
+    def points_read(self, points: int, options: Mapping[str, Any]) -> int:
+        return min(points, _CONTEXT_POINTS)
 
     def input_tokens(self, request: Request) -> int:
         return self.patches(_CONTEXT_POINTS)

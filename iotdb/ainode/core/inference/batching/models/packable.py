@@ -4,9 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
-from ...api import ModelFacts, Request, Series
+from ...api import Footprint, ModelFacts, Request
 
 FLOAT_BYTES = 4
 ALL_STRATEGIES = ("packed", "padded", "exact", "single")
@@ -23,6 +21,11 @@ class PackableFacts(ModelFacts):
     heads: int
     unsupported: str | None = None
     """Why the executor cannot run this checkpoint's config."""
+
+    def footprint(self, request: Request) -> Footprint:
+        """Under the packed strategy. It depends on the request's shape, never on its values."""
+        passes, held_bytes = self.passes(request), self.held_bytes(request)
+        return Footprint((), request.columns, passes, held_bytes=held_bytes, slices=self.layers)
 
     def held_bytes(self, request: Request) -> int:
         """The hidden states of a pass that pauses between layers."""
@@ -45,12 +48,6 @@ class DecoderFacts(PackableFacts):
 
     def ignores_level(self, options: Mapping[str, Any]) -> bool:
         return bool(options.get("revin", True))
-
-    def known_answer(self, request: Request) -> Series | None:
-        series = request.series
-        if self.ignores_level(request.options) and series.min() == series.max():
-            return np.full((1, request.horizon), series[0, 0])
-        return None
 
     def held_bytes(self, request: Request) -> int:
         if len(self.passes(request)) == 1:

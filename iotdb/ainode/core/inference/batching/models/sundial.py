@@ -1,10 +1,12 @@
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ...api import ModelFacts, Request
+import numpy as np
+
+from ...api import ModelFacts, Request, Series
 from ...api.limits import MAX_SAMPLES
 from ...api.options import Reader, flag, whole
 from .packable import DecoderFacts, decoder_fields, first_unmet
@@ -14,6 +16,7 @@ from .packable import DecoderFacts, decoder_fields, first_unmet
 class SundialFacts(DecoderFacts):
     """Any padding changes the answer. Under one seed, a shorter horizon is a prefix."""
 
+    gives_quantiles: bool = True
     step_points: int
     sampling_steps: int
     sampler_depth: int
@@ -42,19 +45,23 @@ class SundialFacts(DecoderFacts):
     def token_cost(self) -> float:
         return self.layers * self.layer_cost
 
-    def samples(self, request: Request) -> int:
-        return int(request.options.get("num_samples", 10))
+    def quantiles_of(self, distribution: Series, levels: Sequence[float]) -> Series:
+        """Sample k of n stands at k / (n + 1), so that a band of few samples is not too narrow."""
+        return np.moveaxis(np.quantile(distribution, levels, axis=-2, method="weibull"), 0, -2)
 
-    def sampler_work(self, request: Request) -> int:
+    def samples(self, options: Mapping[str, Any]) -> int:
+        return int(options.get("num_samples", 10))
+
+    def sampler_work(self, options: Mapping[str, Any]) -> int:
         """The sampler's arithmetic for one pass, as a number of tokens that cost the same."""
         depth = self.sampler_depth
-        per_step = self.samples(request) * (2 * depth + 1) + 3 * depth + 2
+        per_step = self.samples(options) * (2 * depth + 1) + 3 * depth + 2
         return max(1, round(self.sampling_steps * per_step / self.token_cost))
 
     def passes(self, request: Request) -> tuple[int, ...]:
         later = -(-request.horizon // self.step_points) - 1
         fed = [request.points] + [self.step_points] * later
-        return tuple(self.feed_work(points) + self.sampler_work(request) for points in fed)
+        return tuple(self.feed_work(points) + self.sampler_work(request.options) for points in fed)
 
     def merge_key(self, request: Request) -> Hashable:
         return request.points

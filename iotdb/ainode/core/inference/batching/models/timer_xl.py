@@ -4,7 +4,7 @@ from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from ...api import ModelFacts, Request, Series
+from ...api import ModelFacts, Request
 from ...api.options import Reader, flag
 from .packable import DecoderFacts, decoder_fields, first_unmet
 
@@ -34,8 +34,8 @@ class TimerFacts(DecoderFacts):
     def option_readers(self) -> Mapping[str, Reader]:
         return {"revin": flag}
 
-    def context(self, series: Series, options: Mapping[str, Any]) -> Series:
-        return series[:, series.shape[1] % self.patch_points :]
+    def points_read(self, points: int, options: Mapping[str, Any]) -> int:
+        return points - points % self.patch_points
 
     def head_for(self, remaining_points: int) -> int:
         """The last head before the first that would overshoot; head 0 is always allowed."""

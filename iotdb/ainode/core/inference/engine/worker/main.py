@@ -38,7 +38,7 @@ def main(descriptor: int) -> None:
                 case Step() as command:
                     send(worker.step(command))
                 case Release() as command:
-                    worker.release(command.request_id)
+                    worker.release(command.ids)
                 case Load() as command:
                     send(worker.load(command))
                 case Calibrate() as command:

@@ -3,19 +3,32 @@ from __future__ import annotations
 import gc
 import logging
 import pkgutil
+import time
 from collections.abc import Callable
 from functools import partial
 
 import torch
 
-from ...api import ModelFacts
+from ...api import Footprint, ModelFacts
+from ...api.batch import Piece
 from ...api.errors import describe
 from ...batching import Batcher, Model
 from ...batching.selfcheck import first_sound
-from ..messages import Calibrate, Calibrated, Load, Loaded, LoadFailed, ModelSpec, Step, Stepped
+from ..messages import (
+    Broken,
+    Calibrate,
+    Calibrated,
+    Load,
+    Loaded,
+    LoadFailed,
+    ModelSpec,
+    Step,
+    Stepped,
+)
 from . import libc
-from .calibration import calibrate
-from .isolation import IsolatedStep, release
+from .calibration import calibrate, probes
+from .canary import Canary
+from .isolation import Isolation
 from .memory import Meter
 
 _log = logging.getLogger(__name__)
@@ -33,30 +46,53 @@ class Worker:
             libc.return_freed_memory_at_once()
             open_model = model_opener(command.spec, command.device)
             self._meter = Meter(torch_device(command.device))
-            strategy, self._batcher = first_sound(command.strategies, open_model)
+            strategy, self._batcher, extras = first_sound(command.strategies, open_model)
         except Exception as error:
             _log.exception("Loading %s failed", command.spec.model_id)
             return LoadFailed(describe(error))
+        self._held: dict[int, Piece] = {}
+        self._isolation = Isolation(self._batcher, self._meter.give_back)
+        self._canary = Canary(self._batcher)
         gc.collect()
         # A full collection over torch's and transformers' objects would stall a step.
         gc.freeze()
         self._meter.give_back()
         libc.reuse_freed_memory()
-        return Loaded(strategy, self._meter.used_bytes())
+        return Loaded(strategy, self._meter.used_bytes(), extras)
 
     def calibrate(self, command: Calibrate) -> Calibrated:
         _use_threads(command.threads)
         libc.reuse_freed_memory(command.working_bytes)
-        return calibrate(self._batcher, command, self._meter)
+        calibrated = calibrate(self._batcher, command, self._meter)
+        if calibrated.timings:
+            self._canary.passed(probes(self._batcher, 1)[0], calibrated.timings[0][1])
+        return calibrated
 
-    def step(self, command: Step) -> Stepped:
+    def step(self, command: Step) -> Stepped | Broken:
+        began_s = time.perf_counter()
         _use_threads(command.threads)
-        step = IsolatedStep(self._batcher, command.max_work, self._meter.give_back)
-        outcomes = tuple(step.run(command.requests))
-        return Stepped(outcomes, step.splits, step.out_of_memory, self._meter.used_bytes())
+        pieces = self._pieces(command)
+        step = self._isolation.run(pieces, command.max_work)
+        seconds = time.perf_counter() - began_s
+        for piece, outcome in zip(pieces, step.outcomes, strict=True):
+            if not isinstance(outcome, Footprint):
+                del self._held[piece.id]
+        if fault := self._canary.fault_after(pieces, step.outcomes, seconds):
+            return Broken(fault)
+        shapes, answers = Stepped.pack(step.outcomes)
+        used = self._meter.used_bytes()
+        return Stepped(shapes, answers, seconds, step.splits, step.out_of_memory, used)
 
-    def release(self, request_id: int) -> None:
-        release(self._batcher, request_id)
+    def release(self, ids: list[int]) -> None:
+        for piece_id in ids:
+            del self._held[piece_id]
+            self._isolation.release(piece_id)
+
+    def _pieces(self, command: Step) -> list[Piece]:
+        for batch, ids, counts in command.fresh:
+            for piece_id, own in zip(ids, batch.split(counts), strict=True):
+                self._held[piece_id] = Piece(piece_id, own, command.footprints.get(piece_id))
+        return [self._held[piece_id] for piece_id in command.ids]
 
 
 def torch_device(device_id: str) -> str:

@@ -9,13 +9,20 @@ import resource
 import socket
 import ssl
 from collections.abc import Callable
+from functools import partial
 from typing import Protocol
 
 from ...api import InferenceError, InvalidRequest
 from ...api.errors import Overloaded, describe
-from ...api.limits import MAX_CONNECTIONS, MAX_FRAME_BYTES
+from ...api.limits import (
+    LARGE_FRAME_PATIENCE_S,
+    LARGE_FRAMES_BYTES,
+    MAX_CONNECTIONS,
+    MAX_FRAME_BYTES,
+)
 from ...api.units import size_text
 from .envelope import FRAME_SIZE, Envelope, Incoming
+from .sharing import LargeFrames, SlowLane
 from .structs import CALLS, Status, Struct, failure
 
 _log = logging.getLogger(__name__)
@@ -25,8 +32,8 @@ Cancel = Callable[[], None]
 
 _ENVELOPE_BYTES = 256
 _SMALL_FRAME_BYTES = 128 * 1024
-_LARGE_FRAMES_BYTES = 256 * 1024**2
-_LARGE_FRAME_PATIENCE_S = 60
+_READ_BYTES = 256 * 1024
+_TOO_MANY_LARGE = "too many large requests are arriving at once. Retry in 1 s."
 _EXTRA_CONNECTIONS = 256
 _OTHER_DESCRIPTORS = 256
 _INFERENCE_CALLS = ("forecast", "inference")
@@ -35,6 +42,9 @@ _INFERENCE_CALLS = ("forecast", "inference")
 class Handler(Protocol):
     def handle(self, method: str, argument: Struct, respond: Respond) -> Cancel | None:
         """Respond now or later, or raise InferenceError. Returns how to cancel the call."""
+
+    def is_heavy(self, method: str, argument: Struct) -> bool:
+        """Whether handling it would hold up the other callers."""
 
 
 def listen(address: str, port: int) -> socket.socket:
@@ -63,7 +73,10 @@ class Server:
     def __init__(self, handler: Handler, max_connections: int) -> None:
         self.handler = handler
         self.max_connections = max_connections
-        self.large_frames_bytes = 0
+        self.large_frames = LargeFrames[_Connection](LARGE_FRAMES_BYTES)
+        self.slow_lane = SlowLane[_Connection]()
+        self.landing = memoryview(bytearray(_READ_BYTES))
+        """Every read goes here first, which saves allocating for each."""
         self._regular: set[_Connection] = set()
         self._extra: dict[_Connection, None] = {}
         """Past the limit, the longest silent first. They get heartbeats and management only."""
@@ -96,17 +109,19 @@ class Server:
         self._extra.pop(connection, None)
 
 
-class _Connection(asyncio.Protocol):
-    """One call at a time, as Thrift's clients make them."""
+class _Connection(asyncio.BufferedProtocol):
+    """One call at a time, as Thrift's clients make them, and one in each turn of the loop."""
 
     transport: asyncio.Transport
 
     def __init__(self, server: Server) -> None:
         self._server = server
         self._buffer = bytearray()
-        self._to_discard = self._reserved = 0
+        self._to_discard = 0
+        self._large: Envelope | None = None
+        """Set from a large frame's first bytes until its call has been handled."""
         self._slow_frame: asyncio.TimerHandle | None = None
-        self._in_call = self._blocked = self._pumping = False
+        self._in_call = self._blocked = self._paused = self._seated = False
         self._cancel: Cancel | None = None
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -114,11 +129,12 @@ class _Connection(asyncio.Protocol):
         connection = transport.get_extra_info("socket")
         connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        self._server.seat(self)
+        self._seated = self._server.seat(self)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._server.forget(self)
-        self._release_reservation()
+        self._server.slow_lane.leave(self)
+        self._end_large_frame()
         if self._in_call and self._cancel:
             self._cancel()
 
@@ -129,17 +145,29 @@ class _Connection(asyncio.Protocol):
         self._blocked = False
         self._pump()
 
-    def data_received(self, data: bytes) -> None:
-        self._buffer += data
+    def get_buffer(self, sizehint: int) -> memoryview:
+        return self._server.landing
+
+    def buffer_updated(self, nbytes: int) -> None:
+        self._buffer += self._server.landing[:nbytes]
         self._pump()
 
+    def give_way(self) -> None:
+        """Refuse the large frame that it holds."""
+        envelope, error = self._large, Overloaded(_TOO_MANY_LARGE)
+        assert envelope
+        self._end_large_frame()
+        if not self._server.slow_lane.leave(self):
+            self._to_discard = FRAME_SIZE.size + FRAME_SIZE.unpack_from(self._buffer)[0]
+            self._discard()
+        self._respond(envelope, _refusal(envelope.method, error))
+
     def _pump(self) -> None:
-        if self._pumping or self.transport.is_closing():
+        if self.transport.is_closing():
             return
-        self._pumping = True
         try:
-            while not (self._in_call or self._blocked) and self._take_frame():
-                pass
+            if not (self._in_call or self._blocked):
+                self._take_frame()
         except Exception as error:
             peer = self.transport.get_extra_info("peername")
             _log.warning(
@@ -147,93 +175,103 @@ class _Connection(asyncio.Protocol):
             )
             self.transport.abort()
             return
-        finally:
-            self._pumping = False
         # Reading goes on during a call, since that is how a caller's leaving is noticed.
-        if (self._in_call or self._blocked) and len(self._buffer) > _SMALL_FRAME_BYTES:
-            self.transport.pause_reading()
-        else:
-            self.transport.resume_reading()
+        pause = len(self._buffer) > _SMALL_FRAME_BYTES and (self._in_call or not self._large)
+        if pause != self._paused:
+            self._paused = pause
+            self.transport.pause_reading() if pause else self.transport.resume_reading()
 
-    def _take_frame(self) -> bool:
+    def _take_frame(self) -> None:
         buffer = self._buffer
         if self._to_discard:
-            return self._discard()
+            self._discard()
         if len(buffer) < FRAME_SIZE.size:
-            return False
-        (size,) = FRAME_SIZE.unpack_from(buffer)
+            return
+        end = FRAME_SIZE.size + (size := FRAME_SIZE.unpack_from(buffer)[0])
         if size <= 0:
             raise ValueError(f"frame size {size}")
-        end = FRAME_SIZE.size + size
-        if size > _SMALL_FRAME_BYTES and not self._reserved:
-            return self._reserve(size)
-        if len(buffer) < end:
-            return False
-        incoming = Incoming(bytes(memoryview(buffer)[FRAME_SIZE.size : end]))
-        del buffer[:end]
-        self._release_reservation()
-        self._serve(incoming)
-        return True
+        if end > _SMALL_FRAME_BYTES and not self._admit_large_frame(size):
+            return
+        if len(buffer) >= end:
+            incoming = Incoming(bytes(memoryview(buffer)[FRAME_SIZE.size : end]))
+            del buffer[:end]
+            self._serve(incoming)
 
-    def _reserve(self, size: int) -> bool:
-        """Decide from a large frame's first bytes whether it may be read at all."""
-        if len(self._buffer) > FRAME_SIZE.size and self._buffer[FRAME_SIZE.size] not in b"\x80\x82":
-            raise ValueError("not a Thrift message")
-        if len(self._buffer) < _ENVELOPE_BYTES:
-            return False
-        envelope = Incoming(bytes(self._buffer[FRAME_SIZE.size : _ENVELOPE_BYTES])).envelope
-        refusal: InferenceError
-        if size > MAX_FRAME_BYTES:
-            limit = size_text(MAX_FRAME_BYTES)
-            refusal = InvalidRequest(f"The request has {size} bytes; the limit is {limit}.")
-        elif self._server.large_frames_bytes + size > _LARGE_FRAMES_BYTES:
-            refusal = Overloaded("too many large requests are arriving at once. Retry in 1 s.")
-        else:
-            self._reserved = size
-            self._server.large_frames_bytes += size
-            loop = asyncio.get_running_loop()
-            self._slow_frame = loop.call_later(_LARGE_FRAME_PATIENCE_S, self.transport.abort)
-            return True
-        self.transport.write(envelope.reply(_refusal(envelope.method, refusal)))
-        self._to_discard = FRAME_SIZE.size + size
-        return True
+    def _admit_large_frame(self, size: int) -> bool:
+        """Whether it may still be read. Only the bytes that have come count against the limit."""
+        buffer, frames = self._buffer, self._server.large_frames
+        if self._large is None:
+            if len(buffer) > FRAME_SIZE.size and buffer[FRAME_SIZE.size] not in b"\x80\x82":
+                raise ValueError("not a Thrift message")
+            if len(buffer) < _ENVELOPE_BYTES:
+                return False
+            envelope = Incoming(bytes(buffer[FRAME_SIZE.size : _ENVELOPE_BYTES])).envelope
+            if size > MAX_FRAME_BYTES:
+                limit = size_text(MAX_FRAME_BYTES)
+                error = InvalidRequest(f"The request has {size} bytes; the limit is {limit}.")
+                self._to_discard = FRAME_SIZE.size + size
+                self._discard()
+                self._respond(envelope, _refusal(envelope.method, error))
+                return False
+            self._large, loop = envelope, asyncio.get_running_loop()
+            self._slow_frame = loop.call_later(LARGE_FRAME_PATIENCE_S, self.transport.abort)
+        frames.hold(self, len(buffer))
+        while holder := frames.in_excess():
+            holder.give_way()
+        return self._large is not None
 
-    def _discard(self) -> bool:
+    def _discard(self) -> None:
         dropped = min(self._to_discard, len(self._buffer))
         del self._buffer[:dropped]
         self._to_discard -= dropped
-        return not self._to_discard
 
-    def _release_reservation(self) -> None:
+    def _end_large_frame(self) -> None:
         if self._slow_frame:
             self._slow_frame.cancel()
-        self._server.large_frames_bytes -= self._reserved
-        self._reserved, self._slow_frame = 0, None
+            self._server.large_frames.release(self)
+            self._large = self._slow_frame = None
 
     def _serve(self, incoming: Incoming) -> None:
-        envelope, method = incoming.envelope, incoming.envelope.method
-        if method not in CALLS:
-            self.transport.write(envelope.unknown_method())
-            return
+        envelope, server = incoming.envelope, self._server
         self._in_call, self._cancel = True, None
+        if envelope.method not in CALLS:
+            self._end_large_frame()
+            self._write(envelope.unknown_method())
+            return
         try:
-            if not self._server.seat(self) and method in _INFERENCE_CALLS:
-                limit = self._server.max_connections
+            self._seated = self._seated or server.seat(self)
+            if not self._seated and envelope.method in _INFERENCE_CALLS:
+                limit = server.max_connections
                 raise Overloaded(f"all {limit} connections are taken. Retry in 1 s.")
-            self._cancel = self._server.handler.handle(
-                method, _argument(incoming), lambda result: self._respond(envelope, result)
-            )
+            argument = _argument(incoming)
+        except InferenceError as error:
+            self._end_large_frame()
+            self._respond(envelope, _refusal(envelope.method, error))
+            return
+        if server.handler.is_heavy(envelope.method, argument):
+            server.slow_lane.enter(self, partial(self._handle, envelope, argument))
+        else:
+            self._handle(envelope, argument)
+
+    def _handle(self, envelope: Envelope, argument: Struct) -> None:
+        self._end_large_frame()
+        try:
+            respond = partial(self._respond, envelope)
+            self._cancel = self._server.handler.handle(envelope.method, argument, respond)
         except Exception as error:
             # A Thrift exception would make the DataNode send the request four more times.
             if self._in_call:
-                self._respond(envelope, _refusal(method, error))
+                self._respond(envelope, _refusal(envelope.method, error))
 
     def _respond(self, envelope: Envelope, result: Struct) -> None:
+        self._write(envelope.reply(result))
+
+    def _write(self, frame: bytes) -> None:
         if not self.transport.is_closing():
-            self.transport.write(envelope.reply(result))
-        self._in_call = False
-        if self._buffer and not self._pumping:
-            # Not at once: the engine may be in the middle of settling a batch.
+            self.transport.write(frame)
+        self._in_call, self._cancel = False, None
+        if self._buffer or self._paused:
+            # Not at once: others come first, and the engine may be in the middle of its turn.
             asyncio.get_running_loop().call_soon(self._pump)
 
 

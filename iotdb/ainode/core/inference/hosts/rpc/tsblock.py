@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import struct
+from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 
 from ...api import InvalidRequest, Series
 from ...api.limits import MAX_POINTS, MAX_TARGETS, MAX_VALUES
@@ -19,10 +22,56 @@ _LAYOUTS = {
     _DOUBLE: (_EIGHT_BYTES, ">f8"),
     _TIMESTAMP: (_EIGHT_BYTES, ">i8"),
 }
+_COUNT = struct.Struct(">i")
+# One DOUBLE column, and the flag of its times: what IoTDB sends but for a few odd callers.
+_USUAL_HEAD = struct.Struct(">5si3s")
+_ONE_DOUBLE_COLUMN = _COUNT.pack(1) + bytes([_DOUBLE])
+_PLAIN_AND_WHOLE = bytes([_EIGHT_BYTES, _EIGHT_BYTES, 0])
+_TIMES, _DOUBLES = np.dtype(">i8"), np.dtype(">f8")
 
 
 def decode(block: bytes) -> Series:
-    """The value columns, with NaN for NULL. Raises InvalidRequest."""
+    """The value columns in time order, with NaN for NULL. Raises InvalidRequest."""
+    times, series = _decode_usual(block) or _decode_any(block)
+    if np.count_nonzero(times[1:] < times[:-1]):
+        return series[:, np.argsort(times, kind="stable")]
+    return series
+
+
+def values_in(block: bytes) -> int:
+    """As its header claims. A few bytes can stand for millions of values."""
+    columns = int.from_bytes(block[:4], "big", signed=True)
+    return columns * int.from_bytes(block[4 + columns : 8 + columns], "big") if columns > 0 else 0
+
+
+def encode(series: Series) -> bytes:
+    """Plain DOUBLE columns at time zero. The DataNode writes its own times into the block."""
+    parts = [_up_to_the_values(*series.shape)]
+    parts += [column.tobytes() for column in series.astype(_DOUBLES)]
+    # Each column opens with a byte that says it has no NULLs.
+    return b"\0".join(parts)
+
+
+@functools.lru_cache(maxsize=64)
+def _up_to_the_values(targets: int, points: int) -> bytes:
+    header = struct.pack(f">i{targets}si", targets, bytes([_DOUBLE] * targets), points)
+    return header + bytes([_EIGHT_BYTES] * (1 + targets)) + bytes(1 + 8 * points)
+
+
+def _decode_usual(block: bytes) -> tuple[npt.NDArray[Any], Series] | None:
+    if len(block) <= _USUAL_HEAD.size:
+        return None
+    columns, points, encodings = _USUAL_HEAD.unpack_from(block)
+    flag = _USUAL_HEAD.size + 8 * points
+    if (columns, encodings) != (_ONE_DOUBLE_COLUMN, _PLAIN_AND_WHOLE):
+        return None
+    if not 0 < points <= MAX_POINTS or len(block) != flag + 1 + 8 * points or block[flag]:
+        return None
+    values = np.ndarray((1, points), _DOUBLES, block, flag + 1).astype(np.float64)
+    return np.frombuffer(block, _TIMES, points, _USUAL_HEAD.size), values
+
+
+def _decode_any(block: bytes) -> tuple[npt.NDArray[Any], Series]:
     reader = _Reader(block)
     targets = reader.count("columns", MAX_TARGETS)
     types = reader.take(targets)
@@ -33,20 +82,12 @@ def decode(block: bytes) -> Series:
         if data_type not in _LAYOUTS:
             raise InvalidRequest(f"Input column {index} is not numeric (data type {data_type}).")
     time_encoding, *encodings = reader.take(targets + 1)
-    reader.column(_INT64, time_encoding, points)
+    times = reader.column(_INT64, time_encoding, points)
     series = np.empty((targets, points))
     for column, data_type, encoding in zip(series, types, encodings, strict=True):
-        column[:] = reader.column(data_type, encoding, points)
-    return series
-
-
-def encode(series: Series) -> bytes:
-    """Plain DOUBLE columns at time zero. The DataNode writes its own times into the block."""
-    targets, points = series.shape
-    columns = np.zeros((1 + targets, 1 + 8 * points), np.uint8)
-    columns[1:, 1:] = np.ascontiguousarray(series, ">f8").view(np.uint8)
-    header = struct.pack(f">i{targets}si", targets, bytes([_DOUBLE] * targets), points)
-    return header + bytes([_EIGHT_BYTES] * (1 + targets)) + columns.tobytes()
+        with np.errstate(invalid="ignore"):
+            column[:] = reader.column(data_type, encoding, points)
+    return times, series
 
 
 class _Reader:
@@ -65,7 +106,7 @@ class _Reader:
             raise InvalidRequest(f"Input has {count} {what}; the limit is {limit}.")
         return count
 
-    def column(self, data_type: int, encoding: int, points: int) -> Series:
+    def column(self, data_type: int, encoding: int, points: int) -> npt.NDArray[Any]:
         """`points` values, or the one value that stands for all of them."""
         if encoding == _RUN:
             encoding, points = self.take(1)[0], 1
@@ -78,8 +119,7 @@ class _Reader:
         if data_type == _BOOLEAN:
             return np.where(False if nulls is None else nulls, np.nan, self._bits(points))
         stored = points if nulls is None else points - int(nulls.sum())
-        with np.errstate(invalid="ignore"):
-            values = np.frombuffer(self.take(stored * int(layout[-1])), layout).astype(np.float64)
+        values = np.frombuffer(self.take(stored * int(layout[-1])), layout)
         if nulls is None:
             return values
         spread = np.full(points, np.nan)

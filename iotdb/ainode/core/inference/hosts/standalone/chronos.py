@@ -14,10 +14,13 @@ class _Pipeline:
         self._chronos = Chronos2Pipeline.from_pretrained(folder)
         self._chronos.model.to(device)
 
-    def preprocess(self, inputs: list[dict[str, Tensor]], **_: Any) -> list[Tensor]:
-        return [each["targets"] for each in inputs]
+    def preprocess(self, inputs: list[dict[str, Any]], **_: Any) -> list[Any]:
+        # Its dictionaries must all have the same columns, while plain tensors need not.
+        if all(len(each) == 1 for each in inputs):
+            return [each["targets"] for each in inputs]
+        return [{"target": each.pop("targets"), **each} for each in inputs]
 
-    def forecast(self, inputs: list[Tensor], output_length: int, **options: Any) -> list[Tensor]:
+    def forecast(self, inputs: list[Any], output_length: int, **options: Any) -> list[Tensor]:
         return self._chronos.predict(inputs, prediction_length=output_length, **options)
 
     def postprocess(self, outputs: list[Tensor], **_: Any) -> list[Tensor]:

@@ -1,0 +1,47 @@
+"""What a host gives the engine, and what it gets back."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+from ..api import InferenceError, Series
+
+
+@dataclass(slots=True)
+class Call:
+    """Any number of series, side by side, as the caller sent them."""
+
+    model_id: str
+    values: Series
+    """[targets + covariates, sum(points)]"""
+    points: list[int]
+    horizons: list[int]
+    options: Mapping[str, str] = field(default_factory=dict)
+    covariates: int = 0
+    future: Series | None = None
+    """[covariates, sum(horizons)], with NaN where a covariate's future is not known."""
+    quantiles: tuple[float, ...] = ()
+
+    @classmethod
+    def single(
+        cls, model_id: str, series: Series, horizon: int, options: Mapping[str, str]
+    ) -> Call:
+        return cls(model_id, series, [series.shape[1]], [horizon], options)
+
+
+@dataclass(slots=True)
+class Answer:
+    values: Series
+    """[targets x (1 + quantiles), sum(horizons)], with NaN for a series that failed.
+
+    A lone series gets what its model gave, which for a detector may have another shape.
+    """
+    failures: dict[int, InferenceError]
+    """By series."""
+
+
+Result: TypeAlias = Answer | InferenceError
+"""An error here is the whole call's."""
+Reply: TypeAlias = Callable[[Result], None]

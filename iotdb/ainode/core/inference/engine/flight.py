@@ -1,0 +1,55 @@
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Container
+from dataclasses import dataclass
+
+from ..api import Footprint, Plan
+from ..api.batch import Ask, Batch
+from .messages import Fresh, Step, Stepped
+from .ticket import Part
+
+
+@dataclass(slots=True)
+class Flight:
+    """A step that a pool has been sent and has not reported on."""
+
+    plan: Plan
+    parts: list[Part]
+    work: int
+    held_bytes: int
+    backlogged: bool
+    """Whether it left other requests in the queue."""
+
+    @classmethod
+    def of(cls, plan: Plan, parts: list[Part], backlogged: bool) -> Flight:
+        work = sum([part.footprint.passes[0] for part in parts])
+        return cls(plan, parts, work, sum([p.footprint.held_bytes for p in parts]), backlogged)
+
+    def command(self, held: Container[int], max_work: int, threads: int) -> Step:
+        """Series travel once. After that, a job is its id."""
+        groups: defaultdict[Ask, list[Part]] = defaultdict(list)
+        footprints, alone = {}, len(self.parts) == 1 and self.work > max_work
+        for part in self.parts:
+            if part.id not in held:
+                groups[part.batch.ask].append(part)
+                if alone or len(part.footprint.passes) > 1:
+                    footprints[part.id] = part.footprint
+        fresh = [
+            Fresh(
+                Batch.join([part.batch for part in parts]),
+                [part.id for part in parts],
+                [len(part.batch.points) for part in parts],
+            )
+            for parts in groups.values()
+        ]
+        return Step([part.id for part in self.parts], fresh, footprints, max_work, threads)
+
+    def work_done(self, report: Stepped) -> list[int]:
+        """By job."""
+        return [
+            max(1, job.footprint.total_work - outcome.total_work)
+            if isinstance(outcome, Footprint)
+            else sum(job.footprint.passes)
+            for job, outcome in zip(self.plan.jobs, report.outcomes, strict=True)
+        ]

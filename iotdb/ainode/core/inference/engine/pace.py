@@ -1,0 +1,103 @@
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from enum import Enum, auto
+
+from ..api import Footprint, ModelFacts
+from ..api.units import size_text
+from ..scheduler.cost import CostModel, Timing
+from ..scheduler.sizing import Sizing
+from ..tuning import keys
+from ..tuning.settings import Settings
+
+_GUESS = ((256, 0.05),)
+_FRESH_S = 5
+_CEILING_RECOVERY = 1.02
+_BACKLOG_DEADLINES = 2
+# How many times its overhead a step lasts, at least, behind a backlog.
+_OVERHEADS_IF_SHARED, _OVERHEADS_IF_ALONE = 10, 50
+
+
+class Pressure(Enum):
+    """What a step's length is chosen for."""
+
+    NONE = auto()
+    """The deadline."""
+    SHARED = auto()
+    """A backlog, while others who need short steps are about."""
+    BACKLOG = auto()
+    """Throughput alone."""
+
+
+class Pace:
+    """What one pool has learnt about its steps, and how large that lets the next one be."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        facts: ModelFacts,
+        timings: Sequence[Timing],
+        token_bytes: int,
+        now_s: float,
+    ) -> None:
+        self.calibrated = bool(timings)
+        """False if the cost began as a guess, because the model is not probed or refused to be."""
+        self.cost, self._sizing = CostModel(timings or _GUESS), Sizing(timings or _GUESS)
+        self._token_bytes = token_bytes
+        self._proven_work = min((work for work, _ in timings), default=0)
+        self._memory_ceiling = math.inf
+        self._measured_s = now_s
+        points = settings[keys.MAX_BATCH_POINTS]
+        self._fixed_work = points and max(1, points // facts.patch_points)
+        self._limit_s = settings.timeout_s / 2
+        self._deadline_s = min(settings.deadline_s, self._limit_s)
+        longest_s = min(settings.timeout_s / 10, settings.longest_wait_s / 4)
+        self._longest_s = max(self._deadline_s, longest_s)
+
+    def is_stale(self, at_s: float) -> bool:
+        return at_s - self._measured_s > _FRESH_S
+
+    def max_work(self, pressure: Pressure, activation_bytes: int) -> int:
+        cost, work = self.cost, self._fixed_work
+        if not work:
+            step_s = trial_s = self._deadline_s
+            if pressure is Pressure.SHARED:
+                step_s = trial_s = max(step_s, _OVERHEADS_IF_SHARED * cost.overhead_s)
+            elif pressure is Pressure.BACKLOG:
+                step_s = max(_BACKLOG_DEADLINES * step_s, _OVERHEADS_IF_ALONE * cost.overhead_s)
+                trial_s = self._longest_s
+            usual, most = (cost.work_within(min(s, self._longest_s)) for s in (step_s, trial_s))
+            work = min(self._sizing.cap(usual, most), activation_bytes // self._token_bytes)
+        return max(1, int(min(work, self._memory_ceiling)))
+
+    def observe(self, work: int, seconds: float, full: bool, now_s: float) -> None:
+        if self.is_stale(now_s - seconds):
+            self.cost.doubt()
+        self._measured_s = now_s
+        self._memory_ceiling *= _CEILING_RECOVERY
+        self.cost.observe(work, seconds)
+        if full and self.calibrated:
+            self._sizing.observe(work, seconds, self.cost.overhead_work)
+
+    def ran_out_of_memory(self, work: int) -> int:
+        """Returns the new cap."""
+        self._memory_ceiling = cap = max(1, work // 2)
+        return cap
+
+    def too_large(self, footprint: Footprint, working_bytes: int) -> str | None:
+        """Why this could not run even alone."""
+        largest = max(footprint.passes)
+        if not self.calibrated or largest <= self._proven_work:
+            return None
+        if (step_s := self.cost.seconds(largest / footprint.slices)) > self._limit_s:
+            return (
+                f"one step would take about {step_s:.1f} s, and the limit is {self._limit_s:g} s, "
+                f"half of {keys.TIMEOUT}."
+            )
+        if (needed := largest * self._token_bytes + footprint.held_bytes) > working_bytes:
+            return (
+                f"it needs about {size_text(needed)}, and {keys.RATIO} leaves this model "
+                f"{size_text(working_bytes)}."
+            )
+        return None

@@ -1,0 +1,70 @@
+"""Finds the series of a call that need no model: the unusable, and the constant."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ..api import InvalidRequest, ModelFacts, Series
+from ..api.batch import Ask, Batch
+
+_FLOAT32_MAX = float(np.finfo(np.float32).max)
+
+
+def suspects(batch: Batch, facts: ModelFacts) -> list[int]:
+    """The series that are worth a closer look. Empty ones are not among them."""
+    values, points = batch.values, batch.points
+    if not values.size:
+        return []
+    # The first pair lets a gap through, and the second does not.
+    low, high = (np.fmin, np.fmax) if facts.accepts_gaps else (np.minimum, np.maximum)
+    if len(points) == len(values) == 1:
+        ordinary = -_FLOAT32_MAX <= low.reduce(values[0]) < high.reduce(values[0]) <= _FLOAT32_MAX
+        return [] if ordinary else [0]
+    lengths = np.array(points)
+    filled = np.flatnonzero(lengths)
+    starts = (np.cumsum(lengths) - lengths)[filled]
+    lows, highs = low.reduceat(values, starts, axis=1), high.reduceat(values, starts, axis=1)
+    odd = (lows < -_FLOAT32_MAX) | (highs > _FLOAT32_MAX)
+    # A covariate may be constant, or missing altogether.
+    targets = batch.ask.targets
+    found = filled[odd.any(axis=0) | ~(lows[:targets] < highs[:targets]).all(axis=0)]
+    if batch.future is not None and (wild := np.abs(batch.future) > _FLOAT32_MAX).any():
+        owners = np.searchsorted(np.cumsum(batch.horizons), np.nonzero(wild)[1], side="right")
+        found = np.union1d(found, owners)
+    return found.tolist()
+
+
+def check_values(one: Batch, skipped_rows: int, facts: ModelFacts) -> None:
+    """Raises InvalidRequest."""
+    values = one.values if one.future is None else _with_future(one.values, one.future)
+
+    def first(where: np.ndarray) -> str:
+        column, row = np.argwhere(where)[0]
+        return f"{values[column, row]:g} in row {skipped_rows + row + 1} of column {column + 1}"
+
+    if (too_large := np.abs(values) > _FLOAT32_MAX).any():
+        raise InvalidRequest(f"Input holds {first(too_large)}; values must lie within ±3.4e38.")
+    gaps = np.isnan(one.values[: one.ask.targets])
+    if (empty := gaps.all(axis=1)).any():
+        raise InvalidRequest(f"Input column {empty.argmax() + 1} holds only NULL or NaN.")
+    if gaps.any() and not facts.accepts_gaps:
+        raise InvalidRequest(
+            f"Model {one.ask.model_id} cannot forecast across a gap, and the input holds NULL or "
+            f"{first(gaps)}. Fill the gap, or use chronos2."
+        )
+
+
+def constant_outputs(values: Series, ask: Ask, facts: ModelFacts) -> Series:
+    """For each row of the answer, the value of a target that never moves, or else NaN.
+
+    The model would miss it by a rounding error, which an integer column then truncates.
+    """
+    targets = values[: ask.targets]
+    lows, highs = np.fmin.reduce(targets, axis=1), np.fmax.reduce(targets, axis=1)
+    constant = (lows == highs) & facts.ignores_level(ask.options)
+    return np.where(constant, lows, np.nan).repeat(1 + len(ask.quantiles))
+
+
+def _with_future(values: Series, future: Series) -> Series:
+    targets = np.zeros((len(values) - len(future), future.shape[1]))
+    return np.concatenate([values, np.concatenate([targets, future])], axis=1)
