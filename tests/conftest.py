@@ -20,6 +20,8 @@ GOLDEN = Path(__file__).parent / "data" / "golden"
 
 
 def pytest_configure(config):
+    # For the workers, which must all list the cases that come from a set in one order.
+    os.environ.setdefault("PYTHONHASHSEED", "0")
     if worker := getattr(config, "workerinput", None):
         # A port stays free until its server has started, so two workers could be given the same.
         number = int(worker["workerid"].removeprefix("gw"))

@@ -9,6 +9,7 @@ from ainode_batching._local import fleet
 from ainode_batching._local.client import forecast_request
 from ainode_batching._local.cluster import query
 from ainode_batching._local.node import LocalNode
+from ainode_batching._local.overload import wait_out_overload
 from support.golden import WAVE, assert_within_bound
 from support.nodes import all_gone, ask, at_once, eventually, frozen_pools, start_command
 from support.sql import SENSORS, execute, table, tree, values
@@ -85,10 +86,10 @@ def mean_batch(node, work):
 
 def test_32_connections_give_a_mean_batch_above_8(cluster, node, assert_as_chronos_alone):
     def work(number):
+        sql = fleet.forecast_sql("chronos2", number, 24)
         with contextlib.closing(cluster.table_session()) as session:
-            return [
-                values(query(session, fleet.forecast_sql("chronos2", number, 24))) for _ in range(8)
-            ]
+            # On a slow machine, the crowd passes the bound on waiting.
+            return [values(wait_out_overload(lambda: query(session, sql))) for _ in range(8)]
 
     node.load("chronos2")
     results, batch = mean_batch(node, work)

@@ -26,6 +26,8 @@ CASE = cases("timer_xl")[3]
 @pytest.fixture(scope="module")
 def node(weights, tmp_path_factory):
     properties = {"ain_inference_stats_log_interval_in_sec": 1}
+    # A fixed work budget, so that batch sizes do not depend on how fast this machine is.
+    properties["ain_inference_max_batch_points"] = 4096
     with LocalNode(tmp_path_factory.mktemp("home"), weights, properties) as node:
         yield node
 
