@@ -95,12 +95,19 @@ def test_both_calls_agree_and_inference_defaults_to_96_points(node):
         )
 
 
-@pytest.mark.parametrize("level", [5.0, 0.0, 0.1])
-@pytest.mark.parametrize("model", ["timer_xl", "sundial"])
+@pytest.mark.parametrize("level", [60.0, 0.0, 0.1])
+@pytest.mark.parametrize("model", ["chronos2", "timer_xl", "sundial"])
 def test_a_constant_series_returns_its_constant(node, model, level):
     np.testing.assert_array_equal(
         ask(node, model, np.full(192, level), 120), np.full((1, 120), level)
     )
+
+
+def test_a_constant_column_stays_constant_across_gaps_and_beside_one_that_moves(node):
+    flat = np.where(np.arange(192) % 7, 60.0, np.nan)
+    np.testing.assert_array_equal(ask(node, "chronos2", flat, 24), np.full((1, 24), 60))
+    still, moving = ask(node, "chronos2", np.stack([flat, WAVE]), 24)
+    assert (still == 60).all() and moving.std() > 1
 
 
 def test_management_errors_keep_stocks_codes_and_texts(node):

@@ -1,6 +1,7 @@
 """Schedulers and batchers as users might write them, faults included."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
@@ -17,6 +18,28 @@ class RaisesWhenPlanning(FifoScheduler):
         if plan and plan.jobs[0].footprint.rows == BAD_ROWS:
             raise RuntimeError("planned badly")
         return plan
+
+
+class RaisesWhileAJobIsQueued(FifoScheduler):
+    def plan(self, capacity, now_s):
+        if any(job.footprint.rows == BAD_ROWS for job in self._queue.values()):
+            raise RuntimeError("sorted badly")
+        return super().plan(capacity, now_s)
+
+
+class RaisesAlways(FifoScheduler):
+    def plan(self, capacity, now_s):
+        raise RuntimeError("never plans")
+
+
+class RaisesOnEachNinthPlan(FifoScheduler):
+    plans = 0
+
+    def plan(self, capacity, now_s):
+        self.plans += 1
+        if self.plans == 9:
+            raise RuntimeError("lost count")
+        return super().plan(capacity, now_s)
 
 
 class RaisesWhenAdding(FifoScheduler):
@@ -61,3 +84,17 @@ class LeaksBetweenRequests(ExactBatcher):
     def step(self, requests, max_work):
         mean = np.mean([request.series for request in requests], axis=0)
         return super().step([replace(request, series=mean) for request in requests], max_work)
+
+
+class BreaksForGood(PackedBatcher):
+    """As after a sticky CUDA error: once it has seen the file `break`, every step raises."""
+
+    broken = False
+
+    def step(self, requests, max_work):
+        if (switch := Path("break")).exists():
+            switch.unlink()
+            self.broken = True
+        if self.broken:
+            raise RuntimeError("CUDA error: an illegal memory access was encountered")
+        return super().step(requests, max_work)

@@ -187,6 +187,7 @@ class Rig:
         self.load_s, self.load_failure, self.falls_back = 0.0, None, 0
         self.out_of_memory_above = float("inf")
         self.failing_devices, self.extras, self.timings = {}, True, None
+        self.on_reply = lambda: None
         self.link_s = 0.0
         """How long a message takes between the node and a pool."""
         self.free_bytes = defaultdict(lambda: free_bytes)
@@ -228,6 +229,7 @@ class Rig:
                 result = result.failures.get(0, result.values) if lone else result.values
             caller.replies.append(result)
             caller.replied_s = self.clock.now
+            self.on_reply()
             if then:
                 self.clock.call_at(self.clock.now + 0.0005, then)
 

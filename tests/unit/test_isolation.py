@@ -8,12 +8,13 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from iotdb.ainode.core.inference.api import Request
+from iotdb.ainode.core.inference.api import Footprint, Request
 from iotdb.ainode.core.inference.api.batch import Batch, Piece
 from iotdb.ainode.core.inference.batching import ExactBatcher, Model, PaddedBatcher
 from iotdb.ainode.core.inference.batching.models.declared import DeclaredFacts
 from iotdb.ainode.core.inference.engine.messages import Calibrate, Failure
 from iotdb.ainode.core.inference.engine.worker import calibration
+from iotdb.ainode.core.inference.engine.worker.canary import Canary
 from iotdb.ainode.core.inference.engine.worker.isolation import Isolation
 from iotdb.ainode.core.inference.engine.worker.memory import Meter
 from support.plugins import BAD_ROWS, RaisesWhenStepping
@@ -110,16 +111,71 @@ def test_nan_that_spreads_through_a_batch_fails_only_its_source():
     assert is_own(requests[0], outcomes[0]) and is_own(requests[2], outcomes[2])
 
 
-def test_out_of_memory_splits_the_batch_and_is_reported():
+@pytest.mark.parametrize(
+    "error",
+    [
+        torch.OutOfMemoryError("CUDA out of memory"),
+        RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`"),
+    ],
+)
+def test_out_of_memory_splits_the_batch_and_is_reported(error):
     def fault(outputs):
         if sum(map(len, outputs)) > 4:
-            raise torch.OutOfMemoryError("CUDA out of memory")
+            raise error
         return outputs
 
     requests = [*(request(n) for n in range(16)), request(99, rows=5)]
     step, outcomes = run(Echo(fault), requests)
     assert all(map(is_own, requests[:16], outcomes))
     assert isinstance(outcomes[16], Failure) and step.out_of_memory
+
+
+class TwoSteps(ExactBatcher):
+    def __init__(self, model):
+        super().__init__(model)
+        self._begun = set()
+
+    def step(self, requests, max_work):
+        answers = super().step(requests, max_work)
+        outcomes = [
+            answer if request.id in self._begun else Footprint((), 1, (1,))
+            for request, answer in zip(requests, answers, strict=True)
+        ]
+        self._begun ^= {request.id for request in requests}
+        return outcomes
+
+    def release(self, request_id):
+        self._begun.discard(request_id)
+
+
+@pytest.mark.parametrize("spoil", [lambda x: x * np.nan, lambda x: x[:, 1:]], ids=["nan", "shape"])
+def test_requests_whose_last_step_goes_wrong_do_not_rejoin_batches_for_ever(spoil):
+    isolation = Isolation(batcher(Echo(lambda o: list(map(spoil, o))), TwoSteps), lambda: None)
+    pieces = [Piece(n, Batch.of(request(n))) for n in (1, 2)]
+    assert [each.key for each in isolation.run(pieces, 99).outcomes] == [(), ()]
+    assert [each.key for each in isolation.run(pieces, 99).outcomes] == [None, None]
+    assert all(isinstance(isolation.run([each], 99).outcomes[0], Failure) for each in pieces)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "fault"),
+    [
+        (lambda o: [x * np.nan for x in o] if marked(o) else o, None),
+        (lambda o: [x * np.nan for x in o], "its answers hold NaN or infinity"),
+        (lambda o: 1 / 0, "ZeroDivisionError: division by zero"),
+    ],
+)
+def test_a_broken_process_is_told_from_a_bad_request(spoil, fault):
+    own = batcher(native := Echo())
+    canary, isolation = Canary(own), Isolation(own, lambda: None)
+
+    def step(mark):
+        pieces = [Piece(1, Batch.of(request(mark)))]
+        return canary.fault_after(pieces, isolation.run(pieces, 99).outcomes, 0.1)
+
+    assert step(1) is None
+    native.fault = spoil
+    assert step(MARKED) == fault
 
 
 def test_a_users_batcher_that_raises_costs_only_that_request():

@@ -1,6 +1,7 @@
 """Imports point one way."""
 
 import ast
+import graphlib
 import importlib.util
 import subprocess
 import sys
@@ -61,3 +62,17 @@ def test_the_node_itself_never_imports_torch():
     code = f"import sys, ainode_batching.cli, {PACKAGE}.hosts.standalone.host\n"
     code += "sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], cwd=ROOT).returncode == 0
+
+
+def test_no_module_imports_itself_through_others():
+    modules = {
+        ".".join(file.relative_to(ROOT).with_suffix("").parts): file
+        for file in FOLDER.rglob("*.py")
+    }
+    graph = {
+        name: {each for full in imports(file) for each in (full, full.rpartition(".")[0])}
+        & modules.keys()
+        for name, file in modules.items()
+    }
+    order = list(graphlib.TopologicalSorter(graph).static_order())
+    assert order.index(f"{PACKAGE}.engine.ticket") < order.index(f"{PACKAGE}.engine.pool")

@@ -53,11 +53,43 @@ def test_the_metrics_table(name, metric):
     assert f"| `{name}` | {metric.kind} | {labels} | {metric.level} |" in page("monitoring")
 
 
-def test_the_limits_table():
+def limit_rows():
+    def mib(size):
+        return f"{size // 1024**2} MiB"
+
+    return {
+        "Frame": f"{mib(limits.MAX_FRAME_BYTES)}, sent within {limits.LARGE_FRAME_PATIENCE_S} s",
+        "Large frames arriving at once": f"{mib(limits.LARGE_FRAMES_BYTES)} received",
+        "Rows": f"{limits.MAX_POINTS:,}",
+        "Columns": f"{limits.MAX_TARGETS:,}",
+        "Rows \N{MULTIPLICATION SIGN} columns": f"{limits.MAX_VALUES:,}",
+        "Horizon": f"{KEYS['ain_inference_max_output_length'].default}, or",
+        "`num_samples`": f"{limits.MAX_SAMPLES:,}",
+        "Options": f"{limits.MAX_OPTIONS}, each of at most {limits.MAX_OPTION_CHARS:,} characters",
+        "Connections": f"{limits.MAX_CONNECTIONS:,}",
+        "A new model's id": f"{limits.MAX_MODEL_ID_CHARS} letters,",
+    }
+
+
+def misstated_limits():
+    """Each limit must open its own row, so that another row's number cannot stand in for it."""
     table = page("overload").partition("## Limits")[2]
-    for name, limit in vars(limits).items():
-        if name.startswith("MAX_"):
-            assert (f"{limit // 1024**2} MiB" if name.endswith("BYTES") else f"{limit:,}") in table
+    return [
+        what
+        for what, limit in limit_rows().items()
+        if not re.search(rf"^\| {re.escape(what)} \| {re.escape(limit)}(?![\d,])", table, re.M)
+    ]
+
+
+def test_the_limits_table():
+    assert misstated_limits() == []
+
+
+@pytest.mark.parametrize("name", [name for name in vars(limits) if name.isupper()])
+@pytest.mark.parametrize("change", [lambda n: n // 2, lambda n: n // 1000, lambda n: 4 * n])
+def test_a_changed_limit_is_noticed(name, change, monkeypatch):
+    monkeypatch.setattr(limits, name, change(getattr(limits, name)))
+    assert len(misstated_limits()) == 1
 
 
 def test_every_link_leads_somewhere():

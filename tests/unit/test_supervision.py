@@ -238,3 +238,40 @@ def test_a_fault_in_a_users_class_costs_only_that_request(keys):
     assert [caller.answered for caller in callers] == [True, False, True]
     assert "failed" in str(callers[1].error)
     rig.assert_at_rest()
+
+
+@pytest.mark.parametrize(
+    "scheduler",
+    ["RaisesWhenPlanning", "RaisesWhileAJobIsQueued", "RaisesWhenAdding", "PlansAJobTwice"],
+)
+def test_one_job_that_upsets_a_scheduler_fails_alone_in_a_long_queue(scheduler):
+    rig = Rig(0.001, 1e-5, max_batch_size=1, scheduler=f"support.plugins:{scheduler}").loaded()
+    callers = [rig.send(rows=BAD_ROWS if n == 400 else 1) for n in range(701)]
+    rig.run(10)
+    assert [n for n, caller in enumerate(callers) if not caller.answered] == [400]
+
+
+@pytest.mark.parametrize(("scheduler", "most"), [("RaisesAlways", 3), ("RaisesOnEachNinthPlan", 0)])
+def test_a_scheduler_at_fault_itself_does_not_empty_the_queue(scheduler, most):
+    rig = Rig(0.001, 1e-5, max_batch_size=1, scheduler=f"support.plugins:{scheduler}").loaded()
+    callers = [rig.send() for _ in range(100)]
+    rig.run(10)
+    assert sum(not caller.answered for caller in callers) <= most
+
+
+@pytest.mark.parametrize("scheduler", ["dynamic", "fifo"])
+def test_the_requests_of_a_pool_that_died_keep_their_place(scheduler):
+    rig = Rig(max_batch_size=4, scheduler=scheduler).loaded()
+    first = [rig.send() for _ in range(4)]
+    for _ in range(100):
+        rig.run(0.0001).send()
+    rig.pools[0].kill()
+    assert [step.marks for step in rig.run(5).steps[1:5]] == [[caller.mark] for caller in first]
+
+
+def test_a_request_whose_pool_died_is_not_said_to_time_out_while_it_ran():
+    rig = Rig().loaded()
+    caller = rig.send(timeout_ms=3000)
+    rig.load_s = 10
+    rig.run(0.01).pools[0].kill()
+    assert str(rig.run(5) and caller.error).endswith("while the model was loading.")

@@ -66,6 +66,13 @@ def test_iotdbs_own_client_reads_what_we_write(series):
     np.testing.assert_array_equal(tsblock.decode(tsblock.encode(series)), series)
 
 
+@given(st.permutations(range(9)), st.sampled_from([1, 2]), st.sampled_from([0, 2**62, -(2**62)]))
+def test_rows_are_put_in_time_order(order, columns, epoch):
+    header = struct.pack(f">i{columns}si", columns, b"\4" * columns, 9) + b"\2" * (1 + columns)
+    raw = header + column("q", [epoch + n for n in order]) + column("d", order) * columns
+    np.testing.assert_array_equal(tsblock.decode(raw), [range(9)] * columns)
+
+
 def test_every_cut_is_refused_plainly():
     whole = block(3, (4, 2, column("d", [1, None, 3])))
     for length in range(len(whole)):

@@ -101,3 +101,13 @@ def test_terms():
     call = Call.single("m", WAVE[None], 1, {"priority": "HIGH", "timeout_ms": "250"})
     terms = read_terms(call, DeclaredFacts(), 50)
     assert (terms.priority, terms.timeout_s) == (Priority.HIGH, 0.25)
+
+
+def test_option_names_ignore_case_and_spaces(check):
+    request = check("sundial", **{"Revin": "false", " NUM_SAMPLES": "20", "Seed": "7"})
+    assert (request.options, request.seed) == ({"revin": False, "num_samples": 20}, 7)
+    assert check("mine", Depth="3", PRIORITY="low", Timeout_MS="9").options == {"Depth": "3"}
+    with pytest.raises(InvalidRequest, match="Option seed is given twice"):
+        check("sundial", seed="1", SEED="2")
+    with pytest.raises(InvalidRequest, match="cannot be set by the option"):
+        check("sundial", OUTPUT_LENGTH="24")

@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Container
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ..api import Footprint, Plan
 from ..api.batch import Ask, Batch
@@ -16,15 +16,15 @@ class Flight:
 
     plan: Plan
     parts: list[Part]
-    work: int
-    held_bytes: int
     backlogged: bool
     """Whether it left other requests in the queue."""
+    found_it_idle: bool
+    work: int = field(init=False)
+    held_bytes: int = field(init=False)
 
-    @classmethod
-    def of(cls, plan: Plan, parts: list[Part], backlogged: bool) -> Flight:
-        work = sum([part.footprint.passes[0] for part in parts])
-        return cls(plan, parts, work, sum([p.footprint.held_bytes for p in parts]), backlogged)
+    def __post_init__(self) -> None:
+        self.work = sum([part.footprint.passes[0] for part in self.parts])
+        self.held_bytes = sum([part.footprint.held_bytes for part in self.parts])
 
     def command(self, held: Container[int], max_work: int, threads: int) -> Step:
         """Series travel once. After that, a job is its id."""

@@ -32,7 +32,7 @@ _FIRST_BACK_OFF_S, _LONGEST_BACK_OFF_S = 0.5, 30
 _DEATHS_WHILE_LOADING = 3
 # A second step in flight pays once the node's turn-round idles the device for this share of a step.
 _IDLE_SHARE = 0.03
-_TURN_ROUND_FADING = 0.8
+_ROUND_STEPS = 4
 
 
 @dataclass(frozen=True)
@@ -95,7 +95,6 @@ class Pool:
         """When the back-off ends, or the process counts as stuck."""
         self._deaths_in_a_row = 0
         self._turn_round_s = 0.0
-        self._max_work = 1
 
     def __str__(self) -> str:
         return f"{self.queue.name} on {self.device}"
@@ -172,7 +171,7 @@ class Pool:
         decision = self.queue.plan(capacity, now_s)
         if not isinstance(decision, tuple):
             return decision
-        flight = Flight.of(*decision, backlogged=self.queue.best_priority is not None)
+        flight = Flight(*decision, self.queue.best_priority is not None, not self.flights)
         self._link.send(flight.command(self._held, capacity.max_work, threads))
         for part in flight.parts if self._held else ():
             self._held.pop(part.id, None)
@@ -189,13 +188,16 @@ class Pool:
         assert self.pace
         if self._turn_round_s <= _IDLE_SHARE * self.expected_s:
             return False
-        enough = min(self._max_work, max(self.flights[0].work / 2, self.pace.cost.overhead_work))
+        (flight,) = self.flights
+        enough = max(flight.work / 2, self.pace.cost.overhead_work)
+        if flight.plan.trigger is Trigger.FULL:
+            enough = min(enough, flight.work)
         return self.queue.work_ahead(high=False, bulk=True) >= enough
 
     def capacity(self, pressure: Pressure) -> Capacity:
         assert self.pace
         half, cost = self.working_bytes // 2, self.pace.cost
-        self._max_work = work = self.pace.max_work(pressure, half)
+        work = self.pace.max_work(pressure, half)
         self.token_s = cost.seconds(work) / work
         held = [each.footprint.held_bytes for each in self._held.values()]
         free_bytes = half - sum(held) - sum([flight.held_bytes for flight in self.flights])
@@ -278,8 +280,8 @@ class Pool:
             _log.warning("%s ran out of memory; its cap is now %d tokens", self, cap)
         elif not report.splits and not isinstance(report.outcomes[0], messages.Failure):
             self.pace.observe(useful + padded, report.seconds, plan.trigger is Trigger.FULL, now_s)
-            idle_s = max(0.0, taken_s - report.seconds)
-            self._turn_round_s = max(idle_s, _TURN_ROUND_FADING * self._turn_round_s)
+            if flight.found_it_idle:
+                self._turn_round_s += (taken_s - report.seconds - self._turn_round_s) / _ROUND_STEPS
             if flight.backlogged:
                 high = [
                     w for w, j in zip(done, plan.jobs, strict=True) if j.priority is Priority.HIGH

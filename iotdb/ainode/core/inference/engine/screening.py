@@ -15,11 +15,11 @@ def suspects(batch: Batch, facts: ModelFacts) -> list[int]:
     values, points = batch.values, batch.points
     if not values.size:
         return []
+    if len(points) == len(values) == 1:
+        lowest, highest = values.item(values.argmin()), values.item(values.argmax())
+        return [] if -_FLOAT32_MAX <= lowest < highest <= _FLOAT32_MAX else [0]
     # The first pair lets a gap through, and the second does not.
     low, high = (np.fmin, np.fmax) if facts.accepts_gaps else (np.minimum, np.maximum)
-    if len(points) == len(values) == 1:
-        ordinary = -_FLOAT32_MAX <= low.reduce(values[0]) < high.reduce(values[0]) <= _FLOAT32_MAX
-        return [] if ordinary else [0]
     lengths = np.array(points)
     filled = np.flatnonzero(lengths)
     starts = (np.cumsum(lengths) - lengths)[filled]

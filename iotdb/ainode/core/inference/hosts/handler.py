@@ -19,6 +19,7 @@ from ..api.errors import (
     printable,
 )
 from ..api.events import Listener, RequestsEnded
+from ..api.limits import MAX_MODEL_ID_CHARS
 from ..api.options import whole
 from ..engine.call import Call, Result
 from ..engine.engine import Engine
@@ -130,10 +131,10 @@ class Handler:
 
     def _register(self, request: structs.RegisterRequest, respond: Respond) -> None:
         # The store makes a folder of the id, and may later delete that folder.
-        if not re.fullmatch(r"[\w-]{1,128}", request.model_id):
+        if not re.fullmatch(rf"[\w-]{{1,{MAX_MODEL_ID_CHARS}}}", request.model_id):
             raise CreateRefused(
-                f"Model id [{printable(request.model_id)}] must be 1 to 128 letters, digits, "
-                "underscores or hyphens."
+                f"Model id [{printable(request.model_id)}] must be 1 to {MAX_MODEL_ID_CHARS} "
+                "letters, digits, underscores or hyphens."
             )
         work = partial(self._store.register, request.model_id, request.uri)
         self._off_the_loop(work, lambda status: respond(structs.RegisterReply(status)))

@@ -6,7 +6,7 @@ from enum import Enum, auto
 
 from .cost import Timing
 
-_CLIFF = 1.15
+_CLIFF, _NO_DEARER = 1.15, 1.05
 _STRIKES = 3
 _STEPS_BETWEEN_TRIALS = 8
 # Halving a step that is mostly overhead costs much, and cannot pay.
@@ -52,8 +52,8 @@ class Sizing:
         cost = (seconds / work) / (last[1] / last[0])
         self._steps_to_trial = _STEPS_BETWEEN_TRIALS
         if self._next is _Trial.LARGER:
-            if work > self.ceiling and cost < _CLIFF:
-                self.ceiling, self._steps_to_trial = 2 * self.ceiling, 1
+            if work > self.ceiling and cost < _NO_DEARER:
+                self.ceiling, self._steps_to_trial = work, 1
             elif last[0] > _WORTH_HALVING * overhead_work:
                 self._next = _Trial.SMALLER
         elif work < last[0] and cost < 1 / _CLIFF:

@@ -68,7 +68,7 @@ def _decode_usual(block: bytes) -> tuple[npt.NDArray[Any], Series] | None:
     if not 0 < points <= MAX_POINTS or len(block) != flag + 1 + 8 * points or block[flag]:
         return None
     values = np.ndarray((1, points), _DOUBLES, block, flag + 1).astype(np.float64)
-    return np.frombuffer(block, _TIMES, points, _USUAL_HEAD.size), values
+    return np.frombuffer(block, _TIMES, points, _USUAL_HEAD.size).astype(np.int64), values
 
 
 def _decode_any(block: bytes) -> tuple[npt.NDArray[Any], Series]:

@@ -1,0 +1,150 @@
+"""One model, pool or device cannot harm another."""
+
+import pytest
+
+from iotdb.ainode.core.inference.api.errors import LoadRefused
+from iotdb.ainode.core.inference.batching.models.classic import ClassicFacts
+from support.rig import HANGS, Rig, spec
+from support.settings import GIB, MIB, machine
+
+OTHER, ARIMA = spec("other"), spec("arima", 0, ClassicFacts())
+
+
+def two_gpus(**keys):
+    return Rig(resources=machine(gpus=[16 * GIB, 8 * GIB]), **keys)
+
+
+def devices_used(rig):
+    return [step.pool.load.device for step in rig.steps]
+
+
+def test_a_pool_that_stops_mid_step_holds_its_device_for_a_moment_only():
+    rig = Rig().loaded().loaded(OTHER)
+    rig.send(mark=HANGS)
+    callers = [rig.run(0.1).send(model=OTHER), rig.run(5).send(model=OTHER)]
+    rig.run(1)
+    assert [round(c.replied_s - c.sent_s, 1) for c in callers] == [1.0, 0.0]
+
+
+def test_priority_holds_across_models_and_low_still_gets_turns():
+    rig = Rig(max_batch_size=4).loaded().loaded(OTHER)
+    low = [rig.send(points=1600, priority="low") for _ in range(36)]
+    high = [rig.run(0.001).send(points=1600, model=OTHER, priority="high") for _ in range(36)]
+    rig.run(20)
+    assert all(caller.answered for caller in low + high)
+    order = "".join(step.requests[0].model_id[0] for step in rig.steps)
+    assert order[1 : order.rindex("o")].count("m") in (1, 2, 3)
+
+
+def test_a_loading_models_backlog_does_not_use_up_anothers_room():
+    rig = Rig().loaded(OTHER)
+    rig.load_s = 30
+    assert sum(not rig.send().replies for _ in range(800)) == 720
+    caller = rig.run().send(model=OTHER)
+    assert rig.run(1) and caller.answered
+
+
+@pytest.mark.parametrize("model", [spec(), ARIMA], ids=["neural", "classic"])
+def test_unloading_and_loading_over_open_requests_adds_no_more_processes(model):
+    rig = Rig().loaded(model)
+    rig.load_s, usual = 10, len(rig.alive)
+    for _ in range(40):
+        rig.send(model=model, horizon=2880)
+        rig.run(0.001).engine.unload(model.model_id, ["cpu"])
+        rig.engine.load(model, ["cpu"])
+        assert len(rig.run(0.5).alive) <= 2 * usual
+    rig.run(25)
+    assert all(caller.answered for caller in rig.callers)
+    assert (rig.engine.loaded_models("cpu"), len(rig.alive)) == ({model.model_id: 1}, usual)
+
+
+def test_a_broken_process_is_replaced_and_its_requests_are_answered():
+    rig = Rig().loaded()
+    rig.pools[0].broken = True
+    callers = [rig.send() for _ in range(5)]
+    assert rig.run(1) and all(caller.answered for caller in callers)
+    assert [pool.alive for pool in rig.pools] == [False, True]
+
+
+@pytest.mark.parametrize(
+    ("free", "chosen"),
+    [({}, "0"), ({"0": GIB}, "1"), ({"0": 0, "1": 600 * MIB}, "cpu")],
+    ids=["idle", "one-busy", "no-room-for-a-context"],
+)
+def test_first_use_goes_by_the_memory_that_is_free_now(free, chosen):
+    rig = two_gpus()
+    rig.free_bytes |= free
+    rig.send()
+    assert devices_used(rig.run(1)) == [chosen]
+
+
+def test_a_load_on_a_full_gpu_is_refused_with_what_is_free():
+    rig = two_gpus()
+    rig.free_bytes["0"] = 600 * MIB
+    with pytest.raises(LoadRefused, match=r"needs 120 MiB on device 0.*only 88 MiB is free"):
+        rig.loaded(devices=["0"])
+
+
+@pytest.mark.parametrize(("failing", "chosen"), [(["0"], "1"), (["0", "1"], "cpu")])
+def test_first_use_moves_on_from_a_device_that_cannot_load(failing, chosen):
+    rig = two_gpus()
+    rig.failing_devices = dict.fromkeys(failing, "CUDA error")
+    caller = rig.send()
+    assert devices_used(rig.run(1)) == [chosen] and caller.answered
+
+
+def test_when_no_device_can_load_the_caller_hears_of_each():
+    rig = two_gpus()
+    rig.failing_devices = {"0": "ECC error", "1": "no driver", "cpu": "bad weights"}
+    caller = rig.send()
+    assert all(text in str(rig.run(1) and caller.error) for text in rig.failing_devices.values())
+
+
+def test_a_device_may_go_and_come_back():
+    rig = two_gpus().loaded(devices=["0"])
+    caller = rig.send(horizon=960)
+    rig.run(0.05).engine.detach("0")
+    assert rig.run(1) and caller.answered
+    assert (devices_used(rig)[0], devices_used(rig)[-1], rig.pools[0].alive) == ("0", "1", False)
+    rig.engine.attach(rig.settings.devices["0"])
+    assert rig.loaded(devices=["0"]).engine.loaded_models("0") == {"m": 1}
+
+
+@pytest.mark.parametrize("first", [0, 1])
+def test_a_users_model_named_sktime_is_not_the_classic_workers(first):
+    rig, models = Rig(), [spec("sktime"), ARIMA]
+    for model in models[first], models[1 - first]:
+        rig.send(model=model)
+        assert rig.run(1).steps[-1].pool.load.spec is model
+    rig.engine.drop("sktime")
+    assert [pool.load.spec for pool in rig.run().alive] == [ARIMA, ARIMA]
+
+
+def test_classic_workers_leave_together_and_come_back_together():
+    rig = Rig()
+    for _ in range(8):
+        rig.send(model=ARIMA)
+        assert len(rig.run(200).alive) == 2
+    assert len(rig.pools) == 2 and not rig.run(500).alive
+    rig.send(model=ARIMA)
+    assert len(rig.run(1).alive) == 2
+
+
+@pytest.mark.parametrize(("overhead_s", "least_busy"), [(0.002, 0.98), (0.5, 0.99)])
+def test_the_device_does_not_wait_for_the_node(overhead_s, least_busy):
+    rig = Rig(overhead_s, 1e-5, max_batch_size=50).loaded()
+    rig.link_s = 0.001
+    rig.closed_loop(200, until_s=400 * overhead_s)
+    rig.run(400 * overhead_s)
+    steps = rig.steps[len(rig.steps) // 2 :]
+    busy_s = sum(rig.step_s(len(step.requests)) for step in steps[:-1])
+    assert busy_s / (steps[-1].at_s - steps[0].at_s) > least_busy
+    assert {len(step.requests) for step in steps} == {50}
+
+
+def test_the_next_step_leaves_before_the_last_ones_replies():
+    rig, steps_at_reply = Rig(max_batch_size=1).loaded(), []
+    rig.on_reply = lambda: steps_at_reply.append(len(rig.steps))
+    for _ in range(3):
+        rig.send()
+    assert rig.run(1) and steps_at_reply == [2, 3, 3]
