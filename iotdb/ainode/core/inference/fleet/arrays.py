@@ -1,0 +1,34 @@
+from __future__ import annotations
+
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Ints: TypeAlias = NDArray[np.int64]
+Floats: TypeAlias = NDArray[np.float64]
+Flags: TypeAlias = NDArray[np.bool_]
+
+
+def ranges(begins: Ints, lengths: Ints) -> Ints:
+    """The positions in each range, side by side."""
+    positions = np.repeat(begins - (np.cumsum(lengths) - lengths), lengths)
+    positions += np.arange(len(positions))
+    return positions
+
+
+def known_between(values: Floats, begins: Ints, ends: Ints) -> tuple[Ints, Ints, Ints]:
+    """Narrows each range to where some row has a value, and counts the positions that have one."""
+    missing = np.isnan(values).all(axis=0) if len(values) > 1 else np.isnan(values[0])
+    if not missing.any():
+        return begins, ends, ends - begins
+    known = np.flatnonzero(~missing)
+    if not len(known):
+        return begins, begins, np.zeros_like(begins)
+    low, high = known.searchsorted(begins), known.searchsorted(ends)
+    some = high > low
+    return (
+        np.where(some, known.take(low, mode="clip"), begins),
+        np.where(some, known.take(high - 1, mode="clip") + 1, begins),
+        high - low,
+    )

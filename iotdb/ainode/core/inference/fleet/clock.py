@@ -1,0 +1,96 @@
+"""A time zone's wall clock, for whole arrays of times."""
+
+from __future__ import annotations
+
+import bisect
+import functools
+import re
+from datetime import UTC, datetime, timedelta, timezone, tzinfo
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+import numpy as np
+
+from ..api import InvalidRequest
+from ..api.errors import printable
+from .arrays import Ints
+
+_DAY_S = 86_400
+_WEEK_S = 7 * _DAY_S
+# Outside these years the nearest offset holds.
+_FIRST_S, _LAST_S = (int(datetime(year, 1, 1, tzinfo=UTC).timestamp()) for year in (1900, 2200))
+
+
+class Clock:
+    """A wall time is the number of ticks since this clock showed 1970-01-01 00:00."""
+
+    def __init__(self, zone: tzinfo, ticks_per_second: int) -> None:
+        self.second, self.day = ticks_per_second, _DAY_S * ticks_per_second
+        self._zone = zone
+
+    @property
+    def utc(self) -> Clock:
+        return clock_of("", self.second)
+
+    @property
+    def changes(self) -> bool:
+        return len(self._table[0]) > 0
+
+    def wall(self, times: Ints) -> Ints:
+        changes, _, offsets = self._table
+        return times + offsets[changes.searchsorted(times, "right") if len(changes) else 0]
+
+    def wall_at(self, time: int) -> int:
+        return int(self.wall(np.array([time]))[0])
+
+    def times(self, wall: Ints) -> Ints:
+        """A wall time that occurs twice is the first; one that is skipped moves forward."""
+        _, changes, offsets = self._table
+        return wall - offsets[changes.searchsorted(wall, "right") if len(changes) else 0]
+
+    @functools.cached_property
+    def _table(self) -> tuple[Ints, Ints, Ints]:
+        """The changes as times and as wall times, and the offsets before, between and after."""
+        changes_s, offsets_s = _changes(self._zone)
+        changes = np.array(changes_s, np.int64) * self.second
+        offsets = np.array(offsets_s, np.int64) * self.second
+        return changes, changes + np.maximum(offsets[:-1], offsets[1:]), offsets
+
+
+@functools.lru_cache(maxsize=64)
+def clock_of(zone: str, ticks_per_second: int) -> Clock:
+    """Raises InvalidRequest."""
+    try:
+        return Clock(_zone_named(zone), ticks_per_second)
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        raise InvalidRequest(
+            f"The time zone '{printable(zone)}' is unknown. "
+            "Use a name such as Europe/Berlin, or an offset such as +08:00."
+        ) from None
+
+
+def _zone_named(name: str) -> tzinfo:
+    if name in ("", "Z", "UTC"):
+        return UTC
+    if offset := re.fullmatch(r"([+-])([0-9]{2}):([0-5][0-9])", name):
+        size = timedelta(hours=int(offset[2]), minutes=int(offset[3]))
+        return timezone(size if offset[1] == "+" else -size)
+    return ZoneInfo(name)
+
+
+def _changes(zone: tzinfo) -> tuple[list[int], list[int]]:
+    """zoneinfo does not list a zone's changes, so ask it week by week."""
+
+    def offset_s(time_s: int) -> int:
+        return int(
+            (datetime.fromtimestamp(time_s, zone).utcoffset() or timedelta()).total_seconds()
+        )
+
+    changes, offsets = [], [offset_s(_FIRST_S)]
+    if zone.utcoffset(None) is None:
+        for end in range(_FIRST_S, _LAST_S, _WEEK_S):
+            if (offset := offset_s(end)) != offsets[-1]:
+                week = range(end - _WEEK_S, end + 1)
+                second = bisect.bisect_left(week, True, key=lambda at: offset_s(at) != offsets[-1])
+                changes.append(week[second])
+                offsets.append(offset)
+    return changes, offsets

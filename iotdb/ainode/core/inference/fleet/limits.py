@@ -1,0 +1,17 @@
+"""Fixed limits of the fleet call. The manual's fleet reference lists them."""
+
+MAX_SERIES = 4_096
+MAX_ROWS = 1_000_000
+MAX_INPUT_VALUES = 4_000_000
+MAX_REPLY_VALUES = 4_000_000
+MAX_COLUMNS = 512
+MAX_QUANTILES = 32
+MAX_BACKTEST = 1_000
+MAX_GRID_VALUES = 4_000_000
+"""Of one series on its grid."""
+CONTEXT_STEPS = 2_880
+"""What a forecast reads, as in IoTDB's FORECAST."""
+
+# Together these keep every difference of two times inside an int64.
+MAX_TIME = 4 * 10**18
+MAX_STEP = 5 * 10**17

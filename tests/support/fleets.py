@@ -1,0 +1,67 @@
+"""Fleets, and a run of one through the fleet logic with a model that repeats its last value."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from iotdb.ainode.core.inference.fleet.frame import Arguments, Fleet, Forecasts
+from iotdb.ainode.core.inference.fleet.job import FleetJob, Model
+
+SECOND, MINUTE, HOUR, DAY = 1000, 60_000, 3_600_000, 86_400_000
+ANY_MODEL, NO_GAPS = Model(), Model(joint=False, takes_gaps=False)
+
+
+def ms(times, zone="UTC"):
+    """Of one time as text, or of a DatetimeIndex."""
+    if isinstance(times, str):
+        return pd.Timestamp(times, tz=zone).value // 10**6
+    return times.as_unit("ms").asi8
+
+
+def fleet_of(*series, **arguments):
+    """Each series is times, or (times, values). Values count from 0 unless given."""
+    pairs = [each if isinstance(each, tuple) else (each, range(len(each))) for each in series]
+    given = Arguments(**arguments)
+    return Fleet(
+        given,
+        np.concatenate([np.zeros(0, np.int64), *(np.array(t, np.int64) for t, _ in pairs)]),
+        np.hstack([np.zeros((given.columns, 0)), *(np.array(v, float, ndmin=2) for _, v in pairs)]),
+        np.cumsum([0, *(len(times) for times, _ in pairs)]),
+    )
+
+
+@dataclass
+class Run:
+    forecasts: Forecasts
+    parts: list
+
+    @property
+    def times(self):
+        return self.forecasts.times.tolist()
+
+    @property
+    def inputs(self):
+        """What the model saw of each window, with None for a gap."""
+        return [
+            [[None if np.isnan(value) else value for value in row] for row in window.tolist()]
+            for part in self.parts
+            for window in np.split(part.values, np.cumsum(part.points)[:-1], axis=1)
+        ]
+
+
+def answer_to(part, given):
+    """The last value, plus 0.001 for each step ahead, plus the level for a quantile."""
+    targets = part.values[: len(part.values) - given.covariates]
+    ahead = np.concatenate([np.arange(1, horizon + 1) for horizon in part.horizons]) / 1000
+    last = np.repeat(targets[:, np.cumsum(part.points) - 1], part.horizons, axis=1)
+    return np.array([row + ahead + level for row in last for level in (0, *given.quantiles)])
+
+
+def run(fleet, horizon=3, model=ANY_MODEL):
+    job, parts = FleetJob(fleet, horizon, model), []
+    with np.errstate(all="ignore"):
+        for part in job.parts():
+            parts.append(part)
+            job.settle(part, answer_to(part, fleet.arguments), {})
+    return Run(job.forecasts(), parts)
