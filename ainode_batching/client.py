@@ -8,8 +8,8 @@ from collections.abc import Hashable, Iterable, Mapping
 from datetime import date, timedelta
 from os import PathLike
 
-import pandas as pd  # type: ignore[import-untyped]
-from tqdm import tqdm  # type: ignore[import-untyped]
+import pandas as pd
+from tqdm import tqdm
 
 from iotdb.ainode.core.inference.api import InvalidRequest
 from iotdb.ainode.core.inference.fleet.frame import Arguments

@@ -11,7 +11,7 @@ from os import PathLike
 from typing import Any
 
 import numpy as np
-import pandas as pd  # type: ignore[import-untyped]
+import pandas as pd
 
 from .error import FleetError
 

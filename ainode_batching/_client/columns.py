@@ -7,8 +7,8 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
 
-import pandas as pd  # type: ignore[import-untyped]
-from pandas.api import types  # type: ignore[import-untyped]
+import pandas as pd
+from pandas.api import types
 
 from iotdb.ainode.core.inference.fleet.frame import Arguments
 

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd  # type: ignore[import-untyped]
+import pandas as pd
 
 from iotdb.ainode.core.inference.fleet.arrays import Floats, Ints
 from iotdb.ainode.core.inference.fleet.frame import Arguments, Fleet, Forecasts

@@ -129,6 +129,7 @@ def test_a_damaged_reply_is_consistent_or_refused(block):
         ("Targets and covariates", "MAX_COLUMNS"),
         ("Quantiles", "MAX_QUANTILES"),
         ("`backtest`", "MAX_BACKTEST"),
+        ("Memory for all open frames; further ones wait", "MAX_OPEN_BYTES"),
         ("Steps read before a forecast", "CONTEXT_STEPS"),
         ("Ticks from 1970, either way", "MAX_TIME"),
         ("Ticks in `output_interval`", "MAX_STEP"),
@@ -137,4 +138,5 @@ def test_a_damaged_reply_is_consistent_or_refused(block):
 def test_the_manual_gives_each_limit(what, name):
     limit = getattr(limits, name)
     text = f"{limit:,}" if limit < 10**9 else f"{limit:.0e}".replace("+", "")
+    text = f"{limit / 1024**3:g} GiB" if name.endswith("BYTES") else text
     assert f"| {what} | {text} |" in (ROOT / "docs/user-guide/fleet-reference.md").read_text()

@@ -44,7 +44,9 @@ def test_one_untidy_series_takes_the_slow_path_alone(monkeypatch):
 
 
 @pytest.mark.parametrize("step", [SECOND, 10 * SECOND, MINUTE, 15 * MINUTE, HOUR, DAY])
-@pytest.mark.parametrize(("early", "late"), [(0.002, 0.002), (0.1, 0.1), (0, 0.05), (0.2, 0.2)])
+@pytest.mark.parametrize(
+    ("early", "late"), [(0.002, 0.002), (0.1, 0.1), (0, 0.05), (-0.003, 0.009), (0.2, 0.2)]
+)
 @pytest.mark.parametrize("rows", [30, 200])
 def test_jitter_snaps_to_a_round_step_and_round_times(step, early, late, rows):
     random, exact = np.random.default_rng(rows), T0 + step * np.arange(rows + 2)
@@ -168,7 +170,7 @@ def test_hours_ignore_the_clock_change():
 
 
 @pytest.mark.parametrize(
-    "rule", ["MS", "ME", "2MS", "QS", "QE", "QS-FEB", "YS", "YE", "28D", "30D"]
+    "rule", ["MS", "ME", "2MS", "QS", "QE", "QS-FEB", "YS", "YE", "15D", "28D", "30D"]
 )
 @pytest.mark.parametrize("rows", [5, 40])
 @pytest.mark.parametrize("zone", ["UTC", "America/New_York"])

@@ -115,7 +115,10 @@ def test_a_backtest_ends_before_the_start(hourly):
         ([1, 2, 3], {}, "too short: it has 3 steps, and the model needs 4"),
         ([2**63 - 2, 2**63 - 1], {}, "times lie beyond"),
         (4 * 10**18 - np.arange(9), {}, "forecast's times would pass"),
-        ([-(10**18), 10**18], {}, "too far apart"),
+        ([-(10**18), 0, 10**18], {}, "too far apart"),
+        ([0, ms("2026-01-01")], {}, "too far apart"),
+        (ms(pd.date_range("2024-01-01", periods=9, freq="SMS")), {}, "a few fixed days"),
+        (ms(pd.date_range("2024-01-01", periods=40, freq="SME")), {}, "a few fixed days"),
         (range(20, 30), {"start_time": 10}, "no value before output_start_time"),
         (range(-(10**15), 9 - 10**15), {"start_time": 10}, "no value in the 2880 steps before"),
         (range(-200, -190), {"start_time": 10}, "stopped 200 steps before the forecast"),
@@ -140,6 +143,12 @@ def test_a_failure_in_the_model_names_its_target_and_window():
         job.settle(part, answer_to(part, fleet.arguments), failures)
     assert job.forecasts().failures == {1: "Target 2 of 2: Backtest window 2 of 2: It broke."}
     assert job.forecasts().row_counts.tolist() == [4, 0]
+
+
+def test_an_answer_that_is_no_forecast_fails_its_series():
+    job = FleetJob(fleet_of(range(9)), 2, Model())
+    job.settle(next(job.parts()), np.zeros((1, 9)), {})
+    assert "gave (1, 9) values, where a forecast has (1, 2)" in job.forecasts().failures[0]
 
 
 def test_a_large_backtest_reaches_the_model_in_bounded_parts():

@@ -17,7 +17,8 @@ MAY_USE = {
     "api": set(),
     **{name: {"api"} for name in POLICIES},
     "engine": {"api", *POLICIES},
-    "hosts": {"api", "engine", *POLICIES},
+    "fleet": {"api"},
+    "hosts": {"api", "engine", "fleet", *POLICIES},
 }
 
 
@@ -49,6 +50,11 @@ def test_a_layer_uses_only_those_below_it(layer):
 def test_the_scheduler_is_pure_policy():
     used = {name.partition(".")[0] for name in imports_of("scheduler")}
     assert used.isdisjoint({"torch", "threading", "socket", "time", "asyncio"})
+
+
+def test_the_fleet_logic_is_arrays_only():
+    used = {name.partition(".")[0] for name in imports_of("fleet")}
+    assert used.isdisjoint({"torch", "pandas", "threading", "socket", "asyncio"})
 
 
 def test_only_the_plugin_reaches_into_stock_ainode():

@@ -10,13 +10,6 @@ Floats: TypeAlias = NDArray[np.float64]
 Flags: TypeAlias = NDArray[np.bool_]
 
 
-def ranges(begins: Ints, lengths: Ints) -> Ints:
-    """The positions in each range, side by side."""
-    positions = np.repeat(begins - (np.cumsum(lengths) - lengths), lengths)
-    positions += np.arange(len(positions))
-    return positions
-
-
 def known_between(values: Floats, begins: Ints, ends: Ints) -> tuple[Ints, Ints, Ints]:
     """Narrows each range to where some row has a value, and counts the positions that have one."""
     missing = np.isnan(values).all(axis=0) if len(values) > 1 else np.isnan(values[0])

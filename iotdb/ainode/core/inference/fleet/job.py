@@ -8,8 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..api import InvalidRequest
+from ..api.ragged import spans
 from . import limits
-from .arrays import Floats, Ints, known_between, ranges
+from .arrays import Floats, Ints, known_between
 from .clock import clock_of
 from .frame import Fleet, Forecasts
 from .gaps import interpolated
@@ -61,6 +62,11 @@ class FleetJob:
         self._failed = np.zeros(fleet.series, bool)
         self._reasons: dict[int, str] = {}
 
+    @property
+    def working_bytes(self) -> int:
+        """About what it holds besides the frame: the reply twice, and one part with its grids."""
+        return 2 * (self._times.nbytes + self._values.nbytes) + 2 * 8 * _PART_VALUES
+
     def parts(self) -> Iterator[Part]:
         """Lazy: the work is done as they are taken. Gaps and infinities make numpy warn."""
         targets = self._given.targets
@@ -75,9 +81,15 @@ class FleetJob:
     def settle(self, part: Part, answer: Floats, failures: Mapping[int, Exception]) -> None:
         """The answer is [targets * (1 + quantiles), sum(horizons)]."""
         horizon, per_target = self._horizon, 1 + len(self._given.quantiles)
+        shape = (part.targets.stop - part.targets.start) * per_target, int(part.horizons.sum())
+        if answer.shape != shape:
+            reason = f"The model gave {answer.shape} values, where a forecast has {shape}."
+            for window in part.windows.tolist():
+                self._fail_window(window, part.targets, reason)
+            return
         if answer.shape[1] > len(part.windows) * horizon:
             ends = np.cumsum(part.horizons)
-            answer = answer[:, ranges(ends - horizon, np.full_like(ends, horizon))]
+            answer = answer[:, spans(ends - horizon, np.full_like(ends, horizon))]
         shaped = answer.reshape(-1, per_target, len(part.windows), horizon)
         self._values[part.targets, :per_target, part.windows] = shaped
         for index, error in sorted(failures.items()):
@@ -206,11 +218,11 @@ class FleetJob:
         if (begins[1:] == stops[:-1]).all() and (stops <= ends).all():
             taken = [each[:, begins[0] : stops[-1]] for each in rows]
         else:
-            positions = ranges(begins, points)
+            positions = spans(begins, points)
             taken = [each.take(positions, axis=1, mode="clip") for each in rows]
             if (beyond := np.maximum(stops - ends, 0)).any():
                 for each in taken:
-                    each[:, ranges(np.cumsum(points) - beyond, beyond)] = np.nan
+                    each[:, spans(np.cumsum(points) - beyond, beyond)] = np.nan
         values = taken[0] if len(taken) == 1 else np.concatenate(taken)
         return values if self._model.takes_gaps else interpolated(values, points)
 
@@ -220,7 +232,7 @@ class FleetJob:
         given = self._given
         if not given.covariates or given.backtest:
             return None
-        positions = ranges(starts, horizons)
+        positions = spans(starts, horizons)
         future = gridded.values[given.targets :].take(positions, axis=1, mode="clip")
         future[:, positions >= np.repeat(gridded.ends[members], horizons)] = np.nan
         return future

@@ -9,6 +9,8 @@ MAX_QUANTILES = 32
 MAX_BACKTEST = 1_000
 MAX_GRID_VALUES = 4_000_000
 """Of one series on its grid."""
+MAX_OPEN_BYTES = 1024**3
+"""Of all the frames that a node is working on."""
 CONTEXT_STEPS = 2_880
 """What a forecast reads, as in IoTDB's FORECAST."""
 

@@ -11,7 +11,7 @@ from .frame import Arguments, Fleet
 from .grid import Grid, round_grid
 from .gridded import Gridded
 from .limits import CONTEXT_STEPS, MAX_STEP, MAX_TIME
-from .usual_step import common_gap, usual_grid
+from .usual_step import common_gap, splits_months, usual_grid
 
 _MOST_STRAYS = 3
 _NEAREST_STRAY_STEPS = 100
@@ -28,7 +28,9 @@ def untidy_series(fleet: Fleet, series: int, horizon: int, clock: Clock) -> Grid
     stamps = _distinct(times[known])
     if len(stamps) < 2:
         raise InvalidRequest(_too_few(len(stamps), given))
-    if (gap := common_gap(stamps)) > MAX_STEP // 2:
+    gap = common_gap(stamps)
+    # Of two times that are decades apart, one is a stray.
+    if gap > MAX_STEP // 2 or (len(stamps) == 2 and gap > 3660 * clock.day):
         raise InvalidRequest("The series' times lie too far apart to give a step.")
     stamps = _without_strays(stamps, gap, given.start_time is None)
     known &= (times >= stamps[0]) & (times <= stamps[-1])
@@ -101,6 +103,11 @@ def _slots(
     asked = own
     if given.interval_ticks or given.interval_months:
         asked = round_grid(clock, given.interval_ticks, given.interval_months, int(stamps[-1]))
+    elif splits_months(stamps, own, clock):
+        raise InvalidRequest(
+            "The series has a few fixed days in each month, which no even step follows. "
+            "Set output_interval, for example to one month."
+        )
     if asked.same_step(own):
         if start is None:
             return own, own.nearest(times)

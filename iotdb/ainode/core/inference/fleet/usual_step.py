@@ -47,6 +47,16 @@ def usual_grid(times: Ints, gap: int, clock: Clock) -> Grid:
     return fixed if 2 * _misfit(fixed, times) < _misfit(calendar, times) else calendar
 
 
+def splits_months(times: Ints, grid: Grid, clock: Clock) -> bool:
+    """Whether the times keep to a few days of each month, which an even step would drift from."""
+    if not 7 * clock.day < grid.step < 20 * clock.day or len(times) < 6:
+        return False
+    wall = clock.wall(times[-_TIMES_FOR_PHASE:])
+    days = (wall - _anchor(wall, clock.day, clock) % clock.day + clock.day // 2) // clock.day
+    dates = np.where(days_of_month(days + 1) == 1, MONTH_END, days_of_month(days))
+    return len(np.unique(dates)) <= 3 and _misfit(grid, times) > clock.day / 8
+
+
 def _step(gaps: Ints, gap: int, clock: Clock) -> int:
     """Exact if most gaps agree; otherwise the roundest step that the jitter allows."""
     counts = np.rint(gaps / gap)
@@ -78,7 +88,7 @@ def _anchor(wall: Ints, step: int, clock: Clock) -> int:
     spread = np.sort(np.abs(shifts - middle))
     if not spread[(len(spread) - 1) * 3 // 4]:
         return last + middle
-    slack = min(3 * int(spread[(len(spread) - 1) * 9 // 10]), step // 4)
+    slack = min(3 * int(spread[(len(spread) - 1) * 9 // 10]) + step // 100, step // 4)
     centre = last + middle
     units = (step, *(unit for unit in _round_units(clock) if unit < step))
     rounded = ((centre + unit // 2) // unit * unit for unit in units)

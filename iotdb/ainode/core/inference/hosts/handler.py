@@ -24,7 +24,9 @@ from ..api.options import whole
 from ..engine.call import Call, Result
 from ..engine.engine import Engine
 from ..engine.terms import find_option, without
+from ..fleet.frame import is_fleet
 from ..tuning.settings import Settings
+from .fleet_call import FleetCalls
 from .rpc import structs, tsblock
 from .rpc.server import Cancel, Respond, status_of
 from .rpc.structs import OK, Status, Struct
@@ -49,6 +51,7 @@ class Handler:
     ) -> None:
         self._settings, self._engine, self._store = settings, engine, store
         self._notify, self._leave_cluster = notify, leave_cluster
+        self._fleets = FleetCalls(settings, engine, notify)
         # One thread, so that a DROP has finished before a CREATE of the same id begins.
         self._files = ThreadPoolExecutor(1)
         self._immediate: dict[str, Callable[[Any], Struct]] = {
@@ -82,6 +85,8 @@ class Handler:
         self._require_known(model_id)
         try:
             spec = self._engine.spec_in_use(model_id) or self._store.spec(model_id)
+            if is_fleet(request.block) and isinstance(request, structs.ForecastRequest):
+                return self._fleets.serve(spec, request, respond)
             call = _read_call(request)
         except InferenceError as error:
             self._notify(RequestsEnded(model_id, error.outcome))
