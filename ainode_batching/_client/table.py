@@ -15,6 +15,7 @@ from .columns import ORIGIN, STATUS, Columns
 from .error import FleetError
 from .timeline import NO_TIME, Timeline
 
+_SAMPLE_ROWS = 1_000
 _NUMBERS = {"boolean", "integer", "floating", "mixed-integer-float", "decimal", "empty"}
 
 
@@ -99,14 +100,43 @@ def _numbers(column: pd.Series) -> Floats:
 
 def _series_numbers(frame: pd.DataFrame, keys: list[Hashable]) -> Ints:
     """Each row's series, numbered from 0 with none left out."""
-    series = np.zeros(len(frame), np.int64)
-    for index, name in enumerate(keys):
+    columns = [frame[name] for name in keys]
+    # Hashing text is the slowest part of a call, and a series' rows are often adjacent.
+    runs = _run_starts(columns, len(frame))
+    series = np.zeros(len(frame) if runs is None else len(runs), np.int64)
+    for index, column in enumerate(columns):
         try:
-            codes, distinct = pd.factorize(frame[name], sort=True)
+            codes, count = _codes(column if runs is None else column.iloc[runs])
         except TypeError as error:
-            raise FleetError(f"The column {name!r} cannot serve as a key: {error}") from None
-        codes[codes < 0] = len(distinct)
-        series = (
-            pd.factorize(series * (len(distinct) + 1) + codes, sort=True)[0] if index else codes
-        )
-    return series
+            raise FleetError(f"The column {column.name!r} cannot serve as a key: {error}") from None
+        series = pd.factorize(series * count + codes, sort=True)[0] if index else codes
+    return series if runs is None else np.repeat(series, np.diff(runs, append=len(frame)))
+
+
+def _run_starts(columns: list[pd.Series], rows: int) -> Ints | None:
+    """The rows whose keys differ from the row before, if the first rows suggest they are few."""
+    if not all(isinstance(column.dtype, np.dtype) for column in columns):
+        return None
+    for length in (min(rows, _SAMPLE_ROWS), rows):
+        changes = np.arange(length) == 0
+        for values in (column.to_numpy()[:length] for column in columns):
+            try:
+                changes[1:] |= values[1:] != values[:-1]
+            except (TypeError, ValueError):  # pd.NA is neither equal nor unequal.
+                return None
+        if changes.sum() > length // 2:
+            return None
+    return np.flatnonzero(changes)
+
+
+def _codes(column: pd.Series) -> tuple[Ints, int]:
+    """Numbers the values in order, NULL last, and says how many numbers there may be."""
+    codes, distinct = pd.factorize(column, sort=True)
+    if distinct.inferred_type == "string" and getattr(column.dtype, "storage", "") != "pyarrow":
+        # Given nothing but text, pandas compares it only up to the first NUL.
+        values = np.asarray(column, object)
+        if (codes >= 0).all() and (np.asarray(distinct, object)[codes] != values).any():
+            codes, distinct = pd.factorize(np.append(values, np.array([None])), sort=True)
+            codes = codes[:-1]
+    codes[codes < 0] = len(distinct)
+    return codes, len(distinct) + 1
