@@ -106,7 +106,7 @@ def _series_numbers(frame: pd.DataFrame, keys: list[Hashable]) -> Ints:
     series = np.zeros(len(frame) if runs is None else len(runs), np.int64)
     for index, column in enumerate(columns):
         try:
-            codes, count = _codes(column if runs is None else column.iloc[runs])
+            codes, count = _scattered_codes(column) if runs is None else _codes(column.iloc[runs])
         except TypeError as error:
             raise FleetError(f"The column {column.name!r} cannot serve as a key: {error}") from None
         series = pd.factorize(series * count + codes, sort=True)[0] if index else codes
@@ -127,6 +127,21 @@ def _run_starts(columns: list[pd.Series], rows: int) -> Ints | None:
         if changes.sum() > length // 2:
             return None
     return np.flatnonzero(changes)
+
+
+def _scattered_codes(column: pd.Series) -> tuple[Ints, int]:
+    """Where rows share their text objects, as pandas mostly has them do, hashes each only once."""
+    if column.dtype != object:
+        return _codes(column)
+    addresses = np.frombuffer(column.to_numpy().tobytes(), np.intp)
+    if np.count_nonzero(addresses == addresses[:1]) < 2:
+        return _codes(column)
+    # With no hint, the hash table is sized for the rows, and falls out of the cache.
+    objects, distinct = pd.factorize(addresses, size_hint=1)
+    rows = np.empty(len(distinct), np.int64)
+    rows[objects] = np.arange(len(objects))
+    codes, count = _codes(column.iloc[rows])
+    return codes[objects], count
 
 
 def _codes(column: pd.Series) -> tuple[Ints, int]:
