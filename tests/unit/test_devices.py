@@ -124,8 +124,8 @@ def test_classic_workers_leave_together_and_come_back_together():
     rig = Rig()
     for _ in range(8):
         rig.send(model=ARIMA)
-        assert len(rig.run(200).alive) == 2
-    assert len(rig.pools) == 2 and not rig.run(500).alive
+        assert len(rig.run(400).alive) == 2
+    assert len(rig.pools) == 2 and not rig.run(300).alive
     rig.send(model=ARIMA)
     assert len(rig.run(1).alive) == 2
 
