@@ -7,5 +7,5 @@ setup(
         include=["ainode_batching*", "iotdb.ainode.core.inference.*"],
         exclude=["*.__pycache__"],
     ),
-    package_data={"": ["py.typed"]},
+    package_data={"": ["py.typed"], "ainode_batching._sql.java": ["*.java"]},
 )

@@ -6,6 +6,7 @@ import argparse
 import importlib
 import io
 import os
+import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -79,6 +80,10 @@ def _parser() -> argparse.ArgumentParser:
         "--device", help="cpu, or a GPU's number (default: the first GPU, else cpu)"
     )
 
+    _add_install_sql_arguments(
+        command("install-sql", "Add fleet_forecast to IoTDB's SQL, or upgrade it.", "_sql.command")
+    )
+
     demo = command("demo", "Forecast a fleet of sensors through a local IoTDB.", "_demo")
     demo.add_argument(
         "--keep", action="store_true", help="stay up afterwards, and print SQL to try"
@@ -104,8 +109,51 @@ def _add_home(parser: argparse.ArgumentParser, with_host: bool) -> None:
             )
 
 
+def _add_install_sql_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "The password is IOTDB_PASSWORD, else it is asked for on a terminal."
+    parser.add_argument(
+        "iotdb", type=_folder, metavar="IOTDB", help="IoTDB's folder, or its lib folder"
+    )
+    parser.add_argument(
+        "--address",
+        type=typed(_address),
+        default="127.0.0.1:6667",
+        metavar="HOST:PORT",
+        help="a DataNode's client port (default: %(default)s)",
+    )
+    parser.add_argument("--user", default="root", help="(default: %(default)s)")
+    parser.add_argument(
+        "--ca-certs",
+        type=_existing_file,
+        metavar="FILE",
+        help="use TLS, and trust these certificates",
+    )
+    parser.add_argument(
+        "--jar", type=_path, metavar="FILE", help="write the jar here, for the DataNode to read"
+    )
+    parser.add_argument("--uri", help="where the DataNode finds that jar, if not at that path")
+    parser.add_argument("--model", help="check with this model (default: a built-in one)")
+
+
+def _address(text: str) -> tuple[str, int]:
+    match = re.fullmatch(r"([^\s:/]+)(?::([0-9]{1,5}))?", text.strip())
+    if not match or not 0 < (port := int(match[2] or 6667)) < 65536:
+        raise ValueError("a host and a port, such as 127.0.0.1:6667")
+    return match[1], port
+
+
+def _path(text: str) -> Path:
+    return Path(text).expanduser().resolve()
+
+
+def _existing_file(text: str) -> Path:
+    if not (file := _path(text)).is_file():
+        raise argparse.ArgumentTypeError(f"{file} is not a file")
+    return file
+
+
 def _folder(text: str) -> Path:
-    folder = Path(text).expanduser().resolve()
+    folder = _path(text)
     if not folder.is_dir():
         raise argparse.ArgumentTypeError(f"{folder} is not a folder")
     return folder

@@ -1,0 +1,115 @@
+"""Compiles the function against an IoTDB's own jars, because it uses their internal classes."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import shutil
+import subprocess
+import tempfile
+import zipfile
+from pathlib import Path
+
+from .._local.processes import LocalError
+
+SOURCE = Path(__file__).parent / "java"
+_PACKAGE = "ainodebatching.fleet"
+_TABLE_FUNCTIONS = "org/apache/iotdb/udf/api/relational/TableFunction.class"
+# The warnings switched off are about the JDK and IoTDB's manifests, not about our source.
+_FLAGS = ("--release", "8", "-Xlint:all,-options,-path", "-proc:none", "-encoding", "UTF-8")
+
+
+class InstallError(LocalError):
+    """The function cannot be built or registered."""
+
+
+class Builder:
+    def __init__(self, iotdb: Path) -> None:
+        """`iotdb` is a distribution's folder, or its lib folder. Refuses at once what it can."""
+        self._lib, self._javac = _find_lib(iotdb), _find_javac()
+        self._jars = sorted(file.name for file in self._lib.glob("*.jar"))
+        self._sources = {
+            file.name: file.read_text("utf-8") for file in sorted(SOURCE.glob("*.java"))
+        }
+        # DROP FUNCTION leaves the old jar on the class path, where its classes would hide new
+        # ones of the same name. So each version is a package of its own.
+        digest = hashlib.sha256(repr((self._sources, self._jars)).encode()).hexdigest()
+        self._package = f"{_PACKAGE}.v{digest[:12]}"
+        self.class_name = f"{self._package}.FleetForecast"
+
+    def build(self, jar: Path) -> str:
+        """Returns the compiler's warnings."""
+        with tempfile.TemporaryDirectory() as scratch:
+            folder = Path(scratch)
+            for name, text in self._sources.items():
+                (folder / name).write_text(text.replace(_PACKAGE, self._package, 1), "utf-8")
+            warnings = self._compile(folder)
+            _pack(folder, jar)
+        return warnings
+
+    def _compile(self, folder: Path) -> str:
+        # Run in lib, since a class path cannot spell a folder with a colon in its name.
+        class_path = os.pathsep.join(self._jars)
+        compiler = subprocess.run(
+            [self._javac, *_FLAGS, "-cp", class_path, "-d", folder, *folder.glob("*.java")],
+            cwd=self._lib,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            errors="replace",
+        )
+        if compiler.returncode:
+            raise InstallError(
+                f"The function does not compile against {self._lib}. It needs IoTDB 2.0.10 and "
+                f"JDK 11 or later. {self._javac} said:\n"
+                + "\n".join(compiler.stdout.splitlines()[:12])
+            )
+        return compiler.stdout
+
+
+def _find_lib(iotdb: Path) -> Path:
+    lib = iotdb / "lib" if (iotdb / "lib").is_dir() else iotdb
+    servers = sorted(lib.glob("iotdb-server*.jar"))
+    if not servers:
+        raise InstallError(
+            f"{lib} holds no iotdb-server jar. Name the folder of the IoTDB that your DataNodes "
+            "run, or its lib folder."
+        )
+    if not any(_holds(jar, _TABLE_FUNCTIONS) for jar in lib.glob("udf-api*.jar")):
+        raise InstallError(
+            f"This IoTDB ({servers[0].name}) has no table functions. Use IoTDB 2.0.10, or call "
+            "ainode_batching.client.fleet_forecast from Python."
+        )
+    return lib
+
+
+def _holds(jar: Path, name: str) -> bool:
+    try:
+        with zipfile.ZipFile(jar) as archive:
+            return name in archive.namelist()
+    except (OSError, zipfile.BadZipFile) as error:
+        raise InstallError(f"Cannot read {jar}: {error}") from None
+
+
+def _find_javac() -> str:
+    home = os.environ.get("JAVA_HOME")
+    javac = (home and shutil.which("javac", path=Path(home) / "bin")) or shutil.which("javac")
+    if not javac:
+        raise InstallError(
+            "There is no javac in JAVA_HOME or on the PATH. Install a JDK, 11 or later; a Java "
+            "runtime is not enough. On Debian: apt-get install default-jdk-headless"
+        )
+    return os.path.abspath(javac)
+
+
+def _pack(classes: Path, jar: Path) -> None:
+    try:
+        with zipfile.ZipFile(jar, "w") as archive:
+            for file in sorted(classes.rglob("*.class")):
+                # With no date, the same source gives the same jar, and IoTDB keeps one copy.
+                entry = zipfile.ZipInfo(file.relative_to(classes).as_posix())
+                archive.writestr(entry, file.read_bytes(), zipfile.ZIP_DEFLATED)
+        # IoTDB often runs as another user.
+        jar.chmod(0o644)
+    except OSError as error:
+        raise InstallError(f"Cannot write {jar}: {error.strerror}") from None

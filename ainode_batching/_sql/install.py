@@ -1,0 +1,185 @@
+"""Registers the function, and replaces an older one only with one that has been seen to work."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from thrift.Thrift import TException
+
+from iotdb.table_session import TableSession, TableSessionConfig
+from iotdb.utils.exception import IoTDBConnectionException, StatementExecutionException
+
+from .._local.cluster import query
+from .build import Builder, InstallError
+
+FUNCTION = "fleet_forecast"
+_TRIAL = "fleet_forecast_trial"
+_MODELS = ("chronos2", "timer_xl", "sundial", "naive_forecaster")
+# A constant series, at the times 0 and 199, which the node answers without loading the model.
+# IoTDB has no VALUES, and we create nothing, so the rows come from a table that is always there.
+_CHECK_DATA = (
+    "SELECT CAST(199 * reserved AS TIMESTAMP) AS time, 1 AS reading "
+    "FROM information_schema.keywords"
+)
+_CHECK_HORIZON = 4
+# Longer than IoTDB's own query timeout, so that its message comes first.
+_PATIENCE_MS = 90_000
+
+
+class CheckFailed(InstallError):
+    """The function was built and IoTDB took it, but a statement with it failed."""
+
+
+@dataclass(frozen=True)
+class Server:
+    """A DataNode's client port. The defaults are IoTDB's."""
+
+    host: str = "127.0.0.1"
+    port: int = 6667
+    user: str = "root"
+    password: str = field(default="root", repr=False)
+    ca_certs: Path | None = None
+
+
+def install_function(
+    server: Server,
+    iotdb: Path,
+    *,
+    jar: Path | None = None,
+    uri: str | None = None,
+    model_id: str | None = None,
+) -> str:
+    """Builds against the jars in `iotdb`, registers, checks, and returns what was done in words.
+
+    The jar is written to `jar`, and the DataNode reads it from there or else from `uri`.
+    """
+    builder = Builder(iotdb)
+    with _session(server) as session, tempfile.TemporaryDirectory() as scratch:
+        old_class = _tidy_up(session)
+        model_id = model_id or _choose_model(session)
+        # IoTDB often runs as another user.
+        Path(scratch).chmod(0o755)
+        jar = (jar or Path(scratch) / f"{FUNCTION}.jar").resolve()
+        uri = uri or jar.as_uri()
+        if old_class == builder.class_name:
+            outcome = "is up to date"
+        elif old_class:
+            builder.build(jar)
+            _try_out(session, builder.class_name, uri, model_id)
+            _replace(session, old_class, builder.class_name, uri)
+            outcome = "is upgraded"
+        else:
+            builder.build(jar)
+            _create(session, FUNCTION, builder.class_name, uri)
+            outcome = "is installed"
+        _check(session, FUNCTION, model_id, f"{FUNCTION} is installed, but its check failed")
+    return f"{FUNCTION} {outcome}, and was checked with {model_id}."
+
+
+def _tidy_up(session: Any) -> str | None:
+    """Drops what an interrupted run left. Returns the class of the function in force."""
+    in_force = None
+    for name, _, class_name, state in query(session, "SHOW FUNCTIONS").itertuples(index=False):
+        if name.lower() == FUNCTION and state == "AVAILABLE":
+            in_force = class_name
+        elif name.lower() in (FUNCTION, _TRIAL):
+            _drop(session, name)
+    return in_force
+
+
+def _try_out(session: Any, class_name: str, uri: str, model_id: str) -> None:
+    _create(session, _TRIAL, class_name, uri)
+    try:
+        _check(session, _TRIAL, model_id, f"The old {FUNCTION} stays, as the new one failed")
+    finally:
+        _drop(session, _TRIAL)
+
+
+def _replace(session: Any, old_class: str, class_name: str, uri: str) -> None:
+    _drop(session, FUNCTION)
+    try:
+        _create(session, FUNCTION, class_name, uri)
+    except BaseException:
+        # The DataNodes keep the jar of a dropped function.
+        _create(session, FUNCTION, old_class, None)
+        raise
+
+
+def _create(session: Any, name: str, class_name: str, uri: str | None) -> None:
+    source = f" USING URI {_text(uri)}" if uri else ""
+    try:
+        session.execute_non_query_statement(
+            f"CREATE FUNCTION {name} AS {_text(class_name)}{source}"
+        )
+    except StatementExecutionException as error:
+        if not uri or "check the URI" not in str(error):
+            raise
+        raise InstallError(
+            f"The DataNode cannot read {uri}. Run this command on the DataNode's machine, with "
+            "--jar naming a file that IoTDB can read. If IoTDB sees that file under another "
+            "path, as in a container, give that with --uri."
+        ) from None
+
+
+def _drop(session: Any, name: str) -> None:
+    session.execute_non_query_statement(f"DROP FUNCTION {name}")
+
+
+def _choose_model(session: Any) -> str:
+    active = set()
+    # With no AINode, the check says so better than SHOW MODELS does.
+    with contextlib.suppress(StatementExecutionException):
+        models = query(session, "SHOW MODELS")
+        active = set(models["ModelId"][models["State"] == "active"])
+    return next((model for model in _MODELS if model in active), _MODELS[0])
+
+
+def _check(session: Any, function: str, model_id: str, failure: str) -> None:
+    try:
+        statuses = query(
+            session,
+            f"SELECT status FROM {function}(data => ({_CHECK_DATA}) ORDER BY time, "
+            f"model_id => {_text(model_id)}, output_interval => 1, "
+            f"output_length => {_CHECK_HORIZON})",
+        )["status"].tolist()
+    except StatementExecutionException as error:
+        raise CheckFailed(f"{failure}: {error}") from None
+    if statuses != ["ok"] * _CHECK_HORIZON:
+        raise CheckFailed(f"{failure}: its statuses were {statuses}")
+
+
+def _text(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"
+
+
+@contextlib.contextmanager
+def _session(server: Server) -> Iterator[Any]:
+    # The client logs a stack trace for each failure that it also raises.
+    for name in ("IoTDB", "thrift"):
+        logging.getLogger(name).setLevel(logging.CRITICAL)
+    address = f"{server.host}:{server.port}"
+    config = TableSessionConfig(
+        [address],
+        server.user,
+        server.password,
+        enable_redirection=False,
+        use_ssl=bool(server.ca_certs),
+        ca_certs=server.ca_certs and str(server.ca_certs),
+        connection_timeout_in_ms=_PATIENCE_MS,
+    )
+    try:
+        with contextlib.closing(TableSession(config)) as session:
+            yield session
+    except (IoTDBConnectionException, TException, OSError) as error:
+        raise InstallError(
+            f"Cannot talk to IoTDB at {address}: {error}. Name a DataNode's client port with "
+            "--address, and give --ca-certs if it uses TLS."
+        ) from None
+    except StatementExecutionException as error:
+        raise InstallError(f"IoTDB at {address} refused the user {server.user}: {error}") from None

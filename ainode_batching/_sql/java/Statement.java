@@ -1,0 +1,86 @@
+package ainodebatching.fleet;
+
+import java.util.concurrent.CountDownLatch;
+import java.util.concurrent.TimeUnit;
+import java.util.regex.Matcher;
+import java.util.regex.Pattern;
+import org.apache.iotdb.commons.exception.IoTDBRuntimeException;
+import org.apache.iotdb.db.queryengine.common.FragmentInstanceId;
+import org.apache.iotdb.db.queryengine.common.PlanFragmentId;
+import org.apache.iotdb.db.queryengine.execution.fragment.FragmentInstanceInfo;
+import org.apache.iotdb.db.queryengine.execution.fragment.FragmentInstanceManager;
+import org.apache.iotdb.db.queryengine.plan.Coordinator;
+import org.apache.iotdb.db.queryengine.plan.execution.IQueryExecution;
+import org.apache.iotdb.rpc.TSStatusCode;
+
+/**
+ * Whether the statement still wants its answer. IoTDB does not interrupt a table function that is
+ * killed or timed out, and tells it nothing until it returns, so we ask.
+ */
+final class Statement {
+  // A query thread is named after its task: worker$query.fragment.instance.pipeline
+  private static final Pattern TASK = Pattern.compile("\\$([^.]+)\\.(\\d+)\\.([^.]+)\\.\\d+$");
+
+  private final FragmentInstanceId fragment;
+  private final CountDownLatch ended = new CountDownLatch(1);
+  private long startMs = System.currentTimeMillis();
+  private long timeoutMs = Integer.MAX_VALUE;
+
+  /** The one that this query thread is running. */
+  Statement() {
+    Matcher task = TASK.matcher(Thread.currentThread().getName());
+    if (!task.find()) {
+      throw Refusal.ofRun("it cannot follow a query in this version of IoTDB. It needs 2.0.10.");
+    }
+    String query = task.group(1);
+    fragment =
+        new FragmentInstanceId(
+            new PlanFragmentId(query, Integer.parseInt(task.group(2))), task.group(3));
+    // Only the DataNode that took the statement knows its timeout. On another, the node's applies.
+    for (IQueryExecution execution : Coordinator.getInstance().getAllQueryExecutions()) {
+      if (query.equals(execution.getQueryId())) {
+        startMs = execution.getStartExecutionTime();
+        timeoutMs = execution.getTimeout();
+      }
+    }
+  }
+
+  long millisLeft() {
+    return timeoutMs - (System.currentTimeMillis() - startMs);
+  }
+
+  /** Throws rather than let a part of the result pass for the whole. */
+  void checkRunning() {
+    if (millisLeft() <= 0) {
+      throw new Refusal(
+          TSStatusCode.QUERY_TIMEOUT.getStatusCode(),
+          "the statement ran past its timeout of "
+              + timeoutMs
+              + " ms. Forecast fewer series in one statement, give it a longer timeout, or use"
+              + " the Python call.");
+    }
+    FragmentInstanceInfo info = FragmentInstanceManager.getInstance().getInstanceInfo(fragment);
+    if (info != null && info.getErrorCode().isPresent()) {
+      // IoTDB reports a fragment's last failure, so we repeat the first.
+      throw new IoTDBRuntimeException(info.getErrorCode().get());
+    }
+    if (info == null || info.getState().isDone() || ended.getCount() == 0) {
+      throw new Refusal(
+          TSStatusCode.QUERY_WAS_KILLED.getStatusCode(), "the statement was cancelled.");
+    }
+  }
+
+  /** Sleeps, but not past the statement's end. */
+  void pause(long millis) {
+    try {
+      ended.await(millis, TimeUnit.MILLISECONDS);
+    } catch (InterruptedException error) {
+      Thread.currentThread().interrupt();
+      end();
+    }
+  }
+
+  void end() {
+    ended.countDown();
+  }
+}

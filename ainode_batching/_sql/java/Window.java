@@ -1,0 +1,80 @@
+package ainodebatching.fleet;
+
+import java.util.ArrayDeque;
+import java.util.Deque;
+
+/**
+ * Cuts series into chunks, and keeps a few in flight so that the node always has the next. A chunk
+ * cannot be recalled, so each is sized to about a second of the node's time.
+ */
+final class Window {
+  private static final int IN_FLIGHT = 3;
+  private static final int FIRST_CHUNK_SERIES = 16;
+  // A chunk waits behind the others in flight, then takes its own second.
+  private static final double WANTED_LATENCY_NANOS = IN_FLIGHT * 1e9;
+
+  private final Job job;
+  private final Limits limits;
+  private final Statement statement;
+  private final Deque<Chunk> inFlight = new ArrayDeque<>();
+  private Chunk open = new Chunk();
+  private int chunkSeries = FIRST_CHUNK_SERIES;
+  private long chunkWork = Long.MAX_VALUE;
+
+  Window(Job job, Limits limits, Statement statement) {
+    this.job = job;
+    this.limits = limits;
+    this.statement = statement;
+  }
+
+  void add(Series series, Output output) {
+    long bytes = limits.forecastBytes(series.keys);
+    // All that is in flight or open when the input ends must leave in one block.
+    long chunkBytes = limits.blockBytes / (IN_FLIGHT + 1);
+    if (open.rows + series.rows > limits.chunkRows || open.forecastBytes + bytes > chunkBytes) {
+      send(output);
+    }
+    open.series.add(series);
+    open.rows += series.rows;
+    open.work += series.rows + job.horizon;
+    open.forecastBytes += bytes;
+    if (open.series.size() >= chunkSeries || open.work >= chunkWork || bytes > chunkBytes) {
+      send(output);
+    }
+  }
+
+  void finish(Output output) {
+    send(output);
+    while (!inFlight.isEmpty()) {
+      receive(output);
+    }
+  }
+
+  private void send(Output output) {
+    if (open.series.isEmpty()) {
+      return;
+    }
+    while (inFlight.size() >= IN_FLIGHT || (!inFlight.isEmpty() && overflowsBlock())) {
+      receive(output);
+    }
+    open.send(job, statement);
+    inFlight.add(open);
+    open = new Chunk();
+  }
+
+  /** Only series so large that each is a chunk of its own can do that. */
+  private boolean overflowsBlock() {
+    long bytes = inFlight.stream().mapToLong(chunk -> chunk.forecastBytes).sum();
+    return bytes + open.forecastBytes > limits.blockBytes;
+  }
+
+  private void receive(Output output) {
+    Chunk chunk = inFlight.remove();
+    chunk.await(statement);
+    // Bounded, because one chunk may have met a model that was loading, or only failed series.
+    double factor = Math.max(0.5, Math.min(4, WANTED_LATENCY_NANOS / chunk.latencyNanos));
+    chunkWork = (long) (chunk.work * factor);
+    chunkSeries = Limits.CHUNK_SERIES;
+    chunk.series.forEach(output::write);
+  }
+}
