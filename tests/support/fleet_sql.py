@@ -1,0 +1,122 @@
+"""What the tests of the SQL function share."""
+
+import contextlib
+import re
+import shutil
+import subprocess
+import time
+from pathlib import Path
+
+import numpy as np
+import psutil
+
+from ainode_batching._local.cluster import LocalCluster, query
+from ainode_batching._local.processes import LOOPBACK
+from ainode_batching._sql import CheckFailed, Server, install_function
+from iotdb.table_session import TableSession, TableSessionConfig
+from iotdb.utils.exception import StatementExecutionException
+from iotdb.utils.IoTDBConstants import TSDataType
+from iotdb.utils.NumpyTablet import NumpyTablet
+from iotdb.utils.Tablet import ColumnType
+
+from .scripted_node import ScriptedNode
+
+HOUR_MS = 3_600_000
+START_MS = 1_767_225_600_000
+
+
+@contextlib.contextmanager
+def cluster_with_function(home, jars, properties=None):
+    with LocalCluster(home, jars, properties) as cluster:
+        cluster.home = home
+        try:
+            install_function(Server(port=cluster.sql_port), jars)
+        except CheckFailed as failure:
+            assert "no AINode can be reached" in str(failure)
+        yield cluster
+
+
+@contextlib.contextmanager
+def removed_afterwards(cluster):
+    """Enter it inside a node's own block: removing one that has stopped is slow."""
+    try:
+        yield
+    finally:
+        cluster.remove_ainode()
+
+
+@contextlib.contextmanager
+def scripted_node(cluster, home):
+    with ScriptedNode() as node:
+        node.join(cluster, home)
+        with removed_afterwards(cluster):
+            yield node
+
+
+class Sql:
+    """A table session. Calling it runs a query."""
+
+    def __init__(self, cluster, database=None, zone="UTC"):
+        urls = [f"{LOOPBACK}:{cluster.sql_port}"]
+        self.session = TableSession(
+            TableSessionConfig(urls, time_zone=zone, enable_redirection=False)
+        )
+        if database:
+            self.execute(f"CREATE DATABASE IF NOT EXISTS {database}")
+            self.execute(f"USE {database}")
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.session.close()
+
+    def __call__(self, statement):
+        # IoTDB may keep what a finished query reserved for sorting for another second.
+        for _ in range(30):
+            try:
+                return query(self.session, statement)
+            except StatementExecutionException as error:
+                if "not enough memory to execute current fragment" not in str(error):
+                    raise
+                time.sleep(0.5)
+        return query(self.session, statement)
+
+    def execute(self, statement):
+        self.session.execute_non_query_statement(statement)
+
+    def store(self, table, frame, tags):
+        """The frame has an integer `time`, the tags, and fields in which NaN is NULL."""
+        fields = [name for name in frame.columns if name not in ("time", *tags)]
+        for start in range(0, len(frame), 50_000):
+            part = frame[start : start + 50_000].sort_values("time", kind="stable")
+            tablet = NumpyTablet(
+                table,
+                [*tags, *fields],
+                [TSDataType.STRING] * len(tags) + [TSDataType.DOUBLE] * len(fields),
+                [part[name].to_numpy(object if name in tags else float) for name in tags + fields],
+                part["time"].to_numpy(np.int64),
+                column_types=[ColumnType.TAG] * len(tags) + [ColumnType.FIELD] * len(fields),
+            )
+            for column, name in enumerate(fields, len(tags)):
+                for row in np.flatnonzero(part[name].isna()):
+                    tablet.mark_none_value(column, row)
+            self.session.insert(tablet)
+
+
+def ticks(times, unit="ms"):
+    return times.dt.as_unit(unit).astype("int64").to_numpy()
+
+
+def function_is_running(cluster, inside=""):
+    """Whether any thread of the DataNode is in our code, or in that class of it."""
+    (data_node,) = (
+        process
+        for process in psutil.Process().children()
+        if process.status() != psutil.STATUS_ZOMBIE
+        and f"-DIOTDB_HOME={cluster.home}" in process.cmdline()
+        and "org.apache.iotdb.db.service.DataNode" in process.cmdline()
+    )
+    jcmd = Path(shutil.which("javac")).resolve().with_name("jcmd")
+    dump = subprocess.check_output([jcmd, str(data_node.pid), "Thread.print"], text=True)
+    return bool(re.search(rf"ainodebatching\.fleet\.\w+\.{inside}", dump))
