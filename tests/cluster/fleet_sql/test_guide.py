@@ -1,0 +1,204 @@
+"""Every SQL statement in the fleet guide, with real Chronos-2, and what it says of IoTDB's own."""
+
+import contextlib
+import re
+import time
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from ainode_batching._local.node import LocalNode
+from iotdb.utils.exception import StatementExecutionException as SqlError
+from support.fleet_sql import HOUR_MS, Sql, removed_afterwards, ticks
+from support.golden import assert_within_bound
+from support.nodes import ROOT, ask
+from support.sql import tree, values
+
+GUIDE = (ROOT / "docs/user-guide/fleet.md").read_text()
+STATEMENTS = {
+    section.partition("\n")[0]: [
+        statement.strip()
+        for block in re.findall(r"```sql\n(.*?)```", section, re.DOTALL)
+        for statement in block.split(";")[:-1]
+    ]
+    for section in GUIDE.split("\n## ")
+    if "```sql" in section
+}
+METERS = [("north", "m1"), ("north", "m2"), ("south", "m1")]
+# Shorter than the guide's 14 days, so that no row leaves them while the tests run.
+HOURS = np.arange(-13 * 24, 25)
+LAST = -2
+
+
+def temperature(hours):
+    return 10 + 5 * np.sin(2 * np.pi * hours / 24)
+
+
+def usual_kw(number, hours):
+    return 20 * (number + 1) + temperature(hours)
+
+
+@pytest.fixture(scope="module")
+def node(cluster, weights, tmp_path_factory):
+    models, home = {"chronos2": weights["chronos2"]}, tmp_path_factory.mktemp("home")
+    with LocalNode(home, models, {}, cluster.config_node_port) as node, removed_afterwards(cluster):
+        node.load("chronos2")
+        yield node
+
+
+@pytest.fixture(scope="module")
+def readings():
+    """Up to two hours ago, with tomorrow's temperature. north.m1 has NULLs and missing rows."""
+    this_hour, rng = int(time.time() * 1000) // HOUR_MS * HOUR_MS, np.random.default_rng(0)
+    frames = []
+    for number, (site, meter) in enumerate(METERS):
+        kw = usual_kw(number, HOURS) + rng.normal(0, 0.5, len(HOURS))
+        columns = {"kw": np.where(HOURS > LAST, np.nan, kw), "temperature": temperature(HOURS)}
+        frames.append(pd.DataFrame({"site": site, "meter": meter, **columns}, index=HOURS))
+    frames[0].loc[-40:-36, "kw"] = np.nan
+    frames[0] = frames[0].drop(range(-70, -60))
+    frames.append(pd.DataFrame({"site": "south", "meter": "new", "kw": 1.0}, index=[LAST]))
+    readings = pd.concat(frames)
+    return readings.assign(time=this_hour + readings.index * HOUR_MS)
+
+
+@pytest.fixture(scope="module")
+def sql(cluster, node, readings):
+    with Sql(cluster, "guide") as sql:
+        for create in STATEMENTS["The nightly job"][:2]:
+            sql.execute(create)
+        sql.store("readings", readings, ["site", "meter"])
+        yield sql
+
+
+@pytest.fixture(scope="module")
+def forecasts(sql):
+    sql.execute(STATEMENTS["The nightly job"][2])
+    return sql("SELECT * FROM forecasts")
+
+
+def of_meter(frame, number):
+    site, meter = METERS[number]
+    return frame[(frame["site"] == site) & (frame["meter"] == meter)].sort_values("time")
+
+
+def assert_tomorrow(rows, readings):
+    last_ms = readings.loc[LAST, "time"].iloc[0]
+    for number in range(len(METERS)):
+        forecast, steps = of_meter(rows, number), np.arange(1, 25)
+        assert list(ticks(forecast["time"])) == list(last_ms + steps * HOUR_MS)
+        assert np.abs(forecast["kw"] - usual_kw(number, LAST + steps)).max() < 1
+
+
+def test_the_tests_below_run_every_statement():
+    assert {section: len(statements) for section, statements in STATEMENTS.items()} == {
+        "The nightly job": 4,
+        "Alerts from bands": 2,
+        "A backtest against seasonal naive": 1,
+        "Tree-model data": 2,
+        "IoTDB's own statements": 1,
+    }
+
+
+def test_the_nightly_job(sql, forecasts, readings):
+    good = forecasts[forecasts["status"] == "ok"]
+    assert_tomorrow(good, readings)
+    assert ((good["kw_p10"] < good["kw"]) & (good["kw"] < good["kw_p90"])).all()
+    failed = sql(STATEMENTS["The nightly job"][3])
+    assert failed["meter"].tolist() == ["new"] and "one" in failed["status"][0]
+
+
+def test_alerts_from_bands(sql, forecasts, readings):
+    when = readings.loc[LAST + 1, "time"].iloc[0]
+    usual = usual_kw(2, LAST + 1)
+    sql.execute(
+        "INSERT INTO readings (time, site, meter, kw) "
+        f"VALUES ({when}, 'north', 'm2', 500), ({when}, 'south', 'm1', {usual})"
+    )
+    try:
+        stored, backtested = map(sql, STATEMENTS["Alerts from bands"])
+    finally:
+        sql.execute(f"DELETE FROM readings WHERE time = {when}")
+        sql.store("readings", readings.loc[[LAST + 1]], ["site", "meter"])
+    assert stored[["site", "meter", "kw"]].to_numpy().tolist() == [["north", "m2", 500]]
+    assert 500 in backtested["kw_actual"].tolist() and len(backtested) <= 3
+
+
+def test_a_backtest_against_seasonal_naive(sql):
+    scores = sql(*STATEMENTS["A backtest against seasonal naive"])
+    assert sorted(zip(scores["site"], scores["meter"], strict=True)) == METERS
+    # Yesterday's noise adds to today's, so a perfect model scores 0.71.
+    assert scores["relative_error"].between(0.6, 0.9).all()
+    assert scores["coverage"].between(0.65, 0.95).all()
+
+
+def test_tree_model_data(cluster, sql, readings):
+    with contextlib.closing(cluster.tree_session()) as session:
+        for number, (site, meter) in enumerate(METERS):
+            rows = of_meter(readings, number).dropna()
+            pairs = ", ".join(
+                f"({t}, {kw})" for t, kw in zip(rows["time"], rows["kw"], strict=True)
+            )
+            session.execute_non_query_statement(
+                f"INSERT INTO root.plant.{site}.{meter} (time, kw) VALUES {pairs}"
+            )
+    create, select = STATEMENTS["Tree-model data"]
+    sql.execute(create)
+    assert_tomorrow(sql(select), readings)
+
+
+def test_the_gap_safe_recipe(sql, node, readings):
+    rows = sql(*STATEMENTS["IoTDB's own statements"])
+    times, known = ticks(rows["time"]), of_meter(readings, 0).set_index("time")["kw"]
+    assert set(np.diff(times)) == {HOUR_MS}
+    with_gaps = known.reindex(range(times[0] - (14 * 24 + 1) * HOUR_MS, times[0], HOUR_MS))
+    series = with_gaps.to_numpy()
+    assert_within_bound(series, rows["kw"].to_numpy(float), ask(node, "chronos2", series, 24))
+
+
+def own_forecast(columns="kw", where="meter = 'm1' AND site = 'north'", partition=""):
+    return (
+        f"SELECT * FROM FORECAST(targets => (SELECT time, {columns} FROM readings WHERE {where}) "
+        f"{partition} ORDER BY time, model_id => 'chronos2', output_length => 24)"
+    )
+
+
+def test_forecast_reads_null_as_zero_and_closes_gaps(sql, node, readings):
+    rows, series = sql(own_forecast()), of_meter(readings, 0)["kw"].fillna(0).to_numpy()
+    assert_within_bound(series, values(rows), ask(node, "chronos2", series, 24))
+    assert np.diff(ticks(rows["time"])).min() > HOUR_MS
+
+
+def test_forecast_truncates_for_an_integer_column(sql):
+    whole = sql(own_forecast("CAST(temperature AS INT32) AS t"))
+    exact = sql(own_forecast("CAST(CAST(temperature AS INT32) AS DOUBLE) AS t"))
+    assert list(values(whole)) == list(np.trunc(values(exact))) != list(np.round(values(exact)))
+
+
+@pytest.mark.parametrize(
+    ("statement", "message"),
+    [
+        (own_forecast("meter, kw", "site = 'south'", "PARTITION BY meter"), "OUTPUT_START_TIME"),
+        (own_forecast("kw, temperature"), "more than one target"),
+        (own_forecast("kw > 1 AS running"), "BOOLEAN"),
+    ],
+)
+def test_what_forecast_refuses(sql, statement, message):
+    with pytest.raises(SqlError, match=message):
+        sql(statement)
+
+
+def test_call_inference(cluster, node):
+    series = np.sin(np.arange(50.0))
+    rows = (f"({t + 9 * (t > 20)}, {v}, {v}, true)" for t, v in enumerate(series))
+    with contextlib.closing(cluster.tree_session()) as session:
+        session.execute_non_query_statement(
+            f"INSERT INTO root.own.d (time, a, b, flag) VALUES {', '.join(rows)}"
+        )
+    call = 'CALL INFERENCE(chronos2, "SELECT {} FROM root.own.d", outputLength=24)'
+    closed = values(tree(cluster, call.format("a")))
+    assert_within_bound(series, closed, ask(node, "chronos2", series, 24))
+    for columns, message in (("a, b", "more than one input"), ("flag", "should be numeric")):
+        with pytest.raises(SqlError, match=message):
+            tree(cluster, call.format(columns))
