@@ -84,7 +84,7 @@ def _parser() -> argparse.ArgumentParser:
         command("install-sql", "Add fleet_forecast to IoTDB's SQL, or upgrade it.", "_sql.command")
     )
 
-    demo = command("demo", "Forecast a fleet of sensors through a local IoTDB.", "_demo")
+    demo = command("demo", "Forecast a fleet of meters through a local IoTDB.", "_demo.command")
     demo.add_argument(
         "--keep", action="store_true", help="stay up afterwards, and print SQL to try"
     )

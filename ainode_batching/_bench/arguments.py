@@ -50,10 +50,12 @@ def add_bench_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="HOST:PORT[:CLIENTS]",
         help="an AINode already running on this machine; ratios are to the first",
     )
+    add("--makers", action="store_true", help="fleet: also chronos-forecasting, in memory")
     add("--plugin", action="store_true", help="run our nodes inside stock AINode")
 
     add = parser.add_argument_group("load").add_argument
-    add("--load", default="closed", choices=["closed", "poisson", "bursts"])
+    add("--load", default="closed", choices=["closed", "poisson", "bursts", "fleet"])
+    add("--series", type=typed(whole(1, 10**7)), default=400, help="fleet: its size (default 400)")
     add("--clients", type=_several(whole(1, 2048)), default=[1, 8, 32], help="closed loop")
     add(
         "--rate",

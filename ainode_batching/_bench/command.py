@@ -27,12 +27,6 @@ from .sides import Side, start_sides
 from .workloads import MIXES
 
 _CAPACITY_CLIENTS = 64
-_COUNTERS: tuple[tuple[str, dict[str, str]], ...] = (
-    ("batch_size_sum", {}),
-    ("batch_size_count", {}),
-    ("tokens_total", {"kind": "padded"}),
-    ("tokens_total", {}),
-)
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -45,6 +39,8 @@ def run(arguments: argparse.Namespace) -> int:
         arguments.model != "chronos2" or arguments.via == "sql"
     ):
         raise LocalError("The multivariate mix needs --model chronos2 and --via rpc.")
+    if arguments.makers and (arguments.model, arguments.load) != ("chronos2", "fleet"):
+        raise LocalError("--makers needs --model chronos2 and --load fleet.")
     cores = probe_cpu()[1]
     with contextlib.ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="ainode-bench-")))
@@ -73,6 +69,10 @@ class _Bench:
 
     def measure(self, mix: str) -> list[report.Row]:
         arguments = self._arguments
+        if arguments.load == "fleet":
+            from .fleet_load import measure_fleet
+
+            return measure_fleet(arguments, mix, self._sides, self._weights, self._peak)
         for side in self._sides:
             # A JVM takes longer to warm up.
             self._closed(side, mix, 4, min(arguments.seconds, 5 if side.cluster else 1))
@@ -120,19 +120,14 @@ class _Bench:
         return [(side, f"{rate:.1f}/s", rate) for side in self._sides for rate in rates]
 
     def _run(self, side: Side, mix: str, amount: float) -> Figures:
-        arguments, before = self._arguments, _counters(side)
+        arguments, before = self._arguments, side.counters()
         if arguments.load == "closed":
             samples = self._closed(side, mix, int(amount), arguments.seconds)
             found = figures(samples)
             found.pop("p100_ms", None)
         else:
             samples, found = self._open(side, mix, amount)
-        if before and side.node:
-            members, batches, padded, tokens = (
-                b - a for a, b in zip(before, _counters(side), strict=True)
-            )
-            found |= {"batch_size": members / max(1, batches), "padding": padded / max(1, tokens)}
-            found["pool_mib"] = side.node.metric("memory_bytes") / 1024**2
+        found |= side.figures_since(before)
         if served := [sample.order for sample in samples if sample.code == OK]:
             flops = needed_flops(arguments.model, self._weights, served) * found["per_second"]
             found["share_of_peak"] = flops / self._peak
@@ -158,13 +153,6 @@ class _Bench:
             rpc_load.open_loop(side.target, *load, arguments.priorities)
         )
         return samples, figures(samples, end_s) | {"heartbeat_max_ms": 1000 * max(heartbeats)}
-
-
-def _counters(side: Side) -> list[float]:
-    """Empty for another's node, and for one of ours whose metrics are off."""
-    with contextlib.suppress(OSError):
-        return [side.node.metric(name, **labels) for name, labels in _COUNTERS] if side.node else []
-    return []
 
 
 def _cpu_name() -> str:

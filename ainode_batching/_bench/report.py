@@ -83,6 +83,11 @@ def draw(rows: Sequence[Row], title: str, file: Path) -> bool:
     mixes = list(dict.fromkeys(row.mix for row in rows))
     figure = Figure(figsize=(max(6.0, 4.2 * len(mixes)), 3.8), layout="constrained")
     for axes, mix in zip(figure.subplots(1, len(mixes), squeeze=False)[0], mixes, strict=True):
+        if not any("p50_ms" in row.medians for row in rows):
+            own = [row for row in reversed(rows) if row.mix == mix]
+            axes.barh([f"{r.side}\n{r.load}" for r in own], [r.medians["per_second"] for r in own])
+            axes.set(title=mix, xlabel="series/s")
+            continue
         for side in dict.fromkeys(row.side for row in rows):
             line = [r for r in rows if (r.mix, r.side) == (mix, side) and "p50_ms" in r.medians]
             points = [(row.medians["per_second"], row.medians["p50_ms"]) for row in line]
@@ -92,7 +97,8 @@ def draw(rows: Sequence[Row], title: str, file: Path) -> bool:
         axes.set(title=mix, xlabel="requests/s", ylabel="median latency (ms)")
         axes.set(xlim=(0, 1.2 * axes.get_xlim()[1]), ylim=(0, None))
         axes.grid(alpha=0.3)
-    figure.axes[0].legend(fontsize=8)
+    if figure.axes[0].lines:
+        figure.axes[0].legend(fontsize=8)
     figure.suptitle(title)
     figure.savefig(file, dpi=110)
     return True

@@ -18,8 +18,15 @@ from .._local.node import LocalNode
 from .._local.processes import LOOPBACK, LocalError
 from .arguments import OtherNode
 from .rpc_load import Target
+from .samples import Figures
 
 _LOAD_PATIENCE_S = 180
+_COUNTERS: tuple[tuple[str, dict[str, str]], ...] = (
+    ("batch_size_sum", {}),
+    ("batch_size_count", {}),
+    ("tokens_total", {"kind": "padded"}),
+    ("tokens_total", {}),
+)
 
 
 @dataclass
@@ -30,6 +37,25 @@ class Side:
     """None for a node that we did not start."""
     clients: int | None = None
     cluster: LocalCluster | None = None
+
+    def counters(self) -> list[float]:
+        """Empty for another's node, and for one of ours whose metrics are off."""
+        with contextlib.suppress(OSError):
+            if self.node:
+                return [self.node.metric(name, **labels) for name, labels in _COUNTERS]
+        return []
+
+    def figures_since(self, before: list[float]) -> Figures:
+        if not (before and self.node):
+            return {}
+        members, batches, padded, tokens = (
+            b - a for a, b in zip(before, self.counters(), strict=True)
+        )
+        return {
+            "batch_size": members / max(1, batches),
+            "padding": padded / max(1, tokens),
+            "pool_mib": self.node.metric("memory_bytes") / 1024**2,
+        }
 
 
 def start_sides(

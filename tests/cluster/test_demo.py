@@ -7,11 +7,13 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from ainode_batching import _demo
+from ainode_batching._demo import single_calls, stage
 from ainode_batching._local import fleet, older_node
 from ainode_batching._local.cluster import query
+from ainode_batching._local.jars import Release
 from ainode_batching._local.node import LocalNode
 from iotdb.Session import Session
+from iotdb.table_session import TableSession, TableSessionConfig
 from support.demo import kept_demo
 from support.nodes import eventually, frozen_pools, stand_in_node, user_model
 from support.sql import SENSORS, values
@@ -21,9 +23,10 @@ def test_the_demo_forecasts_through_sql_on_the_packed_path(jars, assert_as_chron
     is_older = bool(jars[1])
     with kept_demo(tmp_path) as (printed, children):
         assert [child.name() for child in children].count("java") == 2
-        with contextlib.closing(
-            Session(*re.search(r"IoTDB is at (.*):(\d+)", printed).groups())
-        ) as session:
+        address = re.search(r"IoTDB is at (.*):(\d+)", printed).groups()
+        with contextlib.closing(TableSession(TableSessionConfig([":".join(address)]))) as session:
+            stored = query(session, "SELECT * FROM energy.forecasts")
+        with contextlib.closing(Session(*address)) as session:
             session.open()
             answer = values(query(session, re.search(r"(CALL INFERENCE\(.*);", printed)[1]))
         (node,) = (child for child in children if "--home" in child.cmdline())
@@ -32,7 +35,11 @@ def test_the_demo_forecasts_through_sql_on_the_packed_path(jars, assert_as_chron
     assert_as_chronos_alone(fleet.sensor(7, 117), answer, 96 if is_older else 24)
     measured = set(re.findall(r"^(FORECAST|CALL INFERENCE|RPC) +8 ", printed, re.MULTILINE))
     assert measured == ({"CALL INFERENCE"} if is_older else {"FORECAST", "CALL INFERENCE"})
-    assert ("so this is 2.0.1-beta: CALL INFERENCE only" in printed) == is_older
+    assert ("so this is 2.0.1-beta" in printed) == is_older != ("One statement took" in printed)
+    good = stored[stored["status"] == "ok"]
+    assert (len(good), len(stored)) == (6 * 24, 6 * 24 + 2)
+    assert ((good["kw_p10"] < good["kw"]) & (good["kw"] < good["kw_p90"])).all()
+    assert (tmp_path / "fleet-forecast.png").read_bytes().startswith(b"\x89PNG")
 
 
 @pytest.fixture(scope="module")
@@ -54,15 +61,15 @@ def cramped(cluster, tmp_path_factory):
 def test_the_demo_waits_out_overload(route, cramped, cluster, jars, request, monkeypatch):
     if route == "FORECAST":
         request.getfixturevalue("current_jars")
-    monkeypatch.setattr(_demo, "MODEL", older_node.CHRONOS2_ID)
-    monkeypatch.setattr(_demo, "SENSORS", 5)
-    stage = _demo._Stage(cramped, None if route == "RPC" else cluster, bool(jars[1]))
-    connect = _demo._routes(stage, SENSORS)[route]
+    monkeypatch.setattr(stage, "MODEL", older_node.CHRONOS2_ID)
+    monkeypatch.setattr(single_calls, "SENSORS", 5)
+    running = stage.Stage(cramped, None if route == "RPC" else cluster, Release(*jars))
+    connect = single_calls._routes(running, SENSORS)[route]
     refused = cramped.metric("requests_total", outcome="rejected")
     with ThreadPoolExecutor(1) as thread:
         with frozen_pools(cramped):
-            measuring = thread.submit(_demo._measure, cramped, route, connect, 5, 1)
+            measuring = thread.submit(single_calls._measure, cramped, route, connect, 5, 1)
             eventually(lambda: cramped.metric("requests_total", outcome="rejected") > refused)
         answers = measuring.result()
-    expected = [np.full((1, stage.horizon), sensor[-1]) for sensor in SENSORS[:5]]
+    expected = [np.full((1, single_calls._horizon(running)), sensor[-1]) for sensor in SENSORS[:5]]
     np.testing.assert_allclose([answer.values for answer in answers], expected, rtol=1e-6)

@@ -124,6 +124,15 @@ def test_bench_compares_sides_and_writes_its_results(load, other, weights, tmp_p
     assert file.with_suffix(".png").read_bytes().startswith(b"\x89PNG")
 
 
+def test_bench_times_a_fleet(weights, tmp_path):
+    words = f"bench --model timer_xl --weights {weights['timer_xl']} --load fleet --series 50"
+    finished = run(tmp_path, *words.split(), "--rounds", 1)
+    assert finished.returncode == 0, finished.stderr
+    (file,) = tmp_path.glob("bench-results/*.json")
+    (row,) = json.loads(file.read_text())["results"]
+    assert row["load"] == "Python call" and row["median"]["batch_size"] > 1
+
+
 def test_bench_sends_load_to_loopback_only(tmp_path):
     refused = run(tmp_path, "bench", "--against", "not-an-address:10810")
     assert refused.returncode == 2 and "loopback" in refused.stderr
@@ -134,4 +143,5 @@ def test_without_java_the_demo_says_so_drives_the_port_and_stops_on_ctrl_c(weigh
     with kept_demo(tmp_path, PATH=str(tmp_path)) as (printed, children):
         assert len(children) == 2
     assert "Java is not installed" in printed
+    assert "6 meters have 144 rows of forecast" in printed
     assert "Largest difference from the unbatched answers" in printed

@@ -9,8 +9,9 @@ from ainode_batching._local.processes import Process
 from .nodes import WITH_TEST_PLUGINS, all_gone, eventually
 
 _SMALL_DEMO = """
-from ainode_batching import _demo, cli
-_demo.SENSORS, _demo.CLIENTS, _demo.ROUNDS = 8, 8, 1
+from ainode_batching import cli
+from ainode_batching._demo import fleet_job, single_calls as calls
+fleet_job.METERS, calls.SENSORS, calls.CLIENTS, calls.ROUNDS = 8, 8, 8, 1
 cli.main(["demo", "--keep"])
 """
 

@@ -7,17 +7,14 @@ import subprocess
 import time
 from pathlib import Path
 
-import numpy as np
 import psutil
 
 from ainode_batching._local.cluster import LocalCluster, query
 from ainode_batching._local.processes import LOOPBACK
+from ainode_batching._local.tables import store
 from ainode_batching._sql import CheckFailed, Server, install_function
 from iotdb.table_session import TableSession, TableSessionConfig
 from iotdb.utils.exception import StatementExecutionException
-from iotdb.utils.IoTDBConstants import TSDataType
-from iotdb.utils.NumpyTablet import NumpyTablet
-from iotdb.utils.Tablet import ColumnType
 
 from .scripted_node import ScriptedNode
 
@@ -86,22 +83,7 @@ class Sql:
         self.session.execute_non_query_statement(statement)
 
     def store(self, table, frame, tags):
-        """The frame has an integer `time`, the tags, and fields in which NaN is NULL."""
-        fields = [name for name in frame.columns if name not in ("time", *tags)]
-        for start in range(0, len(frame), 50_000):
-            part = frame[start : start + 50_000].sort_values("time", kind="stable")
-            tablet = NumpyTablet(
-                table,
-                [*tags, *fields],
-                [TSDataType.STRING] * len(tags) + [TSDataType.DOUBLE] * len(fields),
-                [part[name].to_numpy(object if name in tags else float) for name in tags + fields],
-                part["time"].to_numpy(np.int64),
-                column_types=[ColumnType.TAG] * len(tags) + [ColumnType.FIELD] * len(fields),
-            )
-            for column, name in enumerate(fields, len(tags)):
-                for row in np.flatnonzero(part[name].isna()):
-                    tablet.mark_none_value(column, row)
-            self.session.insert(tablet)
+        store(self.session, table, frame, tags)
 
 
 def ticks(times, unit="ms"):

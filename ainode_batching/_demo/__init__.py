@@ -1,0 +1,1 @@
+"""Forecasts a generated fleet through a real IoTDB, and checks the answers."""
