@@ -2,10 +2,12 @@
 
 node_cost.py [OTHER_CHECKOUT]
 
-Another checkout, such as an earlier release, is measured in the same rounds.
+Another checkout, such as an earlier release, is measured in the same rounds. So is a series of a
+tidy fleet, in this checkout only.
 """
 
 import contextlib
+import itertools
 import statistics
 import sys
 import tempfile
@@ -15,23 +17,31 @@ from pathlib import Path
 
 from ainode_batching._bench.rpc_load import Target
 from ainode_batching._bench.swarm import swarm
-from ainode_batching._bench.workloads import MIXES
+from ainode_batching._bench.workloads import MIXES, as_frame, orders
 from ainode_batching._local.node import LocalNode
 from ainode_batching._local.processes import LOOPBACK
+from ainode_batching.client import fleet_forecast
 from iotdb.ainode.core.inference.hosts.rpc.server import raise_descriptor_limit
 from iotdb.ainode.core.inference.hosts.rpc.structs import OK
 
 ROOT, MODEL = Path(__file__).parents[1], "timer_xl"
-CALLERS, SECONDS, ROUNDS = (32, 128, 600, 800), 3, 5
+CALLERS, BASELINE, SECONDS, ROUNDS = (32, 128, 600, 800), 600, 3, 5
+FLEET = as_frame(list(itertools.islice(orders(MIXES["fleet"], 0), 30_000)))
 
 
-def measure(node: LocalNode, callers: int) -> tuple[float, float, float]:
+def measure(node: LocalNode, callers: int | None) -> tuple[float, float, float]:
     """Microseconds for each answer, answers a second, and the share that was refused."""
     process = node.process.family()[0]
     cpu_s, began_s = sum(process.cpu_times()[:2]), time.monotonic()
-    codes = swarm(Target(LOOPBACK, node.port, MODEL), MIXES["fleet"], callers, SECONDS)
+    if callers:
+        codes = swarm(Target(LOOPBACK, node.port, MODEL), MIXES["fleet"], callers, SECONDS)
+        answered, sent = codes[OK], codes.total()
+    else:
+        arguments = {"model_id": MODEL, "keys": "id", "output_length": 24, "progress": False}
+        rows = fleet_forecast(FLEET, f"{LOOPBACK}:{node.port}", **arguments)
+        answered, sent = (rows["status"] == "ok").sum() // 24, rows["id"].nunique()
     cpu_s, seconds = sum(process.cpu_times()[:2]) - cpu_s, time.monotonic() - began_s
-    return 1e6 * cpu_s / codes[OK], codes[OK] / seconds, 1 - codes[OK] / codes.total()
+    return 1e6 * cpu_s / answered, answered / seconds, 1 - answered / sent
 
 
 def start(stack: contextlib.ExitStack, checkout: Path) -> LocalNode:
@@ -51,12 +61,14 @@ if __name__ == "__main__":
         nodes = [start(stack, checkout) for checkout in checkouts]
         for _ in range(ROUNDS):
             for callers in CALLERS:
-                found = [measure(node, callers) for node in nodes]
-                for checkout, figures in zip(checkouts, found, strict=True):
-                    results[callers, checkout.name].append((*figures, figures[0] / found[0][0]))
-    for (callers, name), rounds in results.items():
-        cost, rate, refused, ratio = map(statistics.median, zip(*rounds, strict=True))
+                for checkout, node in zip(checkouts, nodes, strict=True):
+                    results[f"{callers} callers", checkout].append(measure(node, callers))
+            results["a fleet", ROOT].append(measure(nodes[-1], None))
+    for (load, checkout), rounds in results.items():
+        first = results[f"{BASELINE} callers" if load == "a fleet" else load, checkouts[0]]
+        ratio = statistics.median(own[0] / base[0] for own, base in zip(rounds, first, strict=True))
+        cost, rate, refused = map(statistics.median, zip(*rounds, strict=True))
         print(
-            f"{callers:4} callers, {name:12} {cost:4.0f} µs a request ({ratio:.2f} of the first), "
-            f"{rate:6.0f} requests/s, {refused:.1%} refused"
+            f"{load:12} {checkout.name:12} {cost:5.1f} µs a series ({ratio:.3f} of the first), "
+            f"{rate:6.0f} series/s, {refused:.1%} refused"
         )

@@ -33,7 +33,7 @@ Fleet = dict[int, list[Order]]
 """By horizon."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Route:
     name: str
     label: str

@@ -23,6 +23,8 @@ CHUNKS_IN_FLIGHT = 3
 
 _FIRST_SERIES = 16
 _CHUNK_S = 1.0
+# However fast the model, so that the node holds no more for a large fleet than for a small one.
+_CHUNK_VALUES = 131_072
 _GROWTH = 4
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.1, 2.0
 _OVERLOAD_PATIENCE_S = 600
@@ -51,6 +53,7 @@ class Pacer:
             limits.MAX_INPUT_VALUES // given.columns,
             (MAX_FRAME_BYTES - _FRAME_OVERHEAD_BYTES) // (8 * (1 + given.columns)),
         )
+        self._chunk_rows = min(self._most_rows, _CHUNK_VALUES // given.columns)
         self._waiting: deque[range] = deque()
         self._size, self._done = _FIRST_SERIES, 0
         self._timed_out: set[int] = set()
@@ -82,7 +85,7 @@ class Pacer:
 
     def _next_chunk(self) -> range:
         series, offsets = self._waiting.popleft(), self._table.offsets
-        fitting = offsets.searchsorted(offsets[series.start] + self._most_rows, "right") - 1
+        fitting = offsets.searchsorted(offsets[series.start] + self._chunk_rows, "right") - 1
         size = max(1, min(self._size, self._most_series, int(fitting) - series.start))
         if series[size:]:
             self._waiting.appendleft(series[size:])

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from iotdb.ainode.core.inference.batching import PackedBatcher
-from iotdb.ainode.core.inference.batching.executors import attention, linear
+from iotdb.ainode.core.inference.batching.executors import attention, lanes, linear
 from iotdb.ainode.core.inference.batching.registry import find_batcher
 from iotdb.ainode.core.inference.batching.selfcheck import UNLIMITED_WORK, run_together
 from support.golden import assert_within_bound, cases
@@ -21,6 +21,14 @@ def assert_golden(batcher, chosen, max_work=UNLIMITED_WORK):
 
 def test_packed_together(model, packed):
     assert_golden(packed(model), cases(model))
+
+
+def test_packed_in_a_lane_for_each_core(model, packed, monkeypatch):
+    for name, value in {"_LEAST_TOKENS": 1, "_LEAST_WIDTH": 1, "_UNEVEN": 3}.items():
+        monkeypatch.setattr(lanes, name, value)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
+    assert_golden(packed(model), cases(model))
+    assert 3 in packed(model)._executor._threads
 
 
 def test_packed_alone_and_pausing_between_layers(model, packed):

@@ -77,7 +77,7 @@ class BrokenExecutor(PackedBatcher):
 
     def __init__(self, model):
         super().__init__(model)
-        self._executor._encoder._gain.fill_(1)
+        self._executor._executor._encoder._gain.fill_(1)
 
 
 class LeaksBetweenRequests(ExactBatcher):

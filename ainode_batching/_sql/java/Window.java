@@ -10,6 +10,8 @@ import java.util.Deque;
 final class Window {
   private static final int IN_FLIGHT = 3;
   private static final int FIRST_CHUNK_SERIES = 16;
+  // However fast the model, so that the node holds no more for a large fleet than for a small one.
+  private static final long CHUNK_VALUES = 131_072;
   // A chunk waits behind the others in flight, then takes its own second.
   private static final double WANTED_LATENCY_NANOS = IN_FLIGHT * 1e9;
 
@@ -73,7 +75,7 @@ final class Window {
     chunk.await(statement);
     // Bounded, because one chunk may have met a model that was loading, or only failed series.
     double factor = Math.max(0.5, Math.min(4, WANTED_LATENCY_NANOS / chunk.latencyNanos));
-    chunkWork = (long) (chunk.work * factor);
+    chunkWork = Math.min((long) (chunk.work * factor), CHUNK_VALUES / job.inputColumns());
     chunkSeries = Limits.CHUNK_SERIES;
     chunk.series.forEach(output::write);
   }

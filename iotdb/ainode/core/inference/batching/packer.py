@@ -53,7 +53,7 @@ class Packer:
         for index, progress in enumerate(before):
             groups[progress.cohort.key].append(index)
         members = [[before[index].cohort for index in group] for group in groups.values()]
-        whole = _finish(self._executor.run_pass([Cohort.join(each) for each in members]))
+        whole = self._executor.finish_pass([Cohort.join(each) for each in members])
         outcomes: dict[int, Series | Footprint] = {}
         for group, cohorts, passed in zip(groups.values(), members, whole, strict=True):
             for index, own in zip(group, _share_out(passed, cohorts), strict=True):
@@ -106,14 +106,6 @@ class ExecutorPipeline:
                 if not isinstance(outcome, Footprint):
                     answers[piece.id] = outcome
         return [answers[piece.id] for piece in pieces]
-
-
-def _finish(running: _Pass) -> list[Passed]:
-    while True:
-        try:
-            next(running)
-        except StopIteration as finished:
-            return finished.value
 
 
 def _share_out(passed: Passed, cohorts: Sequence[Cohort]) -> Iterator[Passed]:

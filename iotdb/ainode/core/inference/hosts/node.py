@@ -5,6 +5,7 @@ import gc
 import logging
 import signal
 
+from ..engine import libc
 from ..engine.engine import Engine
 from ..engine.process import PoolProcess
 from ..tuning.probe import free_now
@@ -20,7 +21,7 @@ from .store import ModelStore
 _log = logging.getLogger(__name__)
 
 _FLUSH_REPLIES_S = 0.1
-_ALLOCATIONS_BETWEEN_COLLECTIONS = 50_000
+_FREED_BYTES_KEPT = 16 * 1024**2
 
 
 class Node:
@@ -60,8 +61,7 @@ class Node:
         await server.start(self._listener, self._tls)
         # A full collection over every imported module would hold up all callers.
         gc.freeze()
-        # A request's objects die by reference count, so frequent collections find nothing.
-        gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
+        libc.reuse_freed_memory(_FREED_BYTES_KEPT)
         _log.info("Serving on %s:%d", *self._address)
         await self._stopping.wait()
         _log.info("Stopping: new requests are refused, and open ones may finish")

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from typing import Any
 
+import numpy as np
+
 from ...api import Series
 from ...api.batch import Batch
 
@@ -48,6 +50,15 @@ class Passed:
     rest: Cohort | None
     """The series that have not reached their horizon, in order."""
 
+    @classmethod
+    def join(cls, parts: Sequence[Passed]) -> Passed:
+        rests = [part.rest for part in parts if part.rest]
+        return cls(
+            np.concatenate([part.predicted for part in parts], axis=1),
+            [count for part in parts for count in part.produced],
+            Cohort.join(rests) if rests else None,
+        )
+
 
 class Executor(ABC):
     """Cohorts are never changed, so a pass that fails leaves every series as it was."""
@@ -55,3 +66,11 @@ class Executor(ABC):
     @abstractmethod
     def run_pass(self, cohorts: Sequence[Cohort]) -> Generator[float, None, list[Passed]]:
         """One forward pass. Wherever it may be paused, it yields the share that is done."""
+
+    def finish_pass(self, cohorts: Sequence[Cohort]) -> list[Passed]:
+        running = self.run_pass(cohorts)
+        while True:
+            try:
+                next(running)
+            except StopIteration as finished:
+                return finished.value

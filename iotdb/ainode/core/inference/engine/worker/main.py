@@ -11,8 +11,8 @@ import sys
 import threading
 from collections.abc import Callable
 
+from .. import libc
 from ..messages import HEADER, Calibrate, Load, Logged, Release, Report, Step, frame
-from . import libc
 
 
 def main(descriptor: int) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 import psutil
 import torch
 
-from . import libc
+from .. import libc
 
 
 class Meter:

@@ -14,6 +14,7 @@ from ...api.batch import Piece
 from ...api.errors import describe
 from ...batching import Batcher, Model
 from ...batching.selfcheck import first_sound
+from .. import libc
 from ..messages import (
     Broken,
     Calibrate,
@@ -25,7 +26,6 @@ from ..messages import (
     Step,
     Stepped,
 )
-from . import libc
 from .calibration import calibrate, probes
 from .canary import Canary
 from .isolation import Isolation

@@ -21,7 +21,7 @@ def return_freed_memory_at_once() -> None:
 
 
 def reuse_freed_memory(up_to_bytes: int = _LARGEST_TRIM_THRESHOLD) -> None:
-    """For serving, where a fresh mapping for each activation costs a page fault per 4 KiB."""
+    """For serving, where a fresh mapping for each large array costs a page fault per 4 KiB."""
     _call("mallopt", _M_MMAP_THRESHOLD, _LARGEST_MMAP_THRESHOLD)
     _call("mallopt", _M_TRIM_THRESHOLD, min(up_to_bytes, _LARGEST_TRIM_THRESHOLD))
 

@@ -1,0 +1,93 @@
+"""A fleet of 2,000 series against one of 20,000, each in one statement on a new node.
+
+fleet_scale.py [TIMER_XL_FOLDER]
+
+Prints the time, the node's peak memory, and how long a FORECAST that runs meanwhile takes. It needs
+IoTDB 2.0.10. The default model is the tests' small one.
+"""
+
+import contextlib
+import itertools
+import statistics
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+
+from ainode_batching._bench.workloads import MIXES, as_frame, orders
+from ainode_batching._local import fleet
+from ainode_batching._local.cluster import LocalCluster, query
+from ainode_batching._local.jars import iotdb_jars
+from ainode_batching._local.node import LocalNode
+from ainode_batching._local.processes import free_port
+from ainode_batching._local.tables import store
+from ainode_batching._sql import Server, install_function
+
+MODEL, SIZES, ROUNDS, HORIZON = "timer_xl", (2_000, 20_000), 3, 24
+SMALL = Path(__file__).parents[1] / "tests/data/golden" / MODEL
+PORT = free_port()
+# Only so that the full-size model can finish the large fleet.
+IOTDB = {"query_timeout_threshold": 600_000}
+
+
+def whole_fleet(cluster: LocalCluster, size: int) -> float:
+    data = f"(SELECT time, id, value FROM of_{size}) ORDER BY (id, time)"
+    called = f"fleet_forecast(data => {data}, model_id => '{MODEL}', output_length => {HORIZON})"
+    with contextlib.closing(cluster.table_session(fleet.DATABASE)) as session:
+        began_s = time.monotonic()
+        (rows,) = query(session, f"SELECT count(*) FROM {called} WHERE status = 'ok'").iloc[0]
+    assert rows == size * HORIZON
+    return time.monotonic() - began_s
+
+
+def measure(cluster: LocalCluster, node: LocalNode, size: int) -> tuple[float, ...]:
+    process, peak_bytes, latencies_s = node.process.family()[0], 0, []
+    with ThreadPoolExecutor(1) as thread, contextlib.closing(cluster.table_session()) as session:
+        running = thread.submit(whole_fleet, cluster, size)
+        while not running.done():
+            time.sleep(0.2)
+            sent_s = time.monotonic()
+            query(session, fleet.forecast_sql(MODEL, 0, HORIZON))
+            latencies_s.append(time.monotonic() - sent_s)
+            peak_bytes = max(peak_bytes, process.memory_info().rss)
+    step_s = node.metric("busy_seconds_total") / node.metric("batch_size_count")
+    return (
+        running.result(),
+        peak_bytes / 2**20,
+        statistics.median(latencies_s),
+        max(latencies_s),
+        step_s,
+    )
+
+
+def on_a_new_node(cluster: LocalCluster, home: Path, size: int) -> tuple[float, ...]:
+    models = {MODEL: Path(sys.argv[1]) if sys.argv[1:] else SMALL}
+    with LocalNode(home, models, {"ain_rpc_port": PORT}, cluster.config_node_port) as node:
+        node.port = PORT
+        node.load(MODEL)
+        install_function(Server(port=cluster.sql_port), iotdb_jars(), model_id=MODEL)
+        return measure(cluster, node, size)
+
+
+if __name__ == "__main__":
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        LocalCluster(Path(scratch) / "iotdb", iotdb_jars(), IOTDB) as cluster,
+    ):
+        fleet.store_in_table(cluster, [fleet.sensor(0, 192)])
+        with contextlib.closing(cluster.table_session(fleet.DATABASE)) as session:
+            for size in SIZES:
+                series = list(itertools.islice(orders(MIXES["fleet"], 0), size))
+                store(session, f"of_{size}", as_frame(series), ["id"])
+            session.execute_non_query_statement("FLUSH")
+        run = partial(on_a_new_node, cluster, Path(scratch) / "node")
+        run(SIZES[0])
+        rounds = [[run(size) for size in SIZES] for _ in range(ROUNDS)]
+    for size, own in zip(SIZES, zip(*rounds, strict=True), strict=True):
+        seconds, mib, usual_s, slowest_s, step_s = map(statistics.median, zip(*own, strict=True))
+        print(
+            f"{size:6} series: {seconds:.1f} s, node {mib:.0f} MiB, mean step {step_s:.2f} s; "
+            f"a FORECAST meanwhile took {usual_s:.2f} s, and at most {slowest_s:.2f} s"
+        )
