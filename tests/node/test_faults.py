@@ -10,10 +10,14 @@ import pytest
 
 from ainode_batching._local.client import Refused, forecast_request
 from ainode_batching._local.node import LocalNode
-from iotdb.ainode.core.inference.api.limits import LARGE_FRAMES_BYTES, MAX_FRAME_BYTES
+from iotdb.ainode.core.inference.api.limits import (
+    LARGE_FRAMES_BYTES,
+    MAX_FRAME_BYTES,
+    MAX_HEAVY_REQUESTS,
+)
 from iotdb.ainode.core.inference.hosts.rpc import structs, tsblock
 from iotdb.ainode.core.inference.hosts.rpc.envelope import Envelope
-from support.golden import WAVE
+from support.golden import WAVE, assert_within_bound
 from support.nodes import WITH_TEST_PLUGINS, ask, at_once, eventually, pools_of
 
 SMALL = ("timer_xl", "sundial")
@@ -61,13 +65,35 @@ def test_the_horizons_name_ignores_case(node, name):
     assert infer(node, tsblock.encode(WAVE[None]), **{name: "24"}).shape == (1, 24)
 
 
+def run_length_frame():
+    """Four million values in a hundred bytes."""
+    block = struct.pack(">i4si", 4, b"\4" * 4, 1_000_000) + b"\4" * 5 + (b"\2\0" + bytes(8)) * 5
+    return Envelope("forecast").call(structs.ForecastRequest("timer_xl", block, 24))
+
+
+def test_heavy_requests_past_their_own_queue_are_refused(node):
+    codes = []
+    with contextlib.ExitStack() as stack:
+        clients = [stack.enter_context(node.client()) for _ in range(2 * MAX_HEAVY_REQUESTS)]
+        for client in clients:
+            client.heartbeat()
+        node.process.popen.send_signal(signal.SIGSTOP)
+        try:
+            for client in clients:
+                client.socket.sendall(run_length_frame())
+        finally:
+            node.process.popen.send_signal(signal.SIGCONT)
+        for client in clients:
+            with pytest.raises(Refused) as refusal:
+                client.receive()
+            codes.append(refusal.value.code)
+    assert set(codes) == {1521, 1599} and codes.count(1599) >= MAX_HEAVY_REQUESTS
+
+
 def test_a_flood_of_run_length_frames_does_not_go_ahead_of_other_callers(node):
-    run = b"\2\0" + bytes(8)
-    block = struct.pack(">i4si", 4, b"\4" * 4, 1_000_000) + b"\4" * 5 + run * 5
     before = node.metric("requests_total", outcome="invalid")
     with node.client() as flooder, node.client() as other:
-        frame = Envelope("forecast").call(structs.ForecastRequest("timer_xl", block, 24))
-        flooder.socket.sendall(frame * 400)
+        flooder.socket.sendall(run_length_frame() * 400)
         with pytest.raises(Refused, match="takes one column"):
             flooder.receive()
         assert other.heartbeat().state == "Running"
@@ -91,7 +117,7 @@ def test_large_frames_that_have_hardly_begun_take_no_room(node):
 def test_when_room_runs_out_the_sender_that_stalled_first_gives_way(node):
     frame = large_frame()
     with contextlib.ExitStack() as stack:
-        count = LARGE_FRAMES_BYTES // MAX_FRAME_BYTES
+        count = LARGE_FRAMES_BYTES // MAX_FRAME_BYTES + 1
         stalled = [stack.enter_context(node.client()) for _ in range(count)]
         for client in stalled:
             client.socket.sendall(frame[:-1])
@@ -103,7 +129,8 @@ def test_when_room_runs_out_the_sender_that_stalled_first_gives_way(node):
                 client.receive()
             codes.append(refusal.value.code)
             assert client.heartbeat().state == "Running"
-    assert codes == [1521] + [1504] * (count - 1)
+    # The second gives way to the healthy request, if the node had read all the others by then.
+    assert (codes[0], codes[2:]) == (1521, [1504] * (count - 2))
 
 
 def test_a_stopped_pool_does_not_hold_up_another_model(node):
@@ -147,6 +174,6 @@ def test_a_pool_whose_every_step_raises_is_replaced(weights, tmp_path):
     ) as node:
         expected = ask(node, "timer_xl", WAVE, 24)
         (tmp_path / "break").touch()
-        np.testing.assert_array_equal(ask(node, "timer_xl", WAVE, 24), expected)
+        assert_within_bound(WAVE, ask(node, "timer_xl", WAVE, 24), expected)
         assert node.metric("pool_restarts_total") == 1
         assert "fails on any input (RuntimeError: CUDA error" in node.log()

@@ -93,6 +93,7 @@ def test_every_model_gives_stocks_solo_answer(batcher, stock_python, weights, tm
                 "batch_size_count", model=model
             )
         assert node.metric("batch_splits_total") == 0
+        assert "takes no quantiles or covariates" not in node.log()
 
     expected = pickle.loads((tmp_path / "answers.pickle").read_bytes())
     for (model, series, *rest), answer, wanted in zip(asked, answers, expected, strict=True):

@@ -60,6 +60,7 @@ def limit_rows():
     return {
         "Frame": f"{mib(limits.MAX_FRAME_BYTES)}, sent within {limits.LARGE_FRAME_PATIENCE_S} s",
         "Large frames arriving at once": f"{mib(limits.LARGE_FRAMES_BYTES)} received",
+        "Requests of over 100,000 values that wait to be decoded": f"{limits.MAX_HEAVY_REQUESTS}",
         "Rows": f"{limits.MAX_POINTS:,}",
         "Columns": f"{limits.MAX_TARGETS:,}",
         "Rows \N{MULTIPLICATION SIGN} columns": f"{limits.MAX_VALUES:,}",

@@ -111,3 +111,10 @@ def test_option_names_ignore_case_and_spaces(check):
         check("sundial", seed="1", SEED="2")
     with pytest.raises(InvalidRequest, match="cannot be set by the option"):
         check("sundial", OUTPUT_LENGTH="24")
+
+
+def test_a_known_answer_needs_every_target_constant(check, weights):
+    (facts,) = recognise("chronos2", weights["chronos2"], True, True)
+    still, mixed = (check("chronos2", [WAVE * 0 + 7, other], 3) for other in (WAVE * 0, WAVE))
+    np.testing.assert_array_equal(facts.known_answer(still), [[7] * 3, [0] * 3])
+    assert facts.known_answer(mixed) is None

@@ -54,12 +54,19 @@ class ModelFacts:
         """[..., the model's own quantiles or samples, points] -> [..., levels, points]."""
         raise NotImplementedError("this model gives no quantiles")
 
+    def constant_targets(self, series: Series, options: Mapping[str, Any]) -> Series:
+        """For each target, its value if it never moves and so will not, or else NaN.
+
+        The model would miss it by a rounding error, which an integer column then truncates.
+        """
+        lows, highs = np.fmin.reduce(series, axis=1), np.fmax.reduce(series, axis=1)
+        return np.where((lows == highs) & self.ignores_level(options), lows, np.nan)
+
     def known_answer(self, request: Request) -> Series | None:
-        """The answer, where it needs no model: a target that never moves stays where it is."""
-        lows, highs = np.fmin.reduce(request.series, axis=1), np.fmax.reduce(request.series, axis=1)
-        if not self.ignores_level(request.options) or (lows != highs).any():
-            return None
-        return np.tile(lows.repeat(1 + len(request.quantiles))[:, None], request.horizon)
+        """The answer, where it needs no model."""
+        constants = self.constant_targets(request.series, request.options)
+        rows = constants.repeat(1 + len(request.quantiles))[:, None]
+        return None if np.isnan(rows).any() else np.tile(rows, request.horizon)
 
     def patches(self, points: int) -> int:
         return -(-points // self.patch_points)

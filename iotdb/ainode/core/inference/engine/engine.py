@@ -198,6 +198,7 @@ class Engine:
                 self._clock.time() < max(failures, default=-math.inf) + _RETRY_LOAD_AFTER_S
             ):
                 return queue
+            self._on_trust.pop(queue, None)
         # With no pool left, the files may have changed, so nothing learnt is kept.
         name = _CLASSIC_NAME if key is None else key
         self._queues[key] = ModelQueue(name, spec, self._settings, self._outbox, self._notify)

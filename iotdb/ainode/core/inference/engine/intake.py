@@ -120,7 +120,7 @@ class Intake:
         return read, self._batcher.footprint(facts, request) if self.takes_ranges else _PASSED_SHAPE
 
     def _look_closer(self, screened: Screened, suspects: list[int], call: Call) -> None:
-        batch, bounds = screened.batch, screened.batch.bounds()
+        batch, ask, bounds = screened.batch, screened.batch.ask, screened.batch.bounds()
         for index in suspects:
             if not isinstance(screened.fates[index], Footprint):
                 continue
@@ -130,9 +130,9 @@ class Intake:
             except InvalidRequest as error:
                 screened.fates[index] = error.with_traceback(None)
                 continue
-            constants = screening.constant_outputs(one.values, batch.ask, self._facts)
+            constants = self._facts.constant_targets(one.values[: ask.targets], ask.options)
             if (known := ~np.isnan(constants)).any():
-                screened.constants[index] = constants
+                screened.constants[index] = constants.repeat(1 + len(ask.quantiles))
             if known.all():
                 screened.fates[index] = None
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from ..api import InvalidRequest, ModelFacts, Series
-from ..api.batch import Ask, Batch
+from ..api.batch import Batch
 
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 
@@ -52,17 +52,6 @@ def check_values(one: Batch, skipped_rows: int, facts: ModelFacts) -> None:
             f"Model {one.ask.model_id} cannot forecast across a gap, and the input holds NULL or "
             f"{first(gaps)}. Fill the gap, or use chronos2."
         )
-
-
-def constant_outputs(values: Series, ask: Ask, facts: ModelFacts) -> Series:
-    """For each row of the answer, the value of a target that never moves, or else NaN.
-
-    The model would miss it by a rounding error, which an integer column then truncates.
-    """
-    targets = values[: ask.targets]
-    lows, highs = np.fmin.reduce(targets, axis=1), np.fmax.reduce(targets, axis=1)
-    constant = (lows == highs) & facts.ignores_level(ask.options)
-    return np.where(constant, lows, np.nan).repeat(1 + len(ask.quantiles))
 
 
 def _with_future(values: Series, future: Series) -> Series:

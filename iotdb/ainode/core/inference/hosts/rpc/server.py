@@ -19,6 +19,7 @@ from ...api.limits import (
     LARGE_FRAMES_BYTES,
     MAX_CONNECTIONS,
     MAX_FRAME_BYTES,
+    MAX_HEAVY_REQUESTS,
 )
 from ...api.units import size_text
 from .envelope import FRAME_SIZE, Envelope, Incoming
@@ -244,11 +245,14 @@ class _Connection(asyncio.BufferedProtocol):
                 limit = server.max_connections
                 raise Overloaded(f"all {limit} connections are taken. Retry in 1 s.")
             argument = _argument(incoming)
+            heavy = server.handler.is_heavy(envelope.method, argument)
+            if heavy and len(server.slow_lane) >= MAX_HEAVY_REQUESTS:
+                raise Overloaded(_TOO_MANY_LARGE)
         except InferenceError as error:
             self._end_large_frame()
             self._respond(envelope, _refusal(envelope.method, error))
             return
-        if server.handler.is_heavy(envelope.method, argument):
+        if heavy:
             server.slow_lane.enter(self, partial(self._handle, envelope, argument))
         else:
             self._handle(envelope, argument)

@@ -41,6 +41,9 @@ class SlowLane(Generic[Holder]):
         self._waiting: OrderedDict[Holder, Callable[[], None]] = OrderedDict()
         self._resting = False
 
+    def __len__(self) -> int:
+        return len(self._waiting)
+
     def enter(self, holder: Holder, work: Callable[[], None]) -> None:
         self._waiting[holder] = work
         if not self._resting:
