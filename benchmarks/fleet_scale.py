@@ -27,7 +27,7 @@ from ainode_batching._sql import Server, install_function
 
 MODEL, SIZES, ROUNDS, HORIZON = "timer_xl", (2_000, 20_000), 3, 24
 SMALL = Path(__file__).parents[1] / "tests/data/golden" / MODEL
-PORT = free_port()
+PORT, SENSOR = free_port(), fleet.sensor(0, 192)
 # Only so that the full-size model can finish the large fleet.
 IOTDB = {"query_timeout_threshold": 600_000}
 
@@ -43,23 +43,26 @@ def whole_fleet(cluster: LocalCluster, size: int) -> float:
 
 
 def measure(cluster: LocalCluster, node: LocalNode, size: int) -> tuple[float, ...]:
-    process, peak_bytes, latencies_s = node.process.family()[0], 0, []
-    with ThreadPoolExecutor(1) as thread, contextlib.closing(cluster.table_session()) as session:
+    process, peak_bytes, slowest_s = node.process.family()[0], 0, [0.0, 0.0]
+    with (
+        ThreadPoolExecutor(1) as thread,
+        contextlib.closing(cluster.table_session()) as session,
+        node.client() as client,
+    ):
+        singles = (
+            partial(client.forecast, MODEL, SENSOR, HORIZON),
+            partial(query, session, fleet.forecast_sql(MODEL, 0, HORIZON)),
+        )
         running = thread.submit(whole_fleet, cluster, size)
         while not running.done():
-            time.sleep(0.2)
-            sent_s = time.monotonic()
-            query(session, fleet.forecast_sql(MODEL, 0, HORIZON))
-            latencies_s.append(time.monotonic() - sent_s)
+            for index, single in enumerate(singles):
+                time.sleep(0.1)
+                sent_s = time.monotonic()
+                single()
+                slowest_s[index] = max(slowest_s[index], time.monotonic() - sent_s)
             peak_bytes = max(peak_bytes, process.memory_info().rss)
     step_s = node.metric("busy_seconds_total") / node.metric("batch_size_count")
-    return (
-        running.result(),
-        peak_bytes / 2**20,
-        statistics.median(latencies_s),
-        max(latencies_s),
-        step_s,
-    )
+    return running.result(), peak_bytes / 2**20, step_s, *slowest_s
 
 
 def on_a_new_node(cluster: LocalCluster, home: Path, size: int) -> tuple[float, ...]:
@@ -76,7 +79,7 @@ if __name__ == "__main__":
         tempfile.TemporaryDirectory() as scratch,
         LocalCluster(Path(scratch) / "iotdb", iotdb_jars(), IOTDB) as cluster,
     ):
-        fleet.store_in_table(cluster, [fleet.sensor(0, 192)])
+        fleet.store_in_table(cluster, [SENSOR])
         with contextlib.closing(cluster.table_session(fleet.DATABASE)) as session:
             for size in SIZES:
                 series = list(itertools.islice(orders(MIXES["fleet"], 0), size))
@@ -86,8 +89,8 @@ if __name__ == "__main__":
         run(SIZES[0])
         rounds = [[run(size) for size in SIZES] for _ in range(ROUNDS)]
     for size, own in zip(SIZES, zip(*rounds, strict=True), strict=True):
-        seconds, mib, usual_s, slowest_s, step_s = map(statistics.median, zip(*own, strict=True))
+        seconds, mib, step_s, rpc_s, sql_s = map(statistics.median, zip(*own, strict=True))
         print(
             f"{size:6} series: {seconds:.1f} s, node {mib:.0f} MiB, mean step {step_s:.2f} s; "
-            f"a FORECAST meanwhile took {usual_s:.2f} s, and at most {slowest_s:.2f} s"
+            f"the slowest single call took {rpc_s:.2f} s at the node, {sql_s:.2f} s through SQL"
         )

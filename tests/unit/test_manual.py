@@ -100,7 +100,7 @@ def test_every_link_leads_somewhere():
             assert target.exists(), (file.name, path)
             if anchor:
                 headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
-                assert anchor in [heading.replace(" ", "-") for heading in headings], (
+                assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings], (
                     file.name,
                     anchor,
                 )

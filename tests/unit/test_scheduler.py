@@ -157,6 +157,13 @@ def test_callers_that_were_answered_together_are_waited_for():
     assert [len(step.requests) for step in rig.steps] == [8, 8]
 
 
+def test_callers_that_fell_into_two_groups_come_together_again():
+    rig = Rig().loaded()
+    rig.closed_loop(12, until_s=2)
+    rig.run(0.01).closed_loop(20, until_s=2)
+    assert {len(step.requests) for step in rig.run(1.9).steps[5:]} == {32}
+
+
 def test_a_decode_step_waits_for_callers_that_come_back_promptly():
     rig = Rig().loaded()
     for horizon in (96, 192, 288, 384):

@@ -186,13 +186,12 @@ class Pool:
         if len(self.flights) != 1 or self.wants_calibration:
             return False
         assert self.pace
-        if self._turn_round_s <= _IDLE_SHARE * self.expected_s:
-            return False
-        (flight,) = self.flights
-        enough = max(flight.work / 2, self.pace.cost.overhead_work)
-        if flight.plan.trigger is Trigger.FULL:
-            enough = min(enough, flight.work)
-        return self.queue.work_ahead(high=False, bulk=True) >= enough
+        (flight,), cost = self.flights, self.pace.cost
+        queued = self.queue.work_ahead(high=False, bulk=True)
+        if flight.plan.trigger is Trigger.FULL and queued >= flight.work:
+            return self._turn_round_s > _IDLE_SHARE * self.expected_s
+        # A step that is not full might have been shared, so it must also repay its overhead.
+        return self._turn_round_s > cost.overhead_s and queued >= flight.work / 2
 
     def capacity(self, pressure: Pressure) -> Capacity:
         assert self.pace

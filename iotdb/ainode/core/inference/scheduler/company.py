@@ -20,7 +20,7 @@ class Company:
         self._due_back = 0
         self._streaming = False
         self._gaps_s: deque[float] = deque(maxlen=_RECENT_GAPS)
-        self._last_event_s = float("-inf")
+        self._last_event_s = self._answered_s = float("-inf")
 
     def arrived(self, now_s: float, others_present: bool) -> None:
         if self._due_back or others_present:
@@ -31,7 +31,21 @@ class Company:
 
     def answered(self, callers: int, now_s: float) -> None:
         if callers:
-            self._due_back, self._last_event_s = callers, now_s
+            self._due_back, self._last_event_s, self._answered_s = callers, now_s, now_s
+
+    def all_back_by(self, worth_waiting_s: float) -> float:
+        """How long to wait for the callers just answered, if all of them are that prompt.
+
+        Without that, callers that once fell into two groups would take turns for ever, and pay
+        each step's overhead twice.
+        """
+        if (
+            self._due_back
+            and self._gaps_s
+            and median(self._gaps_s) * self._due_back < worth_waiting_s
+        ):
+            return self._answered_s + worth_waiting_s
+        return float("-inf")
 
     def expected_until(self, worth_waiting_s: float) -> float:
         """The time after which no arrival is expected soon enough to pay for the wait."""

@@ -23,7 +23,7 @@ class DynamicScheduler(Scheduler):
     A batch is led by the oldest job of the highest waiting priority; every fourth is led by the
     oldest overdue job of any priority, so nothing starves. Within a priority and a length group,
     order is first in, first out. Started requests join every batch they fit in, and one that does
-    not fit takes turns with the newcomers. No job waits longer than the window for company.
+    not fit takes turns with the newcomers. A free pool waits no longer than the window.
     """
 
     def __init__(self, policy: Policy) -> None:
@@ -123,6 +123,7 @@ class DynamicScheduler(Scheduler):
         patience_s = window_end_s
         if not policy.fixed_window:
             worth_waiting_s = min(policy.window_s, capacity.step_overhead_s)
+            patience_s = max(patience_s, self._company.all_back_by(worth_waiting_s))
             patience_s = min(patience_s, self._company.expected_until(worth_waiting_s))
         if now_s < patience_s:
             return Wait(patience_s)
