@@ -16,7 +16,8 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from ainode_batching._bench.workloads import MIXES, as_frame, orders
+from ainode_batching._bench.frames import as_frame
+from ainode_batching._bench.workloads import MIXES, orders
 from ainode_batching._local import fleet
 from ainode_batching._local.cluster import LocalCluster, query
 from ainode_batching._local.jars import iotdb_jars

@@ -15,9 +15,10 @@ import time
 from collections import defaultdict
 from pathlib import Path
 
+from ainode_batching._bench.frames import as_frame
 from ainode_batching._bench.rpc_load import Target
 from ainode_batching._bench.swarm import swarm
-from ainode_batching._bench.workloads import MIXES, as_frame, orders
+from ainode_batching._bench.workloads import MIXES, orders
 from ainode_batching._local.node import LocalNode
 from ainode_batching._local.processes import LOOPBACK
 from ainode_batching.client import fleet_forecast

@@ -20,11 +20,12 @@ from .._local.processes import LocalError
 from .._local.tables import store
 from .._sql import Server, install_function
 from ..client import FleetError, fleet_forecast
+from .frames import as_frame
 from .peak import needed_flops
 from .report import Row
 from .samples import Figures
 from .sides import Side
-from .workloads import MIXES, Order, as_frame, orders
+from .workloads import MIXES, Order, orders
 
 _MAKERS_BATCH_SIZES = {"cpu": (16, 32, 64), "gpu": (256, 512, 1024)}
 _WARM_UP_SERIES = 32

@@ -4,20 +4,17 @@ from __future__ import annotations
 
 import functools
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
 
 from iotdb.ainode.core.inference.api import Series
-from iotdb.ainode.core.inference.api.ragged import spans
 
 from .._local.fleet import sensor
 
 SENSORS = 7
 _HISTORY_POINTS = 20_000
-_START_MS, _MINUTE_MS = 1_767_225_600_000, 60_000
 
 
 @dataclass(frozen=True)
@@ -63,12 +60,3 @@ def orders(mix: Mix, seed: int) -> Iterator[Order]:
         sensors = tuple(draw.sample(range(SENSORS), draw.choice(mix.targets)))
         start = draw.randrange(_HISTORY_POINTS - points)
         yield Order(sensors, start, points, draw.choice(mix.horizons))
-
-
-def as_frame(fleet: Sequence[Order]) -> pd.DataFrame:
-    """One-column orders as the rows (id, time, value), a minute apart."""
-    points = np.array([order.points for order in fleet])
-    ids = np.array([f"{number:07}" for number in range(len(fleet))], object)
-    values = np.concatenate([order.series[0] for order in fleet])
-    times = _START_MS + _MINUTE_MS * spans(0, points)
-    return pd.DataFrame({"id": ids.repeat(points), "time": times, "value": values})

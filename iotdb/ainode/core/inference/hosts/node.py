@@ -21,6 +21,8 @@ from .store import ModelStore
 _log = logging.getLogger(__name__)
 
 _FLUSH_REPLIES_S = 0.1
+_ALLOCATIONS_BETWEEN_COLLECTIONS, _COLLECTION_PERIOD_S = 50_000, 1.0
+_FULL_COLLECTION_EVERY = 30
 _FREED_BYTES_KEPT = 16 * 1024**2
 
 
@@ -38,6 +40,7 @@ class Node:
             raise StartError(f"Cannot listen on {where} (ain_rpc_port): {error}") from None
         self._loop = asyncio.new_event_loop()
         self._stopping = asyncio.Event()
+        self._collections = 0
 
     def serve(self, store: ModelStore, node_id: int) -> None:
         """Blocks until the node has been stopped and has drained."""
@@ -61,6 +64,9 @@ class Node:
         await server.start(self._listener, self._tls)
         # A full collection over every imported module would hold up all callers.
         gc.freeze()
+        # Open requests die by reference count, so frequent collections would only find them alive.
+        gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
+        self._collect_garbage()
         libc.reuse_freed_memory(_FREED_BYTES_KEPT)
         _log.info("Serving on %s:%d", *self._address)
         await self._stopping.wait()
@@ -72,6 +78,12 @@ class Node:
         await asyncio.sleep(_FLUSH_REPLIES_S)
         reporting.close()
         _log.info("Stopped")
+
+    def _collect_garbage(self) -> None:
+        """By the clock, since a refusal's traceback is few objects but may hold a large input."""
+        self._collections += 1
+        gc.collect(0 if self._collections % _FULL_COLLECTION_EVERY else 2)
+        self._loop.call_later(_COLLECTION_PERIOD_S, self._collect_garbage)
 
     def _leave_cluster(self) -> None:
         identity.forget_id(self._settings)
