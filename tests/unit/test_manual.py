@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from ainode_batching._demo.fleet_job import STATEMENT
 from iotdb.ainode.core.inference.api import limits
 from iotdb.ainode.core.inference.telemetry.metrics import DEFINITIONS
 from iotdb.ainode.core.inference.tuning.keys import KEYS
@@ -104,3 +105,7 @@ def test_every_link_leads_somewhere():
                     file.name,
                     anchor,
                 )
+
+
+def test_the_readme_shows_the_statement_that_the_demo_runs():
+    assert f"{STATEMENT};" in (ROOT / "README.md").read_text()
