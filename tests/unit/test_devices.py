@@ -148,3 +148,13 @@ def test_the_next_step_leaves_before_the_last_ones_replies():
     for _ in range(3):
         rig.send()
     assert rig.run(1) and steps_at_reply == [2, 3, 3]
+
+
+def test_a_few_requests_are_not_sent_ahead_to_wait_behind_a_step_that_may_be_slow():
+    rig = Rig(0, 1e-5).loaded()
+    rig.link_s = 0.001
+    rig.closed_loop(1, until_s=0.1)
+    rig.run(0.2).send(mark=HANGS)
+    for _ in range(5):
+        rig.run(0.02).send()
+    assert rig.run(1).engine.levels()[0].queue_depth == 5

@@ -19,10 +19,12 @@ class Flight:
     backlogged: bool
     """Whether it left other requests in the queue."""
     found_it_idle: bool
+    series: int = field(init=False)
     work: int = field(init=False)
     held_bytes: int = field(init=False)
 
     def __post_init__(self) -> None:
+        self.series = sum([len(part.batch.points) for part in self.parts])
         self.work = sum([part.footprint.passes[0] for part in self.parts])
         self.held_bytes = sum([part.footprint.held_bytes for part in self.parts])
 

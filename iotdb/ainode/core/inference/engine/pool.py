@@ -33,6 +33,8 @@ _DEATHS_WHILE_LOADING = 3
 # A second step in flight pays once the node's turn-round idles the device for this share of a step.
 _IDLE_SHARE = 0.03
 _ROUND_STEPS = 4
+# Under light load nothing is gained, and what is sent ahead can no longer batch or move elsewhere.
+_LEAST_SERIES_TO_SEND_AHEAD = 8
 
 
 @dataclass(frozen=True)
@@ -187,6 +189,8 @@ class Pool:
             return False
         assert self.pace
         (flight,), cost = self.flights, self.pace.cost
+        if flight.series < _LEAST_SERIES_TO_SEND_AHEAD:
+            return False
         queued = self.queue.work_ahead(high=False, bulk=True)
         if flight.plan.trigger is Trigger.FULL and queued >= flight.work:
             return self._turn_round_s > _IDLE_SHARE * self.expected_s
@@ -273,7 +277,7 @@ class Pool:
         assert self.pace
         plan, done, taken_s = flight.plan, flight.work_done(report), now_s - self.began_s
         useful, padded = sum(done), padding_tokens([job.footprint for job in plan.jobs])
-        series = sum([len(part.batch.points) for part in flight.parts])
+        series = flight.series
         if report.out_of_memory and series > 1:
             cap = self.pace.ran_out_of_memory(useful + padded)
             _log.warning("%s ran out of memory; its cap is now %d tokens", self, cap)
