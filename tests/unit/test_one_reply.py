@@ -79,7 +79,9 @@ class Node(RuleBasedStateMachine):
         earlier = [each for each in self.sent if each.model == model and not each.caller.replies]
         caller = self.rig.send_fleet(series, marks=marks, model=SPECS[model], **request)
         unhealthy = set(marks) if request["points"] else set(range(series))
-        hasty, crowded = request["timeout_ms"] < 1000, len(earlier) >= PLACES - 1
+        # A crowd is counted in series, since a few fleets can pass the bound on the predicted wait.
+        ahead = sum(len(each.caller.mark) // each.horizon for each in earlier)
+        hasty, crowded = request["timeout_ms"] < 1000, ahead >= PLACES - 1
         self.sent.append(Sent(caller, model, request["horizon"], unhealthy, hasty, crowded))
 
     @rule(
@@ -207,7 +209,9 @@ def _quiet(caplog):
 
 
 def test_one_reply():
-    run_state_machine_as_test(Node, settings=settings(max_examples=400, stateful_step_count=50))
+    # Shrinking a failure would outlast the test's timeout and hide it.
+    many = settings(max_examples=400, stateful_step_count=50, phases=[Phase.generate])
+    run_state_machine_as_test(Node, settings=many)
 
 
 def test_the_property_fails_when_nothing_is_dispatched(monkeypatch):
