@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from iotdb.ainode.core.inference.api.ragged import starts_of
 from iotdb.ainode.core.inference.fleet.arrays import Floats, Ints
 from iotdb.ainode.core.inference.fleet.frame import Arguments, Fleet, Forecasts
 
@@ -34,7 +35,7 @@ class Table:
         # A stable sort of 16-bit numbers is a radix sort.
         narrow = series.astype(np.min_scalar_type(len(counts)))
         self._order = np.argsort(narrow, kind="stable")
-        firsts = self._order[np.cumsum(counts) - counts]
+        firsts = self._order[starts_of(counts)]
         self._keys = {name: frame[name].array.take(firsts) for name in columns.keys}
         if (timeless := times == NO_TIME).any():
             self._order = self._order[~timeless[self._order]]

@@ -6,6 +6,7 @@ import numpy as np
 
 from ..api import InvalidRequest, ModelFacts, Series
 from ..api.batch import Batch
+from ..api.ragged import starts_of
 
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 
@@ -22,7 +23,7 @@ def suspects(batch: Batch, facts: ModelFacts) -> list[int]:
     low, high = (np.fmin, np.fmax) if facts.accepts_gaps else (np.minimum, np.maximum)
     lengths = np.array(points)
     filled = np.flatnonzero(lengths)
-    starts = (np.cumsum(lengths) - lengths)[filled]
+    starts = starts_of(lengths)[filled]
     lows, highs = low.reduceat(values, starts, axis=1), high.reduceat(values, starts, axis=1)
     odd = (lows < -_FLOAT32_MAX) | (highs > _FLOAT32_MAX)
     # A covariate may be constant, or missing altogether.

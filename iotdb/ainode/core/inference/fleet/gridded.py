@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..api.ragged import starts_of
 from .arrays import Floats, Ints
 
 
@@ -35,7 +36,7 @@ def joined(pieces: Sequence[Gridded]) -> Gridded:
     if len(pieces) == 1:
         return pieces[0]
     widths = np.array([piece.values.shape[1] for piece in pieces])
-    shifts = np.repeat(np.cumsum(widths) - widths, [len(piece.series) for piece in pieces])
+    shifts = np.repeat(starts_of(widths), [len(piece.series) for piece in pieces])
     return Gridded(
         np.concatenate([piece.series for piece in pieces]),
         np.concatenate([piece.values for piece in pieces], axis=1),
