@@ -37,6 +37,7 @@ class Load:
     device: str
     strategies: tuple[Strategy, ...]
     threads: int
+    precision: str = "exact"
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,8 @@ class Loaded:
     memory_bytes: int = 0
     extras: bool = True
     """Whether it may be given quantiles and covariates."""
+    arithmetic: str = ""
+    """For the log: what the executor computes in, and the shift that was measured."""
 
 
 @dataclass(frozen=True)
