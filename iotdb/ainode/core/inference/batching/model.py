@@ -46,10 +46,14 @@ class Model:
         gc.collect()
 
     def _open(self) -> Pipeline:
-        from .executors.registry import open_executor
-        from .host_pipeline import HostPipeline
-
         if self._open_host_pipeline is None:
+            from .executors.registry import open_executor
+
             assert isinstance(self.facts, PackableFacts)
             return ExecutorPipeline(self.facts, open_executor(self.facts, self.folder, self.device))
-        return HostPipeline(self.facts, self._open_host_pipeline, self.model_id)
+        native = self._open_host_pipeline(self.model_id)
+        if getattr(native, "takes_requests", False):
+            return native
+        from .host_pipeline import HostPipeline
+
+        return HostPipeline(self.facts, lambda _: native, self.model_id)

@@ -3,16 +3,16 @@ from __future__ import annotations
 import gc
 import logging
 import pkgutil
+import sys
 import time
 from collections.abc import Callable
 from functools import partial
-
-import torch
 
 from ...api import Footprint, ModelFacts
 from ...api.batch import Piece
 from ...api.errors import describe
 from ...batching import Batcher, Model
+from ...batching.models.packable import PackableFacts
 from ...batching.selfcheck import first_sound
 from .. import libc
 from ..messages import (
@@ -42,9 +42,9 @@ class Worker:
 
     def load(self, command: Load) -> Loaded | LoadFailed:
         try:
-            _use_threads(command.threads)
             libc.return_freed_memory_at_once()
             open_model = model_opener(command.spec, command.device)
+            _use_threads(command.threads)
             self._meter = Meter(torch_device(command.device))
             strategy, self._batcher, extras = first_sound(command.strategies, open_model)
         except Exception as error:
@@ -100,14 +100,19 @@ def torch_device(device_id: str) -> str:
 
 
 def model_opener(spec: ModelSpec, device_id: str) -> Callable[[ModelFacts], Model]:
+    """Imports the model's libraries now, so that they are not counted as its memory."""
     device, open_pipeline = torch_device(device_id), None
-    if device != "cpu":
-        torch.cuda.set_device(device)
+    if device != "cpu" or any(isinstance(facts, PackableFacts) for facts in spec.readings):
+        import torch
+
+        if device != "cpu":
+            torch.cuda.set_device(device)
     if spec.loader:
         open_pipeline = partial(pkgutil.resolve_name(spec.loader), device=device, **spec.arguments)
     return lambda facts: Model(facts, spec.folder, device, open_pipeline, spec.model_id)
 
 
 def _use_threads(threads: int) -> None:
-    if threads != torch.get_num_threads():
+    # A classic model's worker does without torch, and its several hundred megabytes.
+    if (torch := sys.modules.get("torch")) and threads != torch.get_num_threads():
         torch.set_num_threads(threads)
