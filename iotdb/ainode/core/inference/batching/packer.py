@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Generator, Hashable, Iterator, Sequence
+from collections.abc import Generator, Hashable, Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
 
 import numpy as np
 
@@ -56,7 +55,7 @@ class Packer:
         whole = self._executor.finish_pass([Cohort.join(each) for each in members])
         outcomes: dict[int, Series | Footprint] = {}
         for group, cohorts, passed in zip(groups.values(), members, whole, strict=True):
-            for index, own in zip(group, _share_out(passed, cohorts), strict=True):
+            for index, own in zip(group, passed.share_out(cohorts), strict=True):
                 outcomes[index] = self._commit(pieces[index], before[index], own)
         return [outcomes[index] for index in range(len(pieces))]
 
@@ -106,21 +105,6 @@ class ExecutorPipeline:
                 if not isinstance(outcome, Footprint):
                     answers[piece.id] = outcome
         return [answers[piece.id] for piece in pieces]
-
-
-def _share_out(passed: Passed, cohorts: Sequence[Cohort]) -> Iterator[Passed]:
-    """What a pass did for each of the cohorts that were joined for it."""
-    bounds = np.cumsum([0, *(len(cohort.inputs) for cohort in cohorts)])
-    columns = np.cumsum([0, *passed.produced])[bounds].tolist()
-    rests: Sequence[Cohort | None] = [None] * len(cohorts)
-    if passed.rest:
-        horizons = [horizon for cohort in cohorts for horizon in cohort.inputs.horizons]
-        going = np.add.reduceat(np.less(passed.produced, horizons), bounds[:-1], dtype=int)
-        rests = [each if each.inputs else None for each in passed.rest.split(going.tolist())]
-    for series, points, rest in zip(
-        pairwise(bounds.tolist()), pairwise(columns), rests, strict=True
-    ):
-        yield Passed(passed.predicted[:, slice(*points)], passed.produced[slice(*series)], rest)
 
 
 def _assemble(batch: Batch, passes: Sequence[tuple[Series, list[int]]]) -> Series:

@@ -1,4 +1,5 @@
 """Our own forward passes over the checkpoints' weights: tokens side by side, and no padding.
 
-The networks run in float32. Statistics, feedback and answers are float64.
+An executor lays a pass out as flat arrays, and its network computes on them through `Kernels`.
+The networks are float32 unless accelerated. Statistics, feedback and answers are float64.
 """

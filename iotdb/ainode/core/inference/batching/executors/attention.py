@@ -11,8 +11,11 @@ from torch.nn.functional import scaled_dot_product_attention
 
 from ...api.ragged import Counts, starts_of
 
-Attention = Callable[[Tensor, Tensor, Tensor], Tensor]
-"""(queries, keys, values), each [tokens, heads, head size] -> [query tokens, width]. Unscaled."""
+Attention = Callable[[Tensor, Tensor, int], Tensor]
+"""(queries, keys and values, the layer's number) -> an operand for each query. Unscaled.
+
+Queries are [tokens, heads, head size]. The keys' heads are followed by the values'.
+"""
 
 FORCE_GROUPED = False
 """Take the accelerators' path on the CPU too, so that it can be tested there."""
@@ -41,7 +44,8 @@ class _RunAttention:
                 mask = torch.ones(asking, asked, dtype=torch.bool).tril(asked - asking)
             self._runs.append((count, query_rows, key_rows, mask, causal and asking == asked))
 
-    def __call__(self, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+    def __call__(self, queries: Tensor, known: Tensor, layer: int) -> Tensor:
+        keys, values = known.chunk(2, dim=1)
         _, heads, size = queries.shape
         parts = []
         for count, query_rows, key_rows, mask, square_causal in self._runs:
@@ -93,7 +97,8 @@ class _GroupedAttention:
             )
         self._source = torch.from_numpy(source).to(device)
 
-    def __call__(self, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+    def __call__(self, queries: Tensor, known: Tensor, layer: int) -> Tensor:
+        keys, values = known.chunk(2, dim=1)
         parts = []
         for query_rows, key_rows, mask in self._groups:
             mixed = scaled_dot_product_attention(

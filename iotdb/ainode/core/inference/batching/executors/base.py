@@ -1,15 +1,17 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Generator, Hashable, Sequence
+from collections.abc import Generator, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from ...api import Series
 from ...api.batch import Batch
+
+_Result = TypeVar("_Result")
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,20 @@ class Passed:
             Cohort.join(rests) if rests else None,
         )
 
+    def share_out(self, cohorts: Sequence[Cohort]) -> Iterator[Passed]:
+        """What the pass did for each of the cohorts that were joined for it."""
+        bounds = np.cumsum([0, *(len(cohort.inputs) for cohort in cohorts)])
+        columns = np.cumsum([0, *self.produced])[bounds].tolist()
+        rests: Sequence[Cohort | None] = [None] * len(cohorts)
+        if self.rest:
+            horizons = [horizon for cohort in cohorts for horizon in cohort.inputs.horizons]
+            going = np.add.reduceat(np.less(self.produced, horizons), bounds[:-1], dtype=int)
+            rests = [each if each.inputs else None for each in self.rest.split(going.tolist())]
+        for series, points, rest in zip(
+            pairwise(bounds.tolist()), pairwise(columns), rests, strict=True
+        ):
+            yield Passed(self.predicted[:, slice(*points)], self.produced[slice(*series)], rest)
+
 
 class Executor(ABC):
     """Cohorts are never changed, so a pass that fails leaves every series as it was."""
@@ -68,9 +84,12 @@ class Executor(ABC):
         """One forward pass. Wherever it may be paused, it yields the share that is done."""
 
     def finish_pass(self, cohorts: Sequence[Cohort]) -> list[Passed]:
-        running = self.run_pass(cohorts)
-        while True:
-            try:
-                next(running)
-            except StopIteration as finished:
-                return finished.value
+        return finish(self.run_pass(cohorts))
+
+
+def finish(running: Generator[float, None, _Result]) -> _Result:
+    while True:
+        try:
+            next(running)
+        except StopIteration as finished:
+            return finished.value

@@ -1,39 +1,67 @@
 from __future__ import annotations
 
 import json
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import numpy.typing as npt
 import torch
 from safetensors import safe_open
 from torch import Tensor
 
+from .arithmetic import ARITHMETICS
+from .graphs import Graphs
+from .kernels import Kernels
+from .launch import Launcher, Network
 from .linear import Linear, make_linear
 
 
-class Checkpoint:
-    """A model folder's config and weights, and the device they are bound for."""
+@dataclass(frozen=True)
+class Setup:
+    """The accelerations that an executor is built with. The defaults are the plain path."""
 
-    def __init__(self, folder: Path, device: str) -> None:
+    arithmetic: str = "float32"
+    fused: bool = False
+    graphs: bool = False
+    """Needs the fused kernels, since the plain attention's shapes follow its sequences."""
+
+    def kernels(self) -> Kernels:
+        linear = None if self.arithmetic == "float32" else ARITHMETICS[self.arithmetic]
+        if not self.fused:
+            return Kernels(linear)
+        from .fused import FusedKernels  # Triton is not on every platform.
+
+        return FusedKernels(linear or Linear)
+
+
+PLAIN = Setup()
+
+
+class Checkpoint:
+    """A model folder's config and weights, and where and how they are to run."""
+
+    def __init__(self, folder: Path, device: str, setup: Setup = PLAIN) -> None:
         self.config: dict[str, Any] = json.loads((folder / "config.json").read_text("utf-8-sig"))
         self.device = torch.device(device)
+        self.kernels = setup.kernels()
         self._file = folder / "model.safetensors"
+        self._launcher = Graphs if setup.graphs else Launcher
 
     def __getitem__(self, name: str) -> Tensor:
         # Closing the file each time unmaps what was read, so loading never holds two copies.
         with safe_open(self._file, framework="pt") as weights:
             return weights.get_tensor(name).to(self.device, torch.float32, copy=True)
 
+    def layer(self, name: str, bias: bool = False) -> tuple[Tensor, Tensor | None]:
+        return self[f"{name}.weight"], self[f"{name}.bias"] if bias else None
+
     def linear(self, name: str, bias: bool = False) -> Linear:
-        return make_linear(self[f"{name}.weight"], self[f"{name}.bias"] if bias else None)
+        """For the kernels."""
+        return self.kernels.linear(*self.layer(name, bias))
 
-    def upload(self, array: npt.NDArray[Any]) -> Tensor:
-        """Indices as int64, and values as float32."""
-        kind = np.int64 if array.dtype.kind == "i" else np.float32
-        return torch.from_numpy(np.ascontiguousarray(array, kind)).to(self.device)
+    def float32_linear(self, name: str, bias: bool = False) -> Linear:
+        """For a network's two ends, which cost little and touch the values themselves."""
+        return make_linear(*self.layer(name, bias))
 
-
-def download(tensor: Tensor) -> npt.NDArray[np.float64]:
-    return tensor.cpu().numpy().astype(np.float64)
+    def launcher(self, network: Network) -> Launcher:
+        return self._launcher(network, self.device)

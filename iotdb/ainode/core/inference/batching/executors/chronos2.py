@@ -4,74 +4,65 @@ from collections.abc import Generator, Sequence
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from ...api import Series
 from ...api.batch import Batch
 from ...api.ragged import Counts, spans, starts_of
 from ..models.chronos2 import Chronos2Facts
 from .base import Cohort, Executor, Passed
-from .checkpoint import Checkpoint, download
-from .chronos2_encoder import Encoder
-from .chronos2_rows import Encoding, Rows
-from .patch_mlp import PatchMlp
+from .checkpoint import Checkpoint
+from .chronos2_network import Chronos2Network
+from .chronos2_rows import Rows
 
 
 class Chronos2(Executor):
     """Past one pass, a series goes on as several paths: one for each of a few quantiles."""
 
     def __init__(self, facts: Chronos2Facts, checkpoint: Checkpoint) -> None:
-        own = checkpoint.config["chronos_config"]
-        self._facts = facts
-        self._checkpoint = checkpoint
-        self._encoding = Encoding(
-            own.get("time_encoding_scale") or own["context_length"], own.get("use_arcsinh", False)
-        )
-        self._embed = PatchMlp(checkpoint, "input_patch_embedding", "relu")
-        self._register = checkpoint["shared.weight"][1:2]
-        self._encoder = Encoder(checkpoint)
-        self._head = PatchMlp(checkpoint, "output_patch_embedding", "relu")
+        self._facts, self._device = facts, checkpoint.device
+        self._launcher = checkpoint.launcher(Chronos2Network(facts, checkpoint))
 
     @torch.inference_mode()
     def run_pass(self, cohorts: Sequence[Cohort]) -> Generator[float, None, list[Passed]]:
-        facts, upload = self._facts, self._checkpoint.upload
-        rows = Rows([cohort.inputs for cohort in cohorts], facts, self._encoding)
-        features, source, tokens = rows.lay_out()
-        table = torch.cat([self._register, self._embed(upload(features))])
-        final = yield from self._encoder.run(table[upload(source)], tokens)
-        predicted = download(self._head(final)).reshape(len(final), -1, facts.patch_points)
+        facts = self._facts
+        rows = Rows([cohort.inputs for cohort in cohorts], facts)
+        (predicted,) = yield from self._launcher.run(rows.work())
 
         passed, end = [], 0
         for cohort in cohorts:
             batch = cohort.inputs
             own = slice(end, end := end + len(batch.values) * len(batch))
-            columns = batch.ask.targets + batch.ask.covariates
-            shape = len(facts.quantiles), len(batch.values) // columns, columns, -1
-            by_path = rows.restore(predicted, own).reshape(shape).transpose(1, 2, 0, 3)
+            outputs, columns = rows.outputs[own], batch.ask.targets + batch.ask.covariates
+            shape = len(batch.values) // columns, columns, -1, *predicted.shape[1:]
+            by_path = predicted[spans(rows.first_outputs[own], outputs)].reshape(shape)
+            quantiles = by_path[0]
             if cohort.passes_done:
-                quantiles = _merge_paths(by_path, facts.paths(batch.ask.options), facts.quantiles)
-            else:
-                (quantiles,) = by_path
-            lengths = rows.outputs[own][: len(batch)] * facts.patch_points
-            passed.append(self._passed(cohort, quantiles, lengths))
+                paths = torch.from_numpy(by_path).to(self._device)
+                merged = _merge_paths(paths, facts.paths(batch.ask.options), facts.quantiles)
+                quantiles = merged.cpu().numpy()
+            passed.append(self._passed(cohort, quantiles, outputs[: len(batch)]))
         return passed
 
-    def _passed(self, cohort: Cohort, quantiles: Series, lengths: Counts) -> Passed:
-        """`quantiles` is [columns, the model's levels, sum(lengths)]."""
+    def _passed(self, cohort: Cohort, quantiles: Series, patches: Counts) -> Passed:
+        """`quantiles` is [columns, sum(patches), the model's levels, patch]."""
         batch, levels = cohort.inputs, self._facts.quantiles
-        produced = np.minimum(lengths, batch.horizons)
-        wanted = quantiles[: batch.ask.targets, :, spans(starts_of(lengths), produced)]
-        rows = wanted[:, [levels.index(0.5)]] if 0.5 in levels else wanted.mean(1, keepdims=True)
+        lengths = patches * self._facts.patch_points
+        produced, wanted = np.minimum(lengths, batch.horizons), quantiles[: batch.ask.targets]
+        rows = wanted[:, :, [levels.index(0.5)]] if 0.5 in levels else wanted.mean(2, keepdims=True)
         if batch.ask.quantiles:
-            rows = np.concatenate([rows, self._facts.quantiles_of(wanted, batch.ask.quantiles)], 1)
+            rows = np.concatenate([rows, self._facts.quantiles_of(wanted, batch.ask.quantiles)], 2)
+        rows = rows.swapaxes(1, 2).reshape(batch.ask.outputs, -1)
         rest = None
         if going := np.flatnonzero(produced < batch.horizons).tolist():
-            bounds, each = batch.bounds(), np.split(quantiles, np.cumsum(lengths), axis=-1)
+            bounds, each = batch.bounds(), np.split(quantiles.swapaxes(1, 2), patches.cumsum(), 2)
             extended = [self._extend(batch.cut(n, n + 1, bounds), each[n]) for n in going]
             rest = Cohort(Batch.join(extended), cohort.passes_done + 1)
-        return Passed(rows.reshape(batch.ask.outputs, -1), produced.tolist(), rest)
+        return Passed(rows.take(spans(starts_of(lengths), produced), 1), produced.tolist(), rest)
 
     def _extend(self, one: Batch, quantiles: Series) -> Batch:
         """Each path's history, continued by its quantile or by a covariate's known values."""
+        quantiles = quantiles.reshape(*quantiles.shape[:2], -1)
         facts, ask, (columns, _, length) = self._facts, one.ask, quantiles.shape
         paths = [facts.quantiles.index(level) for level in facts.paths(ask.options)]
         continued, future = quantiles[:, paths].swapaxes(0, 1), one.future
@@ -85,16 +76,16 @@ class Chronos2(Executor):
         return Batch(ask, context.reshape(-1, points), [points], [one.horizons[0] - length], future)
 
 
-def _merge_paths(values: Series, path_levels: Sequence[float], levels: Sequence[float]) -> Series:
-    """[paths, columns, levels, points] -> the quantiles of all paths' weighted predictions."""
-    weights = np.outer(_mass(path_levels), _mass(levels)).ravel()
-    samples = values.transpose(1, 3, 0, 2).reshape(-1, len(weights))
-    order = np.argsort(samples, axis=1)
-    ranked = zip(
-        np.cumsum(weights[order], axis=1), np.take_along_axis(samples, order, 1), strict=True
-    )
-    merged = [np.interp(levels, cumulative, ascending) for cumulative, ascending in ranked]
-    return np.reshape(merged, (values.shape[1], -1, len(levels))).swapaxes(1, 2)
+def _merge_paths(values: Tensor, path_levels: Sequence[float], levels: Sequence[float]) -> Tensor:
+    """[paths, columns, patches, levels, patch] -> the quantiles of all paths' predictions."""
+    weights = values.new_tensor(np.outer(_mass(path_levels), _mass(levels)).ravel())
+    ascending, order = values.permute(1, 2, 4, 0, 3).flatten(3).contiguous().sort()
+    reached = weights[order].cumsum(-1)
+    wanted = values.new_tensor(levels).expand(*order.shape[:-1], -1).contiguous()
+    above = torch.searchsorted(reached, wanted).clamp_(1, len(weights) - 1)
+    low, high = reached.gather(-1, above - 1), reached.gather(-1, above)
+    between = ((wanted - low) / (high - low)).clamp_(0, 1)
+    return ascending.gather(-1, above - 1).lerp_(ascending.gather(-1, above), between).mT
 
 
 def _mass(levels: Sequence[float]) -> Series:

@@ -1,9 +1,8 @@
-"""Chronos-2's input: every column of every series as one row, normalised and cut into tokens."""
+"""Chronos-2's input: every column of every series as one row, and where its tokens lie."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -11,24 +10,23 @@ from ...api import Series
 from ...api.batch import Batch
 from ...api.ragged import Counts, spans, starts_of
 from ..models.chronos2 import Chronos2Facts
-from .chronos2_encoder import Tokens
+from .launch import Array, Work, zeros
+from .scaling import TOKEN_ARRAYS, TOKEN_BUCKETS
 
-_SCALE_OF_A_CONSTANT = 1e-5
-
-
-@dataclass(frozen=True)
-class Encoding:
-    """How a checkpoint wants its values and times."""
-
-    time_scale: float
-    arcsinh: bool
+_PEER_ARRAYS = "order", "places", "sizes"
 
 
 class Rows:
-    """A batch's rows are ordered by path, then column, then series. The first pass has one path."""
+    """A batch's rows are ordered by path, then column, then series. The first pass has one path.
 
-    def __init__(self, batches: Sequence[Batch], facts: Chronos2Facts, encoding: Encoding) -> None:
-        self._patch, self._encoding = facts.patch_points, encoding
+    Beyond those of any token, the arrays are: `offsets`, each token's distance from its row's
+    register; `lengths` and `outputs`, each row's tokens and output tokens; and `kept`, the output
+    tokens. The variant is None if no series has several columns. Otherwise it counts the tokens,
+    and the output tokens, of those that have one, which come first.
+    """
+
+    def __init__(self, batches: Sequence[Batch], facts: Chronos2Facts) -> None:
+        self._batches, self._patch = batches, facts.patch_points
         points, outputs, groups, next_group = [], [], [], 0
         for batch in batches:
             rows, columns = len(batch.values), batch.ask.targets + batch.ask.covariates
@@ -45,104 +43,95 @@ class Rows:
         self.outputs: Counts = np.concatenate(outputs)
         """The patches that each row predicts."""
         self._patches = -(-self._points // self._patch)
-        self._context = self._context_features(np.concatenate([b.values.ravel() for b in batches]))
-        self._informed, self._future = self._future_features(batches)
-
-    def lay_out(self) -> tuple[Series, Counts, Tokens]:
-        """Features to embed, each token's place among them, and where each token belongs.
-
-        Place 0 is the register. Output tokens with no known future share their features.
-        """
-        widths = self._patches + 1 + self.outputs
         # Lone columns first, and equal lengths next to each other.
-        order = np.lexsort((self.outputs, widths, self._groups >= 0))
-        self.first_outputs = np.empty_like(order)
-        self.first_outputs[order] = starts_of(self.outputs[order])
-        row, position = order.repeat(widths[order]), spans(0, widths[order])
-        past_register = position - self._patches[row]
+        self._order = np.lexsort((self.outputs, self._patches + self.outputs, self._groups >= 0))
+        self.first_outputs = np.empty_like(self._order)
+        self.first_outputs[self._order] = starts_of(self.outputs[self._order])
 
-        blank = self._output_features(np.arange(self.outputs.max()), np.nan)
-        features = np.concatenate([blank, self._future, self._context])
-        first_outputs = np.zeros_like(order)
-        first_outputs[self._informed] = len(blank) + starts_of(self.outputs[self._informed])
-        first_patches = 1 + len(blank) + len(self._future) + starts_of(self._patches)
-        source = np.where(
-            past_register < 0, first_patches[row] + position, first_outputs[row] + past_register
-        )
-        source[past_register == 0] = 0
-        # A patch of gaps is dropped, and the others keep their positions.
-        present = (past_register >= 0) | features[:, 2].any(axis=-1)[source - 1]
-        row, position = row[present], position[present]
-        groups = self._groups[row]
-        tokens = Tokens(
-            row_lengths=np.bincount(row)[order],
-            row_outputs=self.outputs[order],
-            positions=position,
-            is_output=past_register[present] > 0,
-            peers=np.where(groups < 0, -1, groups * widths.max() + position),
-        )
-        return features.reshape(len(features), -1), source[present], tokens
+    def work(self) -> Work:
+        order, (informed, futures) = self._order, self._futures()
+        parts = [*(batch.values.ravel() for batch in self._batches), *futures]
+        values = np.concatenate(parts) if len(parts) > 1 else parts[0]
+        tokens = self._tokens(informed)
+        if np.isnan(values).any():
+            tokens = _without_empty_patches(tokens, values)
+        kept = np.flatnonzero(tokens["offsets"] > 0)
+        arrays = tokens | {"values": values, "kept": kept, "outputs": self.outputs[order]}
+        arrays["lengths"] = np.bincount(tokens["rows"])
+        if self._groups.max() < 0:
+            return Work(arrays, len(kept))
+        groups, positions = self._groups[order][tokens["rows"]], tokens["positions"]
+        peers = np.where(groups < 0, -1, groups * (positions.max() + 1) + positions)
+        arrays |= _peer_arrays("", peers) | _peer_arrays("kept_", peers[kept])
+        return Work(arrays, len(kept), (int((peers < 0).sum()), int((peers[kept] < 0).sum())))
 
-    def restore(self, predicted: Series, rows: slice) -> Series:
-        """These rows' part of the head's [tokens, levels, patch], as [levels, points] in turn."""
-        outputs = self.outputs[rows]
-        values = predicted[spans(self.first_outputs[rows], outputs)]
-        values = np.sinh(values) if self._encoding.arcsinh else values
-        values *= self._scale[rows].repeat(outputs)[:, None, None]
-        values += self._level[rows].repeat(outputs)[:, None, None]
-        return values.swapaxes(0, 1).reshape(values.shape[1], -1)
+    def _tokens(self, informed: Counts) -> dict[str, Array]:
+        order, patch = self._order, self._patch
+        patches, points = self._patches[order], self._points[order]
+        widths = patches + 1 + self.outputs[order]
+        firsts, positions = starts_of(widths), spans(0, widths)
+        offsets = positions - patches.repeat(widths)
+        ends = (np.cumsum(self._points)[order] + patch).repeat(widths) + offsets * patch
+        counts = (offsets < 0) * patch
+        counts[firsts] = points - (patches - 1) * patch
+        ends *= offsets < 0
+        if len(informed):
+            first_outputs = np.empty_like(order)
+            first_outputs[order] = firsts + patches + 1
+            known = spans(first_outputs[informed], self.outputs[informed])
+            ends[known] = self._points.sum() + patch * np.arange(1, len(known) + 1)
+            counts[known] = patch
+        rows = np.arange(len(order)).repeat(widths)
+        tokens = dict(zip(TOKEN_ARRAYS, (ends, counts, rows, positions), strict=True))
+        return tokens | {"offsets": offsets}
 
-    def _context_features(self, values: Series) -> Series:
-        """[patches, (time, value, mask), patch]. Finds each row's level and scale on the way."""
-        points, starts, seen = self._points, starts_of(self._points), ~np.isnan(values)
-        counts = np.add.reduceat(seen, starts, dtype=np.int64)
-        divisors = np.maximum(counts, 1)
-        means = np.add.reduceat(np.where(seen, values, 0), starts) / divisors
-        # A rounded mean would leave a constant with a spread, and the scaling would blow it up.
-        lows = np.fmin.reduceat(values, starts)
-        self._level = np.where(lows == np.fmax.reduceat(values, starts), lows, means)
-        centred = np.where(seen, values - self._level.repeat(points), 0)
-        self._scale = np.sqrt(np.add.reduceat(np.square(centred), starts) / divisors)
-        self._scale[self._scale == 0] = _SCALE_OF_A_CONSTANT
-        self._scale[counts == 0] = 1
-
-        padded = self._patches * self._patch
-        channels, places = np.zeros((3, padded.sum())), spans(np.cumsum(padded) - points, points)
-        channels[0] = spans(-padded, padded) / self._encoding.time_scale
-        channels[1, places] = self._squash(centred / self._scale.repeat(points))
-        channels[2, places] = seen
-        return channels.reshape(3, -1, self._patch).swapaxes(0, 1)
-
-    def _future_features(self, batches: Sequence[Batch]) -> tuple[Counts, Series]:
-        """The rows of covariates that come with a future, and their output tokens' features."""
-        informed, futures, first = [np.empty(0, np.int64)], [np.empty(0)], 0
-        for batch in batches:
-            rows = np.arange(first, first := first + len(batch.values) * len(batch))
+    def _futures(self) -> tuple[Counts, list[Series]]:
+        """The rows of covariates that come with a future, and those values in whole patches."""
+        informed, futures, first = [np.empty(0, np.int64)], [], 0
+        for batch in self._batches:
+            start, first = first, first + len(batch.values) * len(batch)
             if batch.future is None:
                 continue
-            ask, horizons = batch.ask, np.array(batch.horizons)
+            rows, ask, horizons = np.arange(start, first), batch.ask, np.array(batch.horizons)
             by_path = rows.reshape(-1, ask.targets + ask.covariates, len(batch))[:, ask.targets :]
             room = self.outputs[rows[: len(batch)]] * self._patch
-            known, future = (
-                np.minimum(horizons, room),
-                np.full((ask.covariates, room.sum()), np.nan),
-            )
+            known = np.minimum(horizons, room)
+            future = np.full((ask.covariates, room.sum()), np.nan)
             places, sources = spans(starts_of(room), known), spans(starts_of(horizons), known)
             future[:, places] = batch.future[:, sources]
             informed.append(by_path.ravel())
             futures.append(np.tile(future.ravel(), len(by_path)))
-        chosen, values = np.concatenate(informed), np.concatenate(futures).reshape(-1, self._patch)
-        owners = chosen.repeat(self.outputs[chosen])[:, None]
-        values = self._squash((values - self._level[owners]) / self._scale[owners])
-        return chosen, self._output_features(spans(0, self.outputs[chosen]), values)
+        return np.concatenate(informed), futures
 
-    def _output_features(self, numbers: Counts, values: Series | float) -> Series:
-        features, known = np.empty((len(numbers), 3, self._patch)), ~np.isnan(values)
-        times = numbers[:, None] * self._patch + np.arange(self._patch)
-        features[:, 0] = times / self._encoding.time_scale
-        features[:, 1] = np.where(known, values, 0)
-        features[:, 2] = known
-        return features
 
-    def _squash(self, values: Series) -> Series:
-        return np.arcsinh(values) if self._encoding.arcsinh else values
+def _without_empty_patches(tokens: dict[str, Array], values: Series) -> dict[str, Array]:
+    """A patch of gaps is dropped, and the others keep their positions."""
+    gaps, ends, counts = np.flatnonzero(np.isnan(values)), tokens["ends"], tokens["counts"]
+    missing = np.searchsorted(gaps, ends) - np.searchsorted(gaps, ends - counts)
+    present = (tokens["offsets"] >= 0) | (missing < counts)
+    return {name: array[present] for name, array in tokens.items()}
+
+
+def _peer_arrays(prefix: str, peers: Counts) -> dict[str, Array]:
+    """Tokens with the same number attend to one another; -1 has no peers.
+
+    An order that puts them next to each other, each token's place in it, and the groups' sizes.
+    """
+    _, group, sizes = np.unique(peers[peers >= 0], return_inverse=True, return_counts=True)
+    order = np.lexsort((group, sizes[group]))
+    places = np.empty_like(order)
+    places[order] = np.arange(len(order))
+    arrays = order, places, np.sort(sizes)
+    return {prefix + name: array for name, array in zip(_PEER_ARRAYS, arrays, strict=True)}
+
+
+def blanks(patch: int) -> Iterator[Work]:
+    """For series of one column, and for series of several. A mixed pass has no graph."""
+    for size in TOKEN_BUCKETS:
+        outputs, rows = max(size // 4, 24), size // 4
+        room = dict.fromkeys((*TOKEN_ARRAYS, "offsets"), size)
+        room |= {"lengths": rows, "outputs": rows, "kept": outputs}
+        yield Work(zeros(room, values=size * patch))
+        for prefix, tokens in ("", size), ("kept_", outputs):
+            room |= {prefix + name: tokens for name in _PEER_ARRAYS}
+        yield Work(zeros(room, values=size * patch), variant=(0, 0))

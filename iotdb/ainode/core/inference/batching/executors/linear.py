@@ -1,4 +1,4 @@
-"""Linear layers, on whichever matrix kernel is fastest here."""
+"""Linear layers in float32, on whichever matrix kernel is fastest here."""
 
 from __future__ import annotations
 
@@ -14,11 +14,23 @@ _TYPICAL_ROWS = 256
 
 
 class Linear:
-    """The portable kernel."""
+    """The portable kernel. Every kind takes and gives float32, whatever it multiplies in.
+
+    A fused kernel saves those conversions. It writes `parts` matrices of `operand_type` side by
+    side, calls `product`, and applies `late_scale` and `late_bias` to what it reads.
+    """
+
+    operand_type = torch.float32
+    parts = 1
+    late_scale = 1.0
+    late_bias: Tensor | None = None
 
     def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
         self._weight = weight.contiguous()
         self._bias = bias
+
+    def product(self, operand: Tensor) -> Tensor:
+        return self(operand)
 
     def __call__(self, x: Tensor) -> Tensor:
         return functional.linear(x, self._weight, self._bias)
@@ -48,8 +60,8 @@ class OneDnnLinear(Linear):
         return self._run(x, self._weight, self._bias, "relu", [], "")
 
 
-class SparseInputLinear:
-    """A linear layer after a ReLU, which reads only the weights of inputs that are not zero.
+class SparseInputLinear(Linear):
+    """On the CPU after a ReLU, a layer that reads only the weights of inputs that are not zero.
 
     Chronos-2's feed-forward activations are about 92% zeros, so this is the same sum for a
     fraction of the work.
@@ -59,10 +71,9 @@ class SparseInputLinear:
 
     def __init__(self, weight: Tensor) -> None:
         self._by_input = weight.t().contiguous()
+        self._weight, self._bias = self._by_input.t(), None
 
     def plus(self, x: Tensor, residual: Tensor) -> Tensor:
-        if x.device.type != "cpu":
-            return torch.addmm(residual, x, self._by_input)
         rows, inputs = x.shape
         flat = x.numpy().reshape(-1)
         active = np.flatnonzero(flat != 0)

@@ -3,15 +3,23 @@ from __future__ import annotations
 from torch import Tensor
 
 from .checkpoint import Checkpoint
+from .kernels import Kernels
 
 
 class PatchMlp:
-    """The residual two-layer network that maps patches to tokens, or tokens to patches."""
+    """The residual two-layer network that maps patches to tokens, or tokens to patches.
 
-    def __init__(self, checkpoint: Checkpoint, name: str, activation: str) -> None:
-        self._hidden = getattr(checkpoint.linear(f"{name}.hidden_layer", bias=True), activation)
-        self._output = checkpoint.linear(f"{name}.output_layer", bias=True)
-        self._residual = checkpoint.linear(f"{name}.residual_layer", bias=True)
+    `kernels` computes its second layer, and the rest is float32.
+    """
+
+    def __init__(
+        self, checkpoint: Checkpoint, name: str, activation: str, kernels: Kernels
+    ) -> None:
+        hidden = checkpoint.float32_linear(f"{name}.hidden_layer", bias=True)
+        self._hidden, self._kernels = getattr(hidden, activation), kernels
+        self._output = kernels.linear(*checkpoint.layer(f"{name}.output_layer", bias=True))
+        self._residual = checkpoint.float32_linear(f"{name}.residual_layer", bias=True)
 
     def __call__(self, x: Tensor) -> Tensor:
-        return self._output.plus(self._hidden(x), self._residual(x))
+        inner = self._kernels.operand(self._hidden(x))
+        return self._kernels.project(self._output, inner).add_(self._residual(x))

@@ -1,18 +1,22 @@
 from __future__ import annotations
 
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Mapping, Sequence
 
 import numpy as np
 import torch
 
 from ...api import Series
 from ...api.batch import Batch
-from ...api.ragged import Counts
+from ...api.ragged import Counts, starts_of
 from ..models.timer_xl import TimerFacts
 from .base import Cohort, Executor, Passed
-from .checkpoint import Checkpoint, download
-from .decoder import Cache, Decoder, Feeds
-from .lineup import Lineup
+from .cache import Cache
+from .checkpoint import Checkpoint
+from .decoder import Decoder
+from .launch import Forward, Inputs, Network, Work
+from .linear import make_linear
+from .lineup import Lineup, blanks
+from .scaling import cut_patches, moments
 
 
 class TimerXl(Executor):
@@ -23,39 +27,55 @@ class TimerXl(Executor):
     """
 
     def __init__(self, facts: TimerFacts, checkpoint: Checkpoint) -> None:
-        self._facts, self._checkpoint = facts, checkpoint
-        self._embed = checkpoint.linear("model.embed_layer.emb")
-        self._decoder = Decoder(checkpoint, facts, pre_norm=False)
-        self._heads = [checkpoint.linear(f"lm_heads.{n}") for n in range(len(facts.head_points))]
+        self._facts, self._device = facts, checkpoint.device
+        self._launcher = checkpoint.launcher(_Network(facts, checkpoint))
         self._head_points = np.array(facts.head_points)
 
     @torch.inference_mode()
     def run_pass(self, cohorts: Sequence[Cohort]) -> Generator[float, None, list[Passed]]:
-        line, patch = Lineup(cohorts), self._facts.patch_points
-        normalised, level, scale = self._normalise(line)
+        line, sizes = Lineup(cohorts, self._facts), self._head_points
         # TimerFacts.head_for, for every series at once.
-        heads = (self._head_points[1:] <= line.horizons[:, None]).cumprod(axis=1).sum(axis=1)
-        produced = np.minimum(self._head_points[heads], line.horizons)
-        feeds = Feeds.of(line.points // patch, produced < line.horizons, line.memories)
-        tokens = self._embed(self._checkpoint.upload(normalised.reshape(-1, patch)))
-        final, caches = yield from self._decoder.run(tokens, feeds)
+        heads = (sizes[1:] <= line.horizons[:, None]).cumprod(axis=1).sum(axis=1)
+        produced = np.minimum(sizes[heads], line.horizons)
+        caches = line.open_caches(line.memories, produced < line.horizons, self._device)
+        revin = line.each(lambda ask: self._facts.ignores_level(ask.options))
+        work, places = line.work(caches, revin)
+        (predicted,) = yield from self._launcher.run(work)
 
-        outputs = np.zeros((len(heads), produced.max()))
-        for head in set(heads.tolist()):
-            own, chosen = download(self._heads[head](final))[:, : outputs.shape[1]], heads == head
-            outputs[chosen, : own.shape[1]] = own[chosen]
-        outputs = outputs * scale[:, None] + level[:, None]
+        firsts = places * predicted.shape[1] + starts_of(sizes)[heads]
+        outputs = predicted.take(firsts[:, None] + np.arange(produced.max()), mode="clip")
+        caches = line.extended(caches)
         return [
             _passed(cohort, members.start, outputs[members], produced[members], caches)
             for cohort, members in line
         ]
 
-    def _normalise(self, line: Lineup) -> tuple[Series, Series, Series]:
-        revin = line.each(lambda ask: self._facts.ignores_level(ask.options))
-        level = np.where(revin, line.sums(line.values) / line.points, 0.0)
-        centred = line.values - level.repeat(line.points)
-        scale = np.where(revin, np.sqrt(line.sums(np.square(centred)) / (line.points - 1)), 1.0)
-        return centred / np.where(scale == 0, 1.0, scale).repeat(line.points), level, scale
+
+class _Network(Network):
+    """From a `Lineup` to every head's points for each series, in the inputs' own units."""
+
+    def __init__(self, facts: TimerFacts, checkpoint: Checkpoint) -> None:
+        self._patch = facts.patch_points
+        self._embed = checkpoint.float32_linear("model.embed_layer.emb")
+        self._decoder = Decoder(checkpoint, facts, pre_norm=False)
+        heads = [checkpoint[f"lm_heads.{n}.weight"] for n in range(len(facts.head_points))]
+        self._heads = make_linear(torch.cat(heads))
+
+    def forward(self, inputs: Inputs, work: Work) -> Forward:
+        rows, raw, patches = (
+            inputs["rows"],
+            inputs["normalised"] == 0,
+            cut_patches(inputs, self._patch),
+        )
+        count, level, squares = moments(patches, rows, len(raw))
+        level = level.masked_fill_(raw, 0)[:, None]
+        scale = (squares / (count - 1)).sqrt_().masked_fill_(raw, 1)[:, None]
+        scaled = (patches - level[rows]) / scale.masked_fill(scale == 0, 1)[rows]
+        final = yield from self._decoder.run(self._embed(scaled.float()), inputs, work)
+        return [self._heads(final).double().mul_(scale).add_(level)]
+
+    def blanks(self) -> Iterable[Work]:
+        return blanks(self._patch, least_tokens=1)
 
 
 def _passed(

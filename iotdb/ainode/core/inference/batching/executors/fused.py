@@ -1,0 +1,145 @@
+"""The kernels for a GPU: between two matrix products, the tokens are read and written once."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+from triton import cdiv, next_power_of_2
+
+from . import fused_programs as programs
+from .attention import Attention
+from .cache import Past
+from .kernels import Activation, Kernels, Norm, Operand
+from .linear import Linear
+
+_VALUES_IN_A_BLOCK = 1024
+# The least that a tensor core takes, and so the least waste on short series.
+_TILE = 16
+
+
+class FusedKernels(Kernels):
+    def __init__(self, arithmetic: type[Linear]) -> None:
+        super().__init__(arithmetic)
+        self._type, self._parts = arithmetic.operand_type, arithmetic.parts
+        exact = self._type == torch.float32 or self._parts > 1
+        self._precision = "tf32x3" if exact else "tf32"
+
+    def linear_after_relu(self, weight: Tensor) -> Linear:
+        return self.linear(weight)
+
+    def operand(self, x: Tensor) -> Operand:
+        if self._type == torch.float32:
+            return x
+        return _activate((x.contiguous(), 1.0, None), None, self._type, self._parts)
+
+    def project(self, linear: Linear, x: Operand) -> Tensor:
+        return _activate(_product(linear, x), None, torch.float32, 1)
+
+    def activate(self, linear: Linear, x: Operand, activation: Activation) -> Operand:
+        return _activate(_product(linear, x), activation, self._type, self._parts)
+
+    def rotate(self, linear: Linear, x: Operand, phases: Tensor, heads: int) -> Tensor:
+        product, size = _product(linear, x), 2 * phases.shape[-1]
+        grid, blocks = _blocks(*product[0].shape)
+        programs.rotate[grid](
+            *product, torch.view_as_real(phases), len(x), size, heads * size, **blocks
+        )
+        return product[0].view(len(x), -1, size)
+
+    def normalise(self, hidden: Tensor, norm: Norm) -> tuple[Tensor, Operand]:
+        return self._add_normalise((None, 1.0, None), hidden, norm, None)
+
+    def add_normalise(
+        self, linear: Linear, x: Operand, hidden: Tensor, norm: Norm, gate: Tensor | None = None
+    ) -> tuple[Tensor, Operand]:
+        return self._add_normalise(_product(linear, x), hidden, norm, gate)
+
+    def attention(
+        self, queries: Tensor, keys: Tensor, causal: bool = False, past: Past | None = None
+    ) -> Attention:
+        return _Attention(self, queries, keys, causal, past)
+
+    def _add_normalise(
+        self, product: tuple[Any, ...], hidden: Tensor, norm: Norm, gate: Tensor | None
+    ) -> tuple[Tensor, Operand]:
+        (rows, width), gain = hidden.shape, norm.gain
+        runs = (0, 1) if gain is None or gain.ndim == 1 else (gain.stride(0), rows // len(gain))
+        outputs = hidden.new_empty(rows, width), self._empty_operand(hidden, width)
+        grid, blocks = _blocks(rows, width, whole_rows=True)
+        programs.add_normalise[grid](
+            *(*product, hidden, gate, gain, norm.shift, *runs, norm.epsilon, *outputs, rows),
+            CENTRED=norm.centred,
+            REPLACES=norm.replaces,
+            PARTS=self._parts,
+            **blocks,
+        )
+        return outputs
+
+    def _empty_operand(self, tokens: Tensor, width: int) -> Operand:
+        return tokens.new_empty(len(tokens), self._parts * width, dtype=self._type)
+
+
+class _Attention:
+    """One launch for any lengths. It reads them on the device, so one graph serves them all."""
+
+    def __init__(
+        self, kernels: FusedKernels, queries: Tensor, keys: Tensor, causal: bool, past: Past | None
+    ) -> None:
+        self._kernels, self._causal, self._past = kernels, causal, past
+        counts = torch.stack([(queries + _TILE - 1) // _TILE, queries, keys])
+        self._bounds = functional.pad(counts.cumsum(1), (1, 0))
+        self._owners: Tensor | None = None
+
+    def __call__(self, queries: Tensor, known: Tensor, layer: int) -> Operand:
+        kernels, past, sequences = self._kernels, self._past, self._bounds.shape[1] - 1
+        tokens, heads, size = queries.shape
+        if self._owners is None:
+            # No fewer than there are: each sequence has at most one tile that is not full.
+            tiles = torch.arange(sequences + tokens // _TILE, device=queries.device)
+            self._owners = torch.searchsorted(self._bounds[0, 1:], tiles, right=True)
+        mixed, block = kernels._empty_operand(queries, heads * size), max(_TILE, next_power_of_2(size))
+        programs.attend[len(self._owners), heads](
+            *(queries, queries.stride(0), known, known.stride(0), mixed),
+            *(self._owners, self._bounds, sequences),
+            *((past.cached, past.addresses, layer, past.layers) if past else (None, None, 0, 0)),
+            CAUSAL=self._causal,
+            HEAD_SIZE=size,
+            WIDTH=heads * size,
+            PARTS=kernels._parts,
+            PRECISION=kernels._precision,
+            QUERIES=_TILE,
+            KEYS=_TILE,
+            BLOCK=block,
+            num_warps=2 if block <= 64 else 4,
+        )
+        return mixed
+
+
+def _product(linear: Linear, x: Operand) -> tuple[Tensor, float, Tensor | None]:
+    return linear.product(x), linear.late_scale, linear.late_bias
+
+
+def _activate(
+    product: tuple[Tensor, float, Tensor | None],
+    activation: Activation | None,
+    kind: torch.dtype,
+    parts: int,
+) -> Tensor:
+    rows, width = product[0].shape
+    width //= 2 if activation == "gated silu" else 1
+    result, (grid, blocks) = product[0].new_empty(rows, parts * width, dtype=kind), _blocks(rows, width)
+    programs.activate[grid](*product, result, rows, activation, PARTS=parts, **blocks)
+    return result
+
+
+def _blocks(
+    rows: int, width: int, whole_rows: bool = False
+) -> tuple[tuple[int, int], dict[str, int]]:
+    """The grid, and the shape of its blocks."""
+    block = next_power_of_2(width) if whole_rows else min(next_power_of_2(width), _VALUES_IN_A_BLOCK)
+    together = max(1, _VALUES_IN_A_BLOCK // block)
+    grid = cdiv(rows, together), cdiv(width, block)
+    return grid, {"WIDTH": width, "ROWS": together, "BLOCK": block}

@@ -1,0 +1,250 @@
+"""The Triton programs behind `FusedKernels`. Each keeps a NaN or an infinity within its own series,
+and none hides one: that is how an overflow is noticed.
+
+An argument that varies from pass to pass is not specialised, or serving would stop to compile.
+"""
+
+# mypy: allow-untyped-decorators
+
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def _tile(
+    rows: tl.tensor, WIDTH: tl.constexpr, ROWS: tl.constexpr, BLOCK: tl.constexpr
+) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
+    row = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
+    column = tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)[None, :]
+    return row, column, (row < rows) & (column < WIDTH)
+
+
+@triton.jit
+def _read(
+    product: tl.tensor,
+    scale: tl.tensor,
+    bias: tl.tensor,
+    row: tl.tensor,
+    column: tl.tensor,
+    real: tl.tensor,
+    WIDTH: tl.constexpr,
+) -> tl.tensor:
+    """A linear layer's output, from its `product`."""
+    x = tl.load(product + row * WIDTH + column, real, 0.0).to(tl.float32) * scale
+    if bias is not None:
+        x += tl.load(bias + column, column < WIDTH, 0.0)
+    return x
+
+
+@triton.jit
+def _write(
+    operand: tl.tensor,
+    x: tl.tensor,
+    row: tl.tensor,
+    column: tl.tensor,
+    real: tl.tensor,
+    WIDTH: tl.constexpr,
+    PARTS: tl.constexpr,
+) -> None:
+    place = operand + row * (PARTS * WIDTH) + column
+    high = x.to(operand.dtype.element_ty)
+    if PARTS == 1:
+        tl.store(place, high, real)
+    else:
+        tl.store(place, (x - high.to(tl.float32)).to(operand.dtype.element_ty), real)
+        tl.store(place + WIDTH, high, real)
+        tl.store(place + 2 * WIDTH, high, real)
+
+
+@triton.jit(do_not_specialize=["rows"])
+def activate(
+    product: tl.tensor,
+    scale: tl.tensor,
+    bias: tl.tensor,
+    operand: tl.tensor,
+    rows: tl.tensor,
+    ACTIVATION: tl.constexpr,
+    WIDTH: tl.constexpr,
+    PARTS: tl.constexpr,
+    ROWS: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> None:
+    row, column, real = _tile(rows, WIDTH, ROWS, BLOCK)
+    if ACTIVATION == "gated silu":
+        gate = _read(product, scale, bias, row, column, real, 2 * WIDTH)
+        x = gate * tl.sigmoid(gate) * _read(product, scale, bias, row, column + WIDTH, real, 2 * WIDTH)
+    else:
+        x = _read(product, scale, bias, row, column, real, WIDTH)
+    if ACTIVATION == "relu":
+        x = tl.where(x < 0, 0.0, x)
+    if ACTIVATION == "silu":
+        x *= tl.sigmoid(x)
+    _write(operand, x, row, column, real, WIDTH, PARTS)
+
+
+@triton.jit(do_not_specialize=["rows"])
+def rotate(
+    product: tl.tensor,
+    scale: tl.tensor,
+    bias: tl.tensor,
+    phases: tl.tensor,
+    rows: tl.tensor,
+    HEAD_SIZE: tl.constexpr,
+    ROTATING: tl.constexpr,
+    WIDTH: tl.constexpr,
+    ROWS: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> None:
+    """In place. The first `ROTATING` columns are pairs, and `phases` is pairs of cosine and sine."""
+    row, column, real = _tile(rows, WIDTH, ROWS, BLOCK)
+    x = _read(product, scale, bias, row, column, real, WIDTH)
+    turn = tl.load(phases + row * HEAD_SIZE + column % HEAD_SIZE, real & (column < ROTATING), 0.0)
+    first, second = tl.split(tl.reshape(x, ROWS, BLOCK // 2, 2))
+    cosine, sine = tl.split(tl.reshape(turn, ROWS, BLOCK // 2, 2))
+    turned = tl.join(first * cosine - second * sine, first * sine + second * cosine)
+    x = tl.where(column < ROTATING, tl.reshape(turned, ROWS, BLOCK), x)
+    _write(product, x, row, column, real, WIDTH, 1)
+
+
+@triton.jit(do_not_specialize=["rows", "run_rows"])
+def add_normalise(
+    product: tl.tensor,
+    scale: tl.tensor,
+    bias: tl.tensor,
+    hidden: tl.tensor,
+    gate: tl.tensor,
+    gain: tl.tensor,
+    shift: tl.tensor,
+    run_stride: tl.tensor,
+    run_rows: tl.tensor,
+    epsilon: tl.tensor,
+    new_hidden: tl.tensor,
+    operand: tl.tensor,
+    rows: tl.tensor,
+    CENTRED: tl.constexpr,
+    REPLACES: tl.constexpr,
+    WIDTH: tl.constexpr,
+    PARTS: tl.constexpr,
+    ROWS: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> None:
+    """A block holds whole rows. Each `run_rows` of them share a gate, a gain and a shift."""
+    row, column, real = _tile(rows, WIDTH, ROWS, BLOCK)
+    x = tl.load(hidden + row * WIDTH + column, real, 0.0)
+    of_run = row // run_rows * run_stride + column
+    if product is not None:
+        added = _read(product, scale, bias, row, column, real, WIDTH)
+        if gate is not None:
+            added *= tl.load(gate + of_run, real, 0.0)
+        x += added
+    normal = x
+    if CENTRED:
+        normal = tl.where(real, x - tl.sum(x, 1)[:, None] / WIDTH, 0.0)
+    normal *= tl.rsqrt(tl.sum(normal * normal, 1) / WIDTH + epsilon)[:, None]
+    if gain is not None:
+        normal *= tl.load(gain + of_run, real, 0.0)
+    if shift is not None:
+        normal += tl.load(shift + of_run, real, 0.0)
+    _write(new_hidden, normal if REPLACES else x, row, column, real, WIDTH, 1)
+    _write(operand, normal, row, column, real, WIDTH, PARTS)
+
+
+@triton.jit
+def _absorb(
+    queries: tl.tensor,
+    keys: tl.tensor,
+    values: tl.tensor,
+    visible: tl.tensor,
+    best: tl.tensor,
+    total: tl.tensor,
+    mixed: tl.tensor,
+    PRECISION: tl.constexpr,
+) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
+    """A softmax, a block of keys at a time: the best score so far, and two sums relative to it."""
+    scores = tl.dot(queries, tl.trans(keys), input_precision=PRECISION)
+    scores = tl.where(visible, scores, float("-inf"))
+    new_best = tl.maximum(best, tl.max(scores, 1))
+    weights, fading = tl.exp(scores - new_best[:, None]), tl.exp(best - new_best)
+    mixed = mixed * fading[:, None] + tl.dot(weights, values, input_precision=PRECISION)
+    return new_best, total * fading + tl.sum(weights, 1), mixed
+
+
+@triton.jit(do_not_specialize=["sequences", "layer"])
+def attend(
+    queries: tl.tensor,
+    query_stride: tl.tensor,
+    known: tl.tensor,
+    known_stride: tl.tensor,
+    operand: tl.tensor,
+    owners: tl.tensor,
+    bounds: tl.tensor,
+    sequences: tl.tensor,
+    cached: tl.tensor,
+    addresses: tl.tensor,
+    layer: tl.tensor,
+    LAYERS: tl.constexpr,
+    CAUSAL: tl.constexpr,
+    HEAD_SIZE: tl.constexpr,
+    WIDTH: tl.constexpr,
+    PARTS: tl.constexpr,
+    PRECISION: tl.constexpr,
+    QUERIES: tl.constexpr,
+    KEYS: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> None:
+    """One head of one tile of a sequence's queries.
+
+    `owners` has each tile's sequence. `bounds` is [3, sequences + 1]: where each sequence's tiles,
+    queries and keys begin. A sequence's last tile also copies its new keys into its cache.
+    """
+    tile = tl.program_id(0)
+    sequence = tl.load(owners + tile)
+    if sequence < sequences:
+        own_tiles = bounds + sequence
+        own_queries = own_tiles + (sequences + 1)
+        own_keys = own_queries + (sequences + 1)
+        first_query, first_key = tl.load(own_queries), tl.load(own_keys)
+        query_count = (tl.load(own_queries + 1) - first_query).to(tl.int32)
+        key_count = (tl.load(own_keys + 1) - first_key).to(tl.int32)
+        begun = (tile - tl.load(own_tiles)).to(tl.int32) * QUERIES
+
+        feature = tl.arange(0, BLOCK)[None, :]
+        column, in_head = tl.program_id(1) * HEAD_SIZE + feature, feature < HEAD_SIZE
+        query = begun + tl.arange(0, QUERIES)[:, None]
+        row, asking = first_query + query, (query < query_count) & in_head
+        own = tl.load(queries + row * query_stride + column, asking, 0.0).to(tl.float32)
+        best = tl.full([QUERIES], float("-inf"), tl.float32)
+        total, mixed = tl.zeros([QUERIES], tl.float32), tl.zeros([QUERIES, BLOCK], tl.float32)
+
+        if addresses is not None:
+            address, old_count = tl.load(addresses + sequence), tl.load(cached + sequence).to(tl.int32)
+            slots = address.to(tl.pointer_type(tl.float32)) + layer * 2 * WIDTH + column
+            keeps = (address != 0) & (begun + QUERIES >= query_count)
+            start = tl.zeros([], tl.int32)
+            while start < old_count:
+                key = start + tl.arange(0, KEYS)
+                old, real = slots + key[:, None] * (LAYERS * 2 * WIDTH), (key[:, None] < old_count) & in_head
+                keys, values = tl.load(old, real, 0.0), tl.load(old + WIDTH, real, 0.0)
+                visible = key[None, :] < old_count
+                best, total, mixed = _absorb(own, keys, values, visible, best, total, mixed, PRECISION)
+                start += KEYS
+
+        # Under a causal mask, the queries are the sequence's last tokens.
+        earlier, start = key_count - query_count, tl.zeros([], tl.int32)
+        end = tl.minimum(key_count, earlier + begun + QUERIES) if CAUSAL else key_count
+        while start < end:
+            key = start + tl.arange(0, KEYS)
+            new = known + (first_key + key[:, None]) * known_stride + column
+            real = (key[:, None] < key_count) & in_head
+            keys = tl.load(new, real, 0.0).to(tl.float32)
+            values = tl.load(new + WIDTH, real, 0.0).to(tl.float32)
+            if addresses is not None:
+                slot = slots + (old_count + key[:, None]) * (LAYERS * 2 * WIDTH)
+                tl.store(slot, keys, real & keeps)
+                tl.store(slot + WIDTH, values, real & keeps)
+            visible = key[None, :] < key_count
+            if CAUSAL:
+                visible = visible & (key[None, :] <= earlier + query)
+            best, total, mixed = _absorb(own, keys, values, visible, best, total, mixed, PRECISION)
+            start += KEYS
+        _write(operand, mixed / total[:, None], row, column, asking, WIDTH, PARTS)

@@ -1,0 +1,98 @@
+"""All that a network does to its tokens, in plain torch. `fused` has the same for a GPU."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from .attention import Attention, plan_attention
+from .cache import Past
+from .linear import Linear, SparseInputLinear, make_linear
+from .rotary import rotate_
+
+Operand: TypeAlias = Tensor
+"""One row for each token, in the form that these kernels' linear layers read."""
+Activation: TypeAlias = Literal["relu", "silu", "gated silu"]
+
+
+@dataclass(frozen=True)
+class Norm:
+    """A gain or a shift is one row, or one for each of several equal runs of tokens."""
+
+    epsilon: float
+    centred: bool = True
+    """A layer norm, and otherwise an RMS norm."""
+    gain: Tensor | None = None
+    shift: Tensor | None = None
+    replaces: bool = False
+    """Whether the result is also the new hidden state."""
+
+
+class Kernels:
+    def __init__(self, arithmetic: type[Linear] | None = None) -> None:
+        self._make_linear = arithmetic or make_linear
+
+    def linear(self, weight: Tensor, bias: Tensor | None = None) -> Linear:
+        return self._make_linear(weight, bias)
+
+    def linear_after_relu(self, weight: Tensor) -> Linear:
+        return SparseInputLinear(weight) if weight.is_cpu else self.linear(weight)
+
+    def operand(self, x: Tensor) -> Operand:
+        return x
+
+    def project(self, linear: Linear, x: Operand) -> Tensor:
+        return linear(x)
+
+    def activate(self, linear: Linear, x: Operand, activation: Activation) -> Operand:
+        """Under a gate, the layer's first half of outputs gates the second."""
+        if activation != "gated silu":
+            return linear.relu(x) if activation == "relu" else linear.silu(x)
+        gate, up = linear(x).chunk(2, dim=1)
+        return functional.silu(gate).mul_(up)
+
+    def rotate(self, linear: Linear, x: Operand, phases: Tensor, heads: int) -> Tensor:
+        """The layer's output as [tokens, all its heads, head size], the first `heads` rotated."""
+        projected = linear(x).view(len(x), -1, 2 * phases.shape[-1])
+        rotate_(projected[:, :heads], phases)
+        return projected
+
+    def normalise(self, hidden: Tensor, norm: Norm) -> tuple[Tensor, Operand]:
+        """The hidden state, and the norm's result."""
+        width, gain, shift = hidden.shape[1], norm.gain, norm.shift
+        if not norm.centred:
+            length = torch.linalg.vector_norm(hidden, dim=-1, keepdim=True)
+            normal = hidden * length.square_().div_(width).add_(norm.epsilon).rsqrt_()
+            normal = normal if gain is None else normal.mul_(gain)
+        elif gain is None or shift is None or gain.ndim == 1:
+            normal = functional.layer_norm(hidden, [width], gain, shift, norm.epsilon)
+        else:
+            runs = functional.layer_norm(hidden, [width], eps=norm.epsilon).view(
+                len(gain), -1, width
+            )
+            normal = torch.addcmul(shift[:, None], gain[:, None], runs).view(-1, width)
+        return normal if norm.replaces else hidden, normal
+
+    def add_normalise(
+        self, linear: Linear, x: Operand, hidden: Tensor, norm: Norm, gate: Tensor | None = None
+    ) -> tuple[Tensor, Operand]:
+        """Add the layer's output to the hidden state, through a gate for each run, and normalise."""
+        if gate is None:
+            return self.normalise(linear.plus(x, hidden), norm)
+        runs = len(gate), -1, hidden.shape[1]
+        gated = torch.addcmul(hidden.view(runs), gate[:, None], linear(x).view(runs))
+        return self.normalise(gated.view(hidden.shape), norm)
+
+    def attention(
+        self, queries: Tensor, keys: Tensor, causal: bool = False, past: Past | None = None
+    ) -> Attention:
+        """Prepare once for a pass, from each sequence's number of queries and of new keys."""
+        if past is None:
+            return plan_attention(queries.cpu().numpy(), keys.cpu().numpy(), causal, keys.device)
+        joined = past.joined
+        attend = plan_attention(queries.cpu().numpy(), joined.key_lengths, causal, keys.device)
+        return lambda asking, known, layer: attend(asking, joined(layer, known), layer)

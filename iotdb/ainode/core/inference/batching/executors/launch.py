@@ -1,0 +1,108 @@
+"""How a pass's arrays reach the device, and its results the host."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Generator, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+import numpy as np
+import numpy.typing as npt
+import torch
+from torch import Tensor
+
+Array: TypeAlias = npt.NDArray[Any]
+Inputs: TypeAlias = Mapping[str, Tensor]
+Forward: TypeAlias = Generator[float, None, Sequence[Tensor]]
+
+
+@dataclass(frozen=True)
+class Work:
+    """One call of a network."""
+
+    arrays: Mapping[str, Array]
+    """Flat, and int64 or float64. Zeros added at their ends change no result."""
+    results: int = 0
+    """The rows that are wanted of each output."""
+    variant: Hashable = None
+    """Whatever else decides which operations run."""
+    slots: Mapping[int, Tensor] = field(default_factory=dict)
+    """The caches whose addresses are among the arrays."""
+
+
+class Network(ABC):
+    @abstractmethod
+    def forward(self, inputs: Inputs, work: Work) -> Forward:
+        """Yields the share that is done, wherever it may be paused.
+
+        It must act on the inputs' shapes and the variant alone, so that it can be recorded.
+        """
+
+    @abstractmethod
+    def blanks(self) -> Iterable[Work]:
+        """Zeros in each shape that is worth a graph, the smallest first."""
+
+
+def zeros(whole: Mapping[str, int], **real: int) -> dict[str, Array]:
+    """Arrays of these lengths."""
+    arrays: dict[str, Array] = {name: np.zeros(size, np.int64) for name, size in whole.items()}
+    return arrays | {name: np.zeros(size) for name, size in real.items()}
+
+
+class Packing:
+    """All of a call's arrays in one buffer, which is one copy to the device."""
+
+    def __init__(self, room: Mapping[str, Array], device: torch.device) -> None:
+        self._pinned, self._places, self.size = device.type == "cuda", {}, 0
+        for name, array in room.items():
+            self._places[name] = self.size, len(array), array.dtype == np.float64
+            # Triton compiles a kernel anew for a pointer that is not a multiple of 16.
+            self.size += len(array) + len(array) % 2
+
+    def holds(self, arrays: Mapping[str, Array]) -> bool:
+        return all(len(array) <= self._places[name][1] for name, array in arrays.items())
+
+    def pack(self, arrays: Mapping[str, Array]) -> Tensor:
+        # torch keeps pinned buffers, and hands one out again only when its copy has ended.
+        buffer = torch.empty(self.size, dtype=torch.int64, pin_memory=self._pinned)
+        flat = buffer.numpy()
+        for name, (start, room, real) in self._places.items():
+            array, place = arrays[name], flat[start : start + room]
+            (place.view(np.float64) if real else place)[: len(array)] = array
+            place[len(array) :] = 0
+        return buffer
+
+    def unpack(self, buffer: Tensor) -> Inputs:
+        reals = buffer.view(torch.float64)
+        return {
+            name: (reals if real else buffer)[start : start + room]
+            for name, (start, room, real) in self._places.items()
+        }
+
+
+class Launcher:
+    """Runs a network's operations one by one."""
+
+    def __init__(self, network: Network, device: torch.device) -> None:
+        self._network, self._device = network, device
+
+    def run(
+        self, work: Work, begun: float = 0.0, share: float = 1.0
+    ) -> Generator[float, None, list[Array]]:
+        """`begun` and `share` place this call within its pass."""
+        packing = Packing(work.arrays, self._device)
+        buffer = packing.pack(work.arrays).to(self._device, non_blocking=True)
+        running = self._network.forward(packing.unpack(buffer), work)
+        while True:
+            try:
+                done = next(running)
+            except StopIteration as finished:
+                return self._download(finished.value, work)
+            yield begun + share * done
+
+    def _download(self, outputs: Sequence[Tensor], work: Work) -> list[Array]:
+        copies = [output[: work.results].to("cpu", non_blocking=True) for output in outputs]
+        if self._device.type == "cuda":
+            torch.cuda.current_stream(self._device).synchronize()
+        return [copy.numpy() for copy in copies]
