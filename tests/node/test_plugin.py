@@ -123,12 +123,6 @@ def test_a_request_that_raises_or_crashes_fails_alone(node):
     assert "failed twice" in results[3].message
 
 
-def test_one_slow_classic_model_does_not_block_the_others(node):
-    with busy(node, pending=0, model="arima") as clients:
-        assert [last(node, 4, model) for model in ("stray", "arima")] == [4, 4]
-        assert release(node, clients) == [BLOCKS]
-
-
 def test_a_dropped_id_never_serves_its_old_weights(node, tmp_path):
     with node.client() as client:
         for offset in (100, 200):

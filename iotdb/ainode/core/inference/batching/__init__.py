@@ -1,8 +1,18 @@
 """How requests share a forward pass. Importing this does not import torch; running a step does."""
 
 from .base import Batcher
+from .family import Download, ModelFamily
 from .model import Model, Pipeline
 from .packed import PackedBatcher
 from .through_pipeline import ExactBatcher, PaddedBatcher
 
-__all__ = ["Batcher", "ExactBatcher", "Model", "PackedBatcher", "PaddedBatcher", "Pipeline"]
+__all__ = [
+    "Batcher",
+    "Download",
+    "ExactBatcher",
+    "Model",
+    "ModelFamily",
+    "PackedBatcher",
+    "PaddedBatcher",
+    "Pipeline",
+]

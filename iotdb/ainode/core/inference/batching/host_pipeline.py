@@ -10,7 +10,6 @@ import numpy as np
 import torch
 
 from ..api import ModelFacts, Request, Series
-from .models.classic import ClassicFacts
 from .models.declared import DeclaredFacts
 from .models.sundial import SundialFacts
 from .models.toto import TotoFacts
@@ -20,9 +19,7 @@ from .pipeline_patches import draw_per_request, forecast_stacked
 class HostPipeline:
     def __init__(self, facts: ModelFacts, open_native: Callable[[str], Any], model_id: str) -> None:
         self._facts = facts
-        self._open_native = open_native
-        # A classic model is fitted by each request, so each gets a new one.
-        self._native = None if isinstance(facts, ClassicFacts) else open_native(model_id)
+        self._native = open_native(model_id)
 
     def forecast(self, requests: Sequence[Request]) -> list[Series]:
         if not self._facts.ignores_level(requests[0].options):
@@ -36,8 +33,7 @@ class HostPipeline:
         return self._call([request])[0]
 
     def _call(self, requests: Sequence[Request]) -> list[Series]:
-        first, shared = requests[0], len(requests) > 1
-        native = self._native or self._open_native(first.model_id)
+        native, first, shared = self._native, requests[0], len(requests) > 1
         arguments = {"output_length": first.horizon, **first.options}
         items = [_item(request) for request in requests]
         _seed(first.seed)

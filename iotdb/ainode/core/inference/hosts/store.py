@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..api import InferenceError, ModelFacts
+from ..batching.family import ModelFamily
 from ..batching.models.recognise import recognise
 from ..engine.messages import ModelSpec
 from .rpc.structs import Status
@@ -42,6 +43,21 @@ class ModelStore(ABC):
 
     @abstractmethod
     def delete(self, model_id: str) -> Status: ...
+
+
+def spec_without_files(family: ModelFamily, folder: Path) -> ModelSpec:
+    if missing := family.missing_modules():
+        raise InferenceError(
+            f"Model {family.name} is inactive. It needs the Python module {', '.join(missing)}: "
+            f"pip install '{family.install or missing[0]}'"
+        )
+    readings = (family.read_facts({}),)
+    return ModelSpec(family.name, folder, readings, 0, family.pipeline, {"folder": str(folder)})
+
+
+def row_without_files(family: ModelFamily) -> ModelRow:
+    state = "inactive" if family.missing_modules() else "active"
+    return ModelRow(family.name, family.model_type, "builtin", state)
 
 
 def not_ready(model_id: str, state: str, folder: Path) -> InferenceError:

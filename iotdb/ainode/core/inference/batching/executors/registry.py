@@ -1,29 +1,19 @@
 from __future__ import annotations
 
+import pkgutil
 from pathlib import Path
-from typing import Any
 
 from ...api import ModelFacts
-from ..models.chronos2 import Chronos2Facts
+from ..families import our_families
 from ..models.packable import PackableFacts
-from ..models.sundial import SundialFacts
-from ..models.timer_xl import TimerFacts
 from .base import Executor
 from .checkpoint import Checkpoint
-from .chronos2 import Chronos2
 from .lanes import Lanes
-from .sundial import Sundial
-from .timer_xl import TimerXl
-
-_EXECUTORS: dict[type[ModelFacts], Any] = {
-    Chronos2Facts: Chronos2,
-    TimerFacts: TimerXl,
-    SundialFacts: Sundial,
-}
 
 
 def open_executor(facts: ModelFacts, folder: Path, device: str) -> Executor:
-    executor = _EXECUTORS[type(facts)](facts, Checkpoint(folder, device))
+    (name,) = (f.executor for f in our_families().values() if f.executor and f.facts is type(facts))
+    executor = pkgutil.resolve_name(name)(facts, Checkpoint(folder, device))
     return (
         Lanes(executor, facts) if device == "cpu" and isinstance(facts, PackableFacts) else executor
     )

@@ -1,1 +1,1 @@
-"""What each model accepts and which requests may share its forward pass. Free of torch."""
+"""Each model's rules. A module here that has `FAMILIES` adds them, so none may import torch."""

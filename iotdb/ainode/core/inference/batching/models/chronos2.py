@@ -10,6 +10,7 @@ import numpy as np
 from ...api import InvalidRequest, ModelFacts, Request, Series
 from ...api.limits import MAX_POINTS
 from ...api.options import Reader, flag, whole
+from ..family import Download, ModelFamily
 from .packable import FLOAT_BYTES, PackableFacts, first_unmet
 from .padding import left_pad
 
@@ -133,3 +134,24 @@ def _checked_and_dropped(read: Reader) -> Reader:
         read(text)
 
     return check
+
+
+def _is_chronos2(config: Mapping[str, Any]) -> bool:
+    # The first Chronos and Chronos-Bolt have a chronos_config too, but no output patches.
+    own = config.get("chronos_config")
+    return isinstance(own, dict) and "output_patch_size" in own
+
+
+FAMILIES = (
+    ModelFamily(
+        name="chronos2",
+        model_type="t5",
+        facts=Chronos2Facts,
+        recognises=_is_chronos2,
+        download=Download("amazon/chronos-2"),
+        pipeline="iotdb.ainode.core.inference.batching.pipelines.chronos2:open_pipeline",
+        requires=("chronos",),
+        install="ainode-batching[standalone]",
+        executor="iotdb.ainode.core.inference.batching.executors.chronos2:Chronos2",
+    ),
+)

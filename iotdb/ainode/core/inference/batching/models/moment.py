@@ -6,6 +6,7 @@ from typing import Any
 
 from ...api import ModelFacts, Request
 from ...api.options import Reader
+from ..family import Download, ModelFamily
 
 _CONTEXT_POINTS = 512
 _PASS_POINTS = 96
@@ -38,3 +39,13 @@ class MomentFacts(ModelFacts):
 
     def merge_key(self, request: Request) -> Hashable:
         return request.targets
+
+
+FAMILIES = (
+    ModelFamily(
+        name="moment",
+        model_type="moment",
+        facts=MomentFacts,
+        download=Download("AutonLab/MOMENT-1-large"),
+    ),
+)

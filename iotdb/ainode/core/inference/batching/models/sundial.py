@@ -9,6 +9,7 @@ import numpy as np
 from ...api import ModelFacts, Request, Series
 from ...api.limits import MAX_SAMPLES
 from ...api.options import Reader, flag, whole
+from ..family import Download, ModelFamily
 from .packable import DecoderFacts, decoder_fields, first_unmet
 
 
@@ -69,3 +70,14 @@ class SundialFacts(DecoderFacts):
     def probes(self) -> list[tuple[int, int, int, dict[str, Any]]]:
         patch, few = self.patch_points, {"num_samples": 2}
         return [(1, 3 * patch + 5, 24, few), (1, 3 * patch + 5, self.step_points + 1, few)]
+
+
+FAMILIES = (
+    ModelFamily(
+        name="sundial",
+        model_type="sundial",
+        facts=SundialFacts,
+        download=Download("thuml/sundial-base-128m"),
+        executor="iotdb.ainode.core.inference.batching.executors.sundial:Sundial",
+    ),
+)

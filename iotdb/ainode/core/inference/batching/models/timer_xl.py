@@ -6,6 +6,7 @@ from typing import Any
 
 from ...api import ModelFacts, Request
 from ...api.options import Reader, flag
+from ..family import Download, ModelFamily
 from .packable import DecoderFacts, decoder_fields, first_unmet
 
 
@@ -63,3 +64,14 @@ class TimerFacts(DecoderFacts):
             (1, 2 * patch + 5, 2 * step + 1, {}),
             (1, 5 * patch, step + 7, {}),
         ]
+
+
+FAMILIES = (
+    ModelFamily(
+        name="timer_xl",
+        model_type="timer",
+        facts=TimerFacts,
+        download=Download("thuml/timer-base-84m"),
+        executor="iotdb.ainode.core.inference.batching.executors.timer_xl:TimerXl",
+    ),
+)

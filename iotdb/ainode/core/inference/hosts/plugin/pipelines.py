@@ -6,9 +6,6 @@ downloads.
 
 from __future__ import annotations
 
-import contextlib
-import functools
-import importlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -24,8 +21,6 @@ def open_pipeline(
     model_id: str, device: str, config: Mapping[str, Any], info: Mapping[str, Any]
 ) -> Any:
     stock.configure(config)
-    if info["model_type"] == "sktime":
-        _use_one_blas_thread()
     constants = stock.module("model.model_constants")
     fields = {
         **info,
@@ -36,11 +31,3 @@ def open_pipeline(
     return _load_pipeline(
         stock.module("model.model_info").ModelInfo(**fields), torch.device(device)
     )
-
-
-@functools.cache
-def _use_one_blas_thread() -> None:
-    """Each worker has one core, and BLAS threads that spin would take the others'."""
-    # threadpoolctl comes with stock AINode's scikit-learn.
-    with contextlib.suppress(ImportError):
-        importlib.import_module("threadpoolctl").threadpool_limits(1)

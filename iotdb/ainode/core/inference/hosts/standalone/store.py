@@ -1,25 +1,31 @@
 from __future__ import annotations
 
-import importlib.util
 import logging
 import shutil
 import threading
 from pathlib import Path
 
 from ...api.errors import CreateRefused, DropRefused, UnknownModel, describe
+from ...batching.families import families, our_families
 from ...engine.messages import ModelSpec
 from ..rpc.structs import Status
-from ..store import ModelRow, ModelStore, has_checkpoint, inspect_folder, not_ready
+from ..store import (
+    ModelRow,
+    ModelStore,
+    has_checkpoint,
+    inspect_folder,
+    not_ready,
+    row_without_files,
+    spec_without_files,
+)
 
 _log = logging.getLogger(__name__)
 
-# Model id: (type as SHOW MODELS gives it, Hugging Face repository)
 MODELS = {
-    "chronos2": ("t5", "amazon/chronos-2"),
-    "timer_xl": ("timer", "thuml/timer-base-84m"),
-    "sundial": ("sundial", "thuml/sundial-base-128m"),
+    name: (family.model_type, family.download.repository)
+    for name, family in our_families().items()
+    if family.download and (family.pipeline or family.executor)
 }
-_CHRONOS_LOADER = f"{__package__}.chronos:open_pipeline"
 
 
 class BuiltInStore(ModelStore):
@@ -28,7 +34,8 @@ class BuiltInStore(ModelStore):
     def __init__(self, models_folder: Path) -> None:
         self._folders = {model_id: models_folder / "builtin" / model_id for model_id in MODELS}
         self._downloading: set[str] = set()
-        self._has_chronos = importlib.util.find_spec("chronos") is not None
+        self._models_folder = models_folder
+        self._fileless = {name: each for name, each in families().items() if not each.files}
 
     def download_missing(self) -> None:
         """In the background, as stock AINode does at start."""
@@ -38,20 +45,22 @@ class BuiltInStore(ModelStore):
                 threading.Thread(target=self._download, args=[model_id], daemon=True).start()
 
     def knows(self, model_id: str) -> bool:
-        return model_id in MODELS
+        return model_id in MODELS or model_id in self._fileless
 
     def spec(self, model_id: str) -> ModelSpec:
-        folder = self._folders[model_id]
+        family, folder = families()[model_id], self._models_folder / "builtin" / model_id
+        if not family.files:
+            return spec_without_files(family, folder)
         if (state := self._state(model_id)) != "active":
             raise not_ready(model_id, state, folder)
-        loader = _CHRONOS_LOADER if model_id == "chronos2" and self._has_chronos else None
+        loader = None if family.missing_modules() else family.pipeline
         readings, weight_bytes = inspect_folder(model_id, folder, True, loader is not None)
         return ModelSpec(model_id, folder, readings, weight_bytes, loader, {"folder": str(folder)})
 
     def rows(self) -> list[ModelRow]:
         return [
             ModelRow(name, kind, "builtin", self._state(name)) for name, (kind, _) in MODELS.items()
-        ]
+        ] + [*map(row_without_files, self._fileless.values())]
 
     def register(self, model_id: str, uri: str) -> Status:
         raise CreateRefused(
@@ -60,7 +69,7 @@ class BuiltInStore(ModelStore):
         )
 
     def delete(self, model_id: str) -> Status:
-        if model_id in MODELS:
+        if self.knows(model_id):
             raise DropRefused(f"Cannot delete built-in model: {model_id}")
         raise UnknownModel(model_id)
 

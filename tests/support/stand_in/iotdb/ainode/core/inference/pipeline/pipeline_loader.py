@@ -35,13 +35,11 @@ class LastValuePipeline:
 
 
 def load_pipeline(info, device):
-    if info.model_type == "sktime":
-        return LastValuePipeline(0)
     root = AINodeDescriptor().get_config().get_ain_models_dir()
     folder = Path(root, info.category.value, info.model_id)
     config = json.loads((folder / "config.json").read_text())
     if "chronos_config" in config:
-        from iotdb.ainode.core.inference.hosts.standalone.chronos import open_pipeline
+        from iotdb.ainode.core.inference.batching.pipelines.chronos2 import open_pipeline
 
         return open_pipeline(info.model_id, str(device), str(folder))
     return LastValuePipeline(config.get("offset", 0))

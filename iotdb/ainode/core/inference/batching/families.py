@@ -1,0 +1,64 @@
+"""The one registry of model families: ours in `models/`, then other packages' entry points."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import logging
+import pkgutil
+from collections.abc import Iterator, Mapping
+from importlib.metadata import entry_points
+from typing import Any
+
+from ..api.errors import describe
+from . import models
+from .family import ModelFamily
+
+_log = logging.getLogger(__name__)
+
+ENTRY_POINT_GROUP = "ainode_batching.models"
+
+
+@functools.cache
+def our_families() -> Mapping[str, ModelFamily]:
+    names = (each.name for each in pkgutil.iter_modules(models.__path__, f"{models.__name__}."))
+    modules = map(importlib.import_module, names)
+    return {family.name: family for each in modules for family in getattr(each, "FAMILIES", ())}
+
+
+@functools.cache
+def families() -> Mapping[str, ModelFamily]:
+    """By name."""
+    found = dict(our_families())
+    for origin, family in _from_entry_points():
+        if found.setdefault(family.name, family) is not family:
+            _log.error(
+                "The model family %s of %s is left out: its name is taken", family.name, origin
+            )
+    return found
+
+
+def family_of(config: Mapping[str, Any]) -> ModelFamily | None:
+    """The first that recognises a user's config.json."""
+    for family in families().values():
+        try:
+            if family.claims(config):
+                return family
+        except Exception as error:
+            _log.warning("The model family %s failed on a config: %s", family.name, describe(error))
+    return None
+
+
+def _from_entry_points() -> Iterator[tuple[str, ModelFamily]]:
+    for point in sorted(entry_points(group=ENTRY_POINT_GROUP), key=lambda point: point.name):
+        try:
+            loaded = point.load()
+            offered = loaded if isinstance(loaded, list | tuple) else [loaded]
+            if not all(isinstance(each, ModelFamily) for each in offered):
+                raise TypeError("it is neither a ModelFamily nor a list of them")
+            if not all(each.pipeline for each in offered):
+                raise ValueError("it names no pipeline")
+        except (Exception, SystemExit) as error:
+            _log.error("The model family at %s is left out: %s", point.value, describe(error))
+        else:
+            yield from ((point.value, family) for family in offered)

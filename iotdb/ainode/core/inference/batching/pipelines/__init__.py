@@ -1,0 +1,1 @@
+"""The reference pipelines of our families. Only pools import these."""
