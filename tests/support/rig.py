@@ -117,7 +117,7 @@ class FakePool:
                 choice = min(rig.falls_back, len(command.strategies) - 1)
                 self.strategy = command.strategies[choice]
                 failure = rig.load_failure or rig.failing_devices.get(command.device)
-                loaded = messages.Loaded(choice, 100 * MIB, rig.extras)
+                loaded = messages.Loaded(choice, 100 * MIB, rig.extras, rig.arithmetic)
                 self._later(rig.load_s, messages.LoadFailed(failure) if failure else loaded)
             case messages.Calibrate():
                 self.calibrations += 1
@@ -187,6 +187,7 @@ class Rig:
         self.load_s, self.load_failure, self.falls_back = 0.0, None, 0
         self.out_of_memory_above = float("inf")
         self.failing_devices, self.extras, self.timings = {}, True, None
+        self.arithmetic = ""
         self.on_reply = lambda: None
         self.link_s = 0.0
         """How long a message takes between the node and a pool."""

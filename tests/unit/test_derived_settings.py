@@ -149,6 +149,8 @@ BEHAVIOURS = {
     "memory_usage_ratio": (0.05, {}, second_model_loads, True, False),
     "scheduling_profile": ("latency", {}, burst, 48, 18),
     "max_batch_size": (5, {}, burst, 48, 5),
+    "precision": ("Fast", {}, lambda rig: rig.pools[0].load.precision, "exact", "fast"),
+    "threads": (3, {}, lambda rig: burst(rig) and rig.steps[0].threads, 4, 3),
     "batch_interval_in_ms": (70, {}, lone_wait_s, 0, 0.07),
     "extra_memory_ratio": (3, {}, second_model_loads, True, False),
     "model_mem_usage_map": ('{"second": 9 * 1024**3}', {}, second_model_loads, True, False),
@@ -201,6 +203,41 @@ def test_a_legacy_key_is_named_as_the_source_of_what_it_sets():
     ]
     assert entry["value"] == 7
     assert entry["source"].startswith("legacy key ain_inference_batch_interval_in_ms")
+
+
+@pytest.mark.parametrize(
+    ("variables", "keys", "threads", "source", "warning"),
+    [
+        ({"OMP_NUM_THREADS": "1"}, {}, 1, "variable OMP_NUM_THREADS", ""),
+        ({"OMP_NUM_THREADS": " 3, 1"}, {}, 3, "variable OMP_NUM_THREADS", ""),
+        ({"OMP_NUM_THREADS": "3", "MKL_NUM_THREADS": "2"}, {}, 2, "variable MKL_NUM_THREADS", ""),
+        ({"OMP_THREAD_LIMIT": "2"}, {}, 2, "variable OMP_THREAD_LIMIT", ""),
+        ({"OMP_NUM_THREADS": "64"}, {}, 4, "probe", ""),
+        ({"OMP_NUM_THREADS": ""}, {}, 4, "probe", ""),
+        ({"OMP_NUM_THREADS": "all"}, {}, 4, "probe", "OMP_NUM_THREADS='all' is ignored"),
+        ({"OMP_NUM_THREADS": "1"}, {"threads": 2}, 2, "line 1", ""),
+        ({}, {"threads": 6}, 6, "line 1", "more than the 4 cores"),
+    ],
+)
+def test_threads_obey_the_environment_and_the_key(
+    variables, keys, threads, source, warning, monkeypatch
+):
+    monkeypatch.setattr(probe.os, "environ", variables)
+    monkeypatch.setattr(probe, "list_gpus", list)
+    monkeypatch.setattr(probe, "probe_cpu", lambda: (machine().cpu, 4))
+    rig = Rig(resources=probe.probe(), **keys).loaded()
+    assert burst(rig) and rig.pools[0].load.threads == rig.steps[0].threads == threads
+    assert explained(rig.settings)["threads"]["source"].endswith(source)
+    assert [warning in each for each in rig.settings.warnings] == [True] * bool(warning)
+
+
+@pytest.mark.parametrize(("arithmetic", "shown"), [("", "packed, 100"), ("int8", "packed, int8, ")])
+def test_a_ready_pool_logs_its_arithmetic(arithmetic, shown, caplog):
+    caplog.set_level("INFO")
+    rig = Rig()
+    rig.arithmetic = arithmetic
+    rig.loaded().run(1)
+    assert f"Pool ready: m on cpu, strategy {shown}" in caplog.text
 
 
 def test_the_queue_bound_follows_memory_up_to_800():

@@ -14,6 +14,7 @@ from ..api.events import BatchRan, Listener, PoolStarted
 from ..api.plan import padding_tokens
 from ..api.units import size_text
 from ..batching.registry import Strategy
+from ..tuning import keys
 from ..tuning.settings import Settings
 from . import messages
 from .flight import Flight
@@ -90,6 +91,7 @@ class Pool:
         self._probed, self._around = probed, around
         self._link: Link | None = None
         self._offered: tuple[Strategy, ...] = ()
+        self._arithmetic = ""
         self._held: dict[int, Part] = {}
         """The parts whose state it keeps between their steps."""
         self._calibrating = False
@@ -133,7 +135,8 @@ class Pool:
         # A strategy that has passed on this device is not checked again after a crash.
         checked = self.device in queue.checked_on
         self._offered = queue.strategies[:1] if checked else queue.strategies
-        self._link.send(messages.Load(queue.spec, self.device, self._offered, threads))
+        precision = around.settings[keys.PRECISION]
+        self._link.send(messages.Load(queue.spec, self.device, self._offered, threads, precision))
         self._due_s = around.clock.time() + _LOAD_PATIENCE_S
         around.notify(PoolStarted(queue.name, self.device, restart=False))
 
@@ -242,6 +245,7 @@ class Pool:
         queue.checked_on.add(self.device)
         self.state, self._offered, self._due_s = State.READY, (chosen,), math.inf
         self.memory_bytes, self.last_used_s = report.memory_bytes, now_s
+        self._arithmetic = report.arithmetic
         if not (self._probed or self.pace):
             self.pace = Pace(self._around.settings, chosen.facts, (), 1, now_s)
 
@@ -253,9 +257,10 @@ class Pool:
         self.queue.backlog.forget_speed()
         work = self.capacity(Pressure.NONE).max_work
         if first:
+            strategy = ", ".join(filter(None, (batcher, self._arithmetic)))
             _log.info(
                 "Pool ready: %s, strategy %s, %s; cap %d tokens (%d points, %.0f ms) or %d series",
-                *(self, batcher, size_text(self.memory_bytes), work, work * facts.patch_points),
+                *(self, strategy, size_text(self.memory_bytes), work, work * facts.patch_points),
                 *(1000 * self.pace.cost.seconds(work), self.max_rows),
             )
 

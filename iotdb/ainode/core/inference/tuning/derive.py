@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from ..api.errors import printable
 from . import keys
 from .file import Entry, SettingsError, read_file
 from .keys import KEYS
@@ -45,7 +46,9 @@ def load_settings(
 
     entries = {name: Entry(key.default, "default") for name, key in KEYS.items()} | file.entries
     devices = {d.id: _budget(d, entries) for d in (*resources.gpus, resources.cpu)}
-    derived = _from_profile(entries) | _from_probe(devices, resources.cores)
+    derived = _from_profile(entries) | _from_probe(devices)
+    threads = _threads(file.entries.get(keys.THREADS), resources, file.warnings)
+    derived |= {keys.THREADS: threads, "threads": threads}
     entries |= derived | file.entries
     if entries[keys.TIMEOUT].value >= _DATANODE_TIMEOUT_MS:
         file.warnings.append(
@@ -65,6 +68,26 @@ def _budget(device: Device, entries: Mapping[str, Entry]) -> DeviceBudget:
     ceiling = min(activations // _TYPICAL_SERIES_BYTES, _LARGEST_BATCH)
     max_batch_size = entries[keys.MAX_BATCH_SIZE].value or ceiling
     return DeviceBudget(device, ratio, budget, int(budget // pool_bytes), max_batch_size)
+
+
+def _threads(written: Entry | None, resources: Resources, warnings: list[str]) -> Entry:
+    if written:
+        if written.value > resources.cores:
+            warnings.append(
+                f"{written.source}: {keys.THREADS} is more than the {resources.cores} cores that "
+                "this process may use, which usually makes steps slower"
+            )
+        return written
+    limits = [Entry(resources.cores, "probe")]
+    for name, text in resources.thread_limits.items():
+        try:
+            # OpenMP takes a list, whose first number is for the outermost level.
+            count = KEYS[keys.THREADS].read(text.partition(",")[0].strip())
+        except ValueError as expected:
+            warnings.append(f"{name}='{printable(text)}' is ignored: it must be {expected}")
+        else:
+            limits.append(Entry(count, f"environment variable {name}"))
+    return min(limits, key=lambda limit: limit.value)
 
 
 def _from_profile(entries: Mapping[str, Entry]) -> dict[str, Entry]:
@@ -89,7 +112,7 @@ def _from_profile(entries: Mapping[str, Entry]) -> dict[str, Entry]:
     }
 
 
-def _from_probe(devices: Mapping[str, DeviceBudget], cores: int) -> dict[str, Entry]:
+def _from_probe(devices: Mapping[str, DeviceBudget]) -> dict[str, Entry]:
     main = next(iter(devices.values()))
     queue_bytes = min(max(devices["cpu"].budget_bytes // 8, 32 * _MIB), 512 * _MIB)
     probed = {
@@ -99,7 +122,6 @@ def _from_probe(devices: Mapping[str, DeviceBudget], cores: int) -> dict[str, En
         "device_memory_bytes": main.device.total_bytes,
         "memory_budget_bytes": main.budget_bytes,
         "suggested_pools": main.suggested_pools,
-        "threads": cores,
         "max_queue_bytes": queue_bytes,
     }
     return {name: Entry(value, "probe") for name, value in probed.items()} | {

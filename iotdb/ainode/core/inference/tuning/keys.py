@@ -13,6 +13,9 @@ RATIO = "ain_inference_memory_usage_ratio"
 PROFILE = "ain_inference_scheduling_profile"
 MAX_BATCH_SIZE = "ain_inference_max_batch_size"
 
+PRECISION = "ain_inference_precision"
+THREADS = "ain_inference_threads"
+
 INTERVAL = "ain_inference_batch_interval_in_ms"
 EXTRA_MEMORY = "ain_inference_extra_memory_ratio"
 MEMORY_MAP = "ain_inference_model_mem_usage_map"
@@ -57,6 +60,8 @@ _ALL = (
     Key(RATIO, values.decimal(0, 1), None, "0.55"),
     Key(PROFILE, one_of(list(PROFILES)), "balanced"),
     Key(MAX_BATCH_SIZE, whole(1, 65_536), None, "64"),
+    Key(PRECISION, one_of(["exact", "fast"]), "exact"),
+    Key(THREADS, whole(1, 4096), None, "4"),
     Key(INTERVAL, whole(0, _HOUR_MS), None, "15"),
     Key(EXTRA_MEMORY, values.decimal(1, 10, lowest_allowed=True), 1.2),
     Key(MEMORY_MAP, values.size_map, {}, '{"sundial": 1036 * 1024**2}'),

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import psutil
 
 from .gpus import gpu_free_bytes, list_gpus
+
+# Those that torch obeys. The other libraries' own variables reach the pools as they are.
+_THREAD_VARIABLES = ("OMP_NUM_THREADS", "OMP_THREAD_LIMIT", "MKL_NUM_THREADS")
 
 
 @dataclass(frozen=True)
@@ -32,11 +35,17 @@ class Resources:
     cpu: Device
     cores: int
     gpus: tuple[Device, ...] = ()
+    thread_limits: Mapping[str, str] = field(default_factory=dict)
+    """What the environment says, by variable."""
 
 
 def probe() -> Resources:
     gpus = [Device(n, name, total, total, uuid) for n, name, total, uuid in list_gpus()]
-    return Resources(*probe_cpu(), tuple(replace(gpu, free_bytes=free_now(gpu)) for gpu in gpus))
+    return Resources(
+        *probe_cpu(),
+        tuple(replace(gpu, free_bytes=free_now(gpu)) for gpu in gpus),
+        {name: text for name in _THREAD_VARIABLES if (text := os.environ.get(name, "").strip())},
+    )
 
 
 def free_now(device: Device) -> int:
