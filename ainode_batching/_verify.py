@@ -7,10 +7,12 @@ import contextlib
 
 import numpy as np
 
-from iotdb.ainode.core.inference.api import InvalidRequest, ModelFacts, Request
+from iotdb.ainode.core.inference.api import InvalidRequest, ModelFacts, Request, Series
 from iotdb.ainode.core.inference.api.errors import UnknownDevice, UnknownModel, describe
-from iotdb.ainode.core.inference.batching import Model, selfcheck
+from iotdb.ainode.core.inference.batching import Batcher, Model, selfcheck
+from iotdb.ainode.core.inference.batching.acceleration import FAST_SHIFTS
 from iotdb.ainode.core.inference.batching.models.declared import DeclaredFacts
+from iotdb.ainode.core.inference.batching.packed import accelerate
 from iotdb.ainode.core.inference.batching.registry import ladder
 from iotdb.ainode.core.inference.engine.worker.worker import model_opener
 from iotdb.ainode.core.inference.hosts.startup import read_settings, start_logging
@@ -46,32 +48,44 @@ def run(arguments: argparse.Namespace) -> int:
     strategies = ladder(spec.readings, settings[keys.BATCHER])
     for facts in spec.readings:
         if names := [name for name, each in strategies if each is facts and name != "single"]:
-            sound &= _compare(open_model(facts), names)
+            sound &= _compare(open_model(facts), names, settings[keys.PRECISION])
     if len(strategies) == 1:
         print("It runs one request at a time, so there is nothing to compare.")
     return 0 if sound else 1
 
 
-def _compare(model: Model, strategies: list[str]) -> bool:
+def _compare(model: Model, strategies: list[str], precision: str) -> bool:
     requests, sound, expected = _requests(model.facts, model.model_id), True, None
     for name in strategies:
         try:
             expected = expected or selfcheck.reference_answers(model, requests)
-            answers = selfcheck.run_together(selfcheck.open_trusted(name, model), requests)
-            cases = list(
-                zip((request.series for request in requests), answers, expected, strict=True)
-            )
-            worst = max(selfcheck.error_in_bounds(*case) for case in cases)
-            largest = max(np.abs(got - wanted).max() / np.nanstd(x) for x, got, wanted in cases)
-            result = (
-                f"{len(cases)} requests, largest difference {largest:.1e} of the input's standard "
-                f"deviation, {worst:.1%} of the bound"
+            passed, result = _judge(
+                selfcheck.open_trusted(name, model), precision, requests, expected
             )
         except Exception as error:
-            worst, result = float("inf"), describe(error)
-        print(f"{'ok  ' if worst <= 1 else 'FAIL'} {name}: {result}", flush=True)
-        sound &= worst <= 1
+            passed, result = False, describe(error)
+        print(f"{'ok  ' if passed else 'FAIL'} {name}: {result}", flush=True)
+        sound &= passed
     return sound
+
+
+def _judge(
+    batcher: Batcher, precision: str, requests: list[Request], expected: list[Series]
+) -> tuple[bool, str]:
+    """With the accelerations that a pool would choose."""
+    chosen = accelerate(batcher, precision)
+    inputs, answers = [each.series for each in requests], selfcheck.run_together(batcher, requests)
+    cases = list(zip(inputs, answers, expected, strict=True))
+    largest = max(np.abs(got - wanted).max() / np.nanstd(x) for x, got, wanted in cases)
+    result = (
+        f"{len(cases)} requests, largest difference {largest:.1e} of the input's standard deviation"
+    )
+    if chosen and (limit := FAST_SHIFTS.get(chosen.setup.arithmetic)):
+        share, of = largest / limit, f"what {chosen.setup.arithmetic} may shift"
+    else:
+        share, of = max(selfcheck.error_in_bounds(*case) for case in cases), "the bound"
+    arithmetic = f"; {chosen.setup}" if chosen else ""
+    return bool(share <= 1), f"{result}, {share:.1%} of {of}{arithmetic}"
 
 
 def _requests(facts: ModelFacts, model_id: str) -> list[Request]:

@@ -8,6 +8,7 @@ from hypothesis import settings
 import support  # noqa: F401
 from ainode_batching._local import processes
 from ainode_batching._local.node import cached_model
+from iotdb.ainode.core.inference.tuning.gpus import list_gpus
 
 # Seeded, and with no timing: the same examples on every machine.
 settings.register_profile("suite", derandomize=True, deadline=None, database=None)
@@ -15,6 +16,10 @@ settings.load_profile("suite")
 
 # Where `make test` links the programs that it had to fetch.
 os.environ["PATH"] += os.pathsep + sysconfig.get_path("scripts")
+
+# Before anything imports Triton. Without a GPU, its kernels run in its interpreter.
+if not list_gpus():
+    os.environ["TRITON_INTERPRET"] = "1"
 
 GOLDEN = Path(__file__).parent / "data" / "golden"
 

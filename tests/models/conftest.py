@@ -1,10 +1,14 @@
 import functools
+import importlib
 
 import pytest
+import torch
 
 from iotdb.ainode.core.inference.batching import Model, PackedBatcher
+from iotdb.ainode.core.inference.batching.executors import chronos2_rows, lineup, sundial_sampler
 from iotdb.ainode.core.inference.engine.worker.worker import model_opener
 from iotdb.ainode.core.inference.hosts.standalone.store import BuiltInStore
+from support.small_models import brief_sundial, small_chronos2
 
 
 @pytest.fixture(scope="module")
@@ -25,3 +29,22 @@ def open_model(weights, tmp_path_factory):
 @pytest.fixture(scope="module")
 def packed(open_model):
     return functools.cache(lambda name: PackedBatcher(open_model(name)))
+
+
+@pytest.fixture(scope="session")
+def small(weights, tmp_path_factory):
+    return {
+        "chronos2": small_chronos2(weights["chronos2"], tmp_path_factory.mktemp("chronos2")),
+        "timer_xl": weights["timer_xl"],
+        "sundial": brief_sundial(tmp_path_factory.mktemp("sundial")),
+    }
+
+
+@pytest.fixture
+def few_graphs(monkeypatch):
+    """Real ones on a GPU, and recorded ones without."""
+    for module in chronos2_rows, lineup:
+        monkeypatch.setattr(module, "TOKEN_BUCKETS", (16, 48))
+    monkeypatch.setattr(sundial_sampler, "_SERIES_BUCKETS", (1, 3))
+    if not torch.cuda.is_available():
+        importlib.import_module("support.recorded_graphs").install(monkeypatch)

@@ -117,8 +117,7 @@ def test_sundials_quantiles_leave_its_point_forecast_alone_and_span_its_samples(
 def test_the_self_check_catches_an_executor_that_ignores_the_future(
     open_model, monkeypatch, caplog
 ):
-    blind = Rows._future_features
-    monkeypatch.setattr(Rows, "_future_features", lambda self, _: blind(self, []))
+    monkeypatch.setattr(Rows, "_futures", lambda self: ([], []))
     model = open_model("chronos2")
     sound = first_sound(ladder([model.facts], "auto"), lambda _: model)
     assert (sound.strategy, sound.extras) == (0, False)

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from iotdb.ainode.core.inference.api import InferenceError
-from iotdb.ainode.core.inference.batching.executors import chronos2_encoder
+from iotdb.ainode.core.inference.batching.executors import kernels
 from iotdb.ainode.core.inference.batching.models.recognise import recognise
 from iotdb.ainode.core.inference.batching.registry import ladder
 from iotdb.ainode.core.inference.batching.selfcheck import first_sound, run_together
@@ -24,7 +24,7 @@ def test_a_sound_executor_is_chosen(name, open_model, caplog):
 
 
 def test_an_executor_that_is_wrong_even_alone_is_caught(open_model, monkeypatch, caplog):
-    monkeypatch.setattr(chronos2_encoder, "rotate_", lambda features, phases: features)
+    monkeypatch.setattr(kernels, "rotate_", lambda features, phases: features)
     name, batcher = choose(open_model("chronos2"), "auto")
     assert name == "padded"
     assert "the packed strategy failed its self-check (its answers are off by" in caplog.text

@@ -1,6 +1,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
+from typing import TYPE_CHECKING
 
 from ..api import Footprint, ModelFacts, Request, Series
 from ..api.batch import Batch, Piece
@@ -8,6 +10,9 @@ from .base import Batcher
 from .model import Model
 from .models.packable import PackableFacts
 from .packer import Packer
+
+if TYPE_CHECKING:
+    from .acceleration import Chosen
 
 
 class PackedBatcher(Batcher):
@@ -37,3 +42,18 @@ class PackedBatcher(Batcher):
 
     def release(self, request_id: int) -> None:
         self._packer.release(request_id)
+
+
+def accelerate(batcher: Batcher, precision: str) -> Chosen | None:
+    """Before it serves. Only our own executors can be."""
+    model = batcher.model
+    if not (isinstance(batcher, PackedBatcher) and isinstance(model.facts, PackableFacts)):
+        return None
+    from .acceleration import choose
+    from .executors.registry import open_executor
+
+    build = partial(open_executor, model.facts, model.folder, model.device)
+    on_gpu, fast = model.device != "cpu", precision == "fast"
+    chosen = choose(model.model_id, model.facts, batcher._executor, build, on_gpu, fast)
+    batcher._executor, batcher._packer = chosen.executor, Packer(chosen.executor)
+    return chosen

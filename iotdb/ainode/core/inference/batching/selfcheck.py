@@ -44,6 +44,14 @@ def error_in_bounds(series: Series, answer: Series, expected: Series) -> float:
     return float((np.abs(answer - expected).max(axis=1) / bound).max())
 
 
+def shift_of(series: Series, answer: Series, expected: Series) -> float:
+    """The largest difference, in standard deviations of the input."""
+    if answer.shape != expected.shape or not np.isfinite(answer).all():
+        return float("inf")
+    by_target = np.abs(answer - expected).reshape(len(series), -1).max(axis=1)
+    return float((by_target / np.nanstd(series, axis=1)).max())
+
+
 def probe_requests(facts: ModelFacts, probes: Sequence[Probe], model_id: str) -> list[Request]:
     """Seasonal series with noise. The ids are negative, so they meet no real request's."""
     rng, requests = np.random.default_rng(0), []

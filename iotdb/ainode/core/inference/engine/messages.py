@@ -38,6 +38,8 @@ class Load:
     strategies: tuple[Strategy, ...]
     threads: int
     precision: str = "exact"
+    accelerate: bool = True
+    """Off after a process has died while loading, since an acceleration may have been the cause."""
 
 
 @dataclass(frozen=True)
@@ -132,7 +134,7 @@ class Stepped:
 
 @dataclass(frozen=True)
 class Broken:
-    """In place of a step's report: the pool now fails even on input that it has answered before."""
+    """In place of a report: the pool now fails even on input that it has answered before."""
 
     reason: str
 

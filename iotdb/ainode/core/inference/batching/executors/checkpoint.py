@@ -25,6 +25,10 @@ class Setup:
     graphs: bool = False
     """Needs the fused kernels, since the plain attention's shapes follow its sequences."""
 
+    def __str__(self) -> str:
+        names = [self.arithmetic, *["fused kernels"] * self.fused, *["graphs"] * self.graphs]
+        return " + ".join(names)
+
     def kernels(self) -> Kernels:
         linear = None if self.arithmetic == "float32" else ARITHMETICS[self.arithmetic]
         if not self.fused:

@@ -58,6 +58,8 @@ class Chronos2(Executor):
             bounds, each = batch.bounds(), np.split(quantiles.swapaxes(1, 2), patches.cumsum(), 2)
             extended = [self._extend(batch.cut(n, n + 1, bounds), each[n]) for n in going]
             rest = Cohort(Batch.join(extended), cohort.passes_done + 1)
+            # A path that has overflowed would otherwise go on as a gap, and nobody would know.
+            rows[:, starts_of(lengths)[[n for n in going if np.isnan(each[n]).any()]]] = np.nan
         return Passed(rows.take(spans(starts_of(lengths), produced), 1), produced.tolist(), rest)
 
     def _extend(self, one: Batch, quantiles: Series) -> Batch:

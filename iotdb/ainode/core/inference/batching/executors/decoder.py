@@ -67,9 +67,8 @@ class Decoder:
         names = [f"model.layers.{n}.norm{m}" for n in range(facts.layers) for m in (1, 2)]
         norms = [norm(name, not pre_norm) for name in names] + [norm("model.norm", True)]
         # Each sum is followed by a norm: its own layer's, or else the one before the next part.
-        self._first_norm, self._last_norm = (
-            (norms.pop(0), None) if pre_norm else (None, norms.pop())
-        )
+        self._first_norm = norms.pop(0) if pre_norm else None
+        self._last_norm = None if pre_norm else norms.pop()
         self._layers = [
             _Layer(checkpoint, facts, n, norms[2 * n : 2 * n + 2]) for n in range(facts.layers)
         ]

@@ -100,7 +100,10 @@ class _Attention:
             # No fewer than there are: each sequence has at most one tile that is not full.
             tiles = torch.arange(sequences + tokens // _TILE, device=queries.device)
             self._owners = torch.searchsorted(self._bounds[0, 1:], tiles, right=True)
-        mixed, block = kernels._empty_operand(queries, heads * size), max(_TILE, next_power_of_2(size))
+        mixed, block = (
+            kernels._empty_operand(queries, heads * size),
+            max(_TILE, next_power_of_2(size)),
+        )
         programs.attend[len(self._owners), heads](
             *(queries, queries.stride(0), known, known.stride(0), mixed),
             *(self._owners, self._bounds, sequences),
@@ -130,7 +133,10 @@ def _activate(
 ) -> Tensor:
     rows, width = product[0].shape
     width //= 2 if activation == "gated silu" else 1
-    result, (grid, blocks) = product[0].new_empty(rows, parts * width, dtype=kind), _blocks(rows, width)
+    result, (grid, blocks) = (
+        product[0].new_empty(rows, parts * width, dtype=kind),
+        _blocks(rows, width),
+    )
     programs.activate[grid](*product, result, rows, activation, PARTS=parts, **blocks)
     return result
 
@@ -139,7 +145,9 @@ def _blocks(
     rows: int, width: int, whole_rows: bool = False
 ) -> tuple[tuple[int, int], dict[str, int]]:
     """The grid, and the shape of its blocks."""
-    block = next_power_of_2(width) if whole_rows else min(next_power_of_2(width), _VALUES_IN_A_BLOCK)
+    block = (
+        next_power_of_2(width) if whole_rows else min(next_power_of_2(width), _VALUES_IN_A_BLOCK)
+    )
     together = max(1, _VALUES_IN_A_BLOCK // block)
     grid = cdiv(rows, together), cdiv(width, block)
     return grid, {"WIDTH": width, "ROWS": together, "BLOCK": block}

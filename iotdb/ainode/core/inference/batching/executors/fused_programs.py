@@ -72,7 +72,11 @@ def activate(
     row, column, real = _tile(rows, WIDTH, ROWS, BLOCK)
     if ACTIVATION == "gated silu":
         gate = _read(product, scale, bias, row, column, real, 2 * WIDTH)
-        x = gate * tl.sigmoid(gate) * _read(product, scale, bias, row, column + WIDTH, real, 2 * WIDTH)
+        x = (
+            gate
+            * tl.sigmoid(gate)
+            * _read(product, scale, bias, row, column + WIDTH, real, 2 * WIDTH)
+        )
     else:
         x = _read(product, scale, bias, row, column, real, WIDTH)
     if ACTIVATION == "relu":
@@ -95,7 +99,7 @@ def rotate(
     ROWS: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
-    """In place. The first `ROTATING` columns are pairs, and `phases` is pairs of cosine and sine."""
+    """In place. The first `ROTATING` columns are pairs, and so are the `phases`: cosine, sine."""
     row, column, real = _tile(rows, WIDTH, ROWS, BLOCK)
     x = _read(product, scale, bias, row, column, real, WIDTH)
     turn = tl.load(phases + row * HEAD_SIZE + column % HEAD_SIZE, real & (column < ROTATING), 0.0)
@@ -217,16 +221,25 @@ def attend(
         total, mixed = tl.zeros([QUERIES], tl.float32), tl.zeros([QUERIES, BLOCK], tl.float32)
 
         if addresses is not None:
-            address, old_count = tl.load(addresses + sequence), tl.load(cached + sequence).to(tl.int32)
-            slots = address.to(tl.pointer_type(tl.float32)) + layer * 2 * WIDTH + column
+            address, old_count = (
+                tl.load(addresses + sequence),
+                tl.load(cached + sequence).to(tl.int32),
+            )
+            slots = tl.multiple_of(address.to(tl.pointer_type(tl.float32)), 16)
+            slots += layer * 2 * WIDTH + column
             keeps = (address != 0) & (begun + QUERIES >= query_count)
             start = tl.zeros([], tl.int32)
             while start < old_count:
                 key = start + tl.arange(0, KEYS)
-                old, real = slots + key[:, None] * (LAYERS * 2 * WIDTH), (key[:, None] < old_count) & in_head
+                old, real = (
+                    slots + key[:, None] * (LAYERS * 2 * WIDTH),
+                    (key[:, None] < old_count) & in_head,
+                )
                 keys, values = tl.load(old, real, 0.0), tl.load(old + WIDTH, real, 0.0)
                 visible = key[None, :] < old_count
-                best, total, mixed = _absorb(own, keys, values, visible, best, total, mixed, PRECISION)
+                best, total, mixed = _absorb(
+                    own, keys, values, visible, best, total, mixed, PRECISION
+                )
                 start += KEYS
 
         # Under a causal mask, the queries are the sequence's last tokens.

@@ -80,7 +80,7 @@ class Kernels:
     def add_normalise(
         self, linear: Linear, x: Operand, hidden: Tensor, norm: Norm, gate: Tensor | None = None
     ) -> tuple[Tensor, Operand]:
-        """Add the layer's output to the hidden state, through a gate for each run, and normalise."""
+        """Add the layer's output to the hidden state, through each run's gate, and normalise."""
         if gate is None:
             return self.normalise(linear.plus(x, hidden), norm)
         runs = len(gate), -1, hidden.shape[1]

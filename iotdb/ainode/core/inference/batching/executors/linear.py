@@ -98,12 +98,12 @@ def make_linear(weight: Tensor, bias: Tensor | None = None) -> Linear:
 def fastest_cpu_kernel() -> type[Linear]:
     """Chosen by timing: the gap depends on the CPU, and oneDNN's operators are private."""
     try:
-        return min(OneDnnLinear, Linear, key=_seconds_per_row)
+        return min(OneDnnLinear, Linear, key=seconds_per_row)
     except (AttributeError, RuntimeError):
         return Linear
 
 
-def _seconds_per_row(kernel: type[Linear]) -> float:
+def seconds_per_row(kernel: type[Linear]) -> float:
     layer, total = kernel(torch.ones(1536, 768), None), 0.0
     for rows in (16, _TYPICAL_ROWS):
         x, timings = torch.ones(rows, 768), []

@@ -7,13 +7,13 @@ from ...api import ModelFacts
 from ..families import our_families
 from ..models.packable import PackableFacts
 from .base import Executor
-from .checkpoint import Checkpoint
+from .checkpoint import PLAIN, Checkpoint, Setup
 from .lanes import Lanes
 
 
-def open_executor(facts: ModelFacts, folder: Path, device: str) -> Executor:
+def open_executor(facts: ModelFacts, folder: Path, device: str, setup: Setup = PLAIN) -> Executor:
     (name,) = (f.executor for f in our_families().values() if f.executor and f.facts is type(facts))
-    executor = pkgutil.resolve_name(name)(facts, Checkpoint(folder, device))
+    executor = pkgutil.resolve_name(name)(facts, Checkpoint(folder, device, setup))
     return (
         Lanes(executor, facts) if device == "cpu" and isinstance(facts, PackableFacts) else executor
     )

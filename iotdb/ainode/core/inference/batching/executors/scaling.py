@@ -17,7 +17,7 @@ TOKEN_BUCKETS = 32, 64, 128, 256, 512, 1024, 1536, 2048, 3072, 4096
 class Moments(NamedTuple):
     """For each row."""
 
-    count: Tensor
+    seen: Tensor
     mean: Tensor
     squares: Tensor
     """The sum of the squared distances from the mean."""

@@ -13,6 +13,7 @@ from ...api.batch import Piece
 from ...api.errors import describe
 from ...batching import Batcher, Model
 from ...batching.models.packable import PackableFacts
+from ...batching.packed import accelerate
 from ...batching.selfcheck import first_sound
 from .. import libc
 from ..messages import (
@@ -40,7 +41,7 @@ class Worker:
     _batcher: Batcher
     _meter: Meter
 
-    def load(self, command: Load) -> Loaded | LoadFailed:
+    def load(self, command: Load) -> Loaded | LoadFailed | Broken:
         try:
             libc.return_freed_memory_at_once()
             open_model = model_opener(command.spec, command.device)
@@ -50,6 +51,13 @@ class Worker:
         except Exception as error:
             _log.exception("Loading %s failed", command.spec.model_id)
             return LoadFailed(describe(error))
+        try:
+            chosen = accelerate(self._batcher, command.precision) if command.accelerate else None
+        except Exception as error:
+            return Broken(f"after trying an acceleration: {describe(error)}")
+        arithmetic = str(chosen or "")
+        if not chosen and command.precision == "fast":
+            arithmetic = "exact, as fast precision does not apply"
         self._held: dict[int, Piece] = {}
         self._isolation = Isolation(self._batcher, self._meter.give_back)
         self._canary = Canary(self._batcher)
@@ -58,7 +66,7 @@ class Worker:
         gc.freeze()
         self._meter.give_back()
         libc.reuse_freed_memory()
-        return Loaded(strategy, self._meter.used_bytes(), extras)
+        return Loaded(strategy, self._meter.used_bytes(), extras, arithmetic)
 
     def calibrate(self, command: Calibrate) -> Calibrated:
         _use_threads(command.threads)

@@ -1,0 +1,150 @@
+"""The accelerated paths equal the plain one: on a GPU, or else in Triton's interpreter."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from iotdb.ainode.core.inference.api import Request
+from iotdb.ainode.core.inference.batching.executors import graphs
+from iotdb.ainode.core.inference.batching.executors.checkpoint import PLAIN, Setup
+from iotdb.ainode.core.inference.batching.executors.overflow import OverflowGuard
+from iotdb.ainode.core.inference.batching.executors.registry import open_executor
+from iotdb.ainode.core.inference.batching.packer import ExecutorPipeline
+from support.golden import WAVE, assert_within_bound, cases
+from support.small_models import facts_of
+
+pytest.importorskip("triton", reason="Triton is not on this platform")
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+
+DEVICE = "cuda:0" if torch.cuda.is_available() else "cpu"
+MODELS = ["chronos2", "timer_xl", "sundial"]
+SPLIT = Setup("split float16", fused=True)
+
+
+@pytest.fixture
+def opened(small):
+    def forecaster(name, setup=PLAIN, guarded=False, folder=None):
+        folder = folder or small[name]
+        facts = facts_of(name, folder)
+        executor = open_executor(facts, folder, DEVICE, setup)
+        if guarded:
+            executor = OverflowGuard(executor, open_executor(facts, folder, DEVICE))
+        return ExecutorPipeline(facts, executor).forecast
+
+    return forecaster
+
+
+def request(points, horizon, targets=1, **options):
+    rng = np.random.default_rng(points)
+    series = 20 + 5 * np.sin(np.arange(points) / 4) + rng.normal(size=(targets, points))
+    return Request(0, "m", series, horizon, options)
+
+
+def varied(name):
+    """Several tiles of tokens, several passes, and all that the model takes."""
+    if name == "timer_xl":
+        return [request(96, 24), request(96 * 18, 200), request(192, 100, revin=False)]
+    if name == "sundial":
+        banded = replace(request(21, 30), quantiles=(0.1, 0.9), seed=5)
+        return [request(53, 24), request(280, 730, num_samples=2), banded]
+    gaps, informed = request(300, 24), request(37, 20, targets=2)
+    gaps.series[:, :20] = gaps.series[:, 100:140] = np.nan
+    past, future = np.split(np.cos(np.arange(57.0))[None], [37], axis=1)
+    informed = replace(informed, past_covariates=past, future_covariates=future, quantiles=(0.3,))
+    unrolled = request(30, 20, max_output_patches=1, unrolled_quantiles=(0.2, 0.8))
+    return [request(1, 1), gaps, informed, unrolled]
+
+
+def assert_same(requests, answers, expected):
+    for each, answer, wanted in zip(requests, answers, expected, strict=True):
+        assert_within_bound(each.series.repeat(1 + len(each.quantiles), axis=0), answer, wanted)
+
+
+def largest_shift(requests, answers, expected):
+    moved = zip(requests, answers, expected, strict=True)
+    return max(np.abs(a - b).max() / np.nanstd(r.series) for r, a, b in moved if r.points > 1)
+
+
+@pytest.mark.parametrize("setup", [Setup(fused=True), Setup("split float16"), SPLIT], ids=str)
+@pytest.mark.parametrize("name", MODELS)
+def test_an_exact_acceleration_equals_the_plain_path(name, setup, opened):
+    requests = varied(name)
+    assert_same(requests, opened(name, setup)(requests), opened(name)(requests))
+
+
+def test_the_fused_kernels_give_stocks_answers(opened):
+    chosen = [case for case in cases("timer_xl") if not case.options and case.horizon <= 200]
+    requests = [
+        Request(0, "m", case.series[:, case.series.size % 96 :], case.horizon) for case in chosen
+    ]
+    assert_same(requests, opened("timer_xl", SPLIT)(requests), [case.expected for case in chosen])
+
+
+@pytest.mark.parametrize(
+    ("setup", "least", "most"),
+    [
+        (Setup("float16", fused=True), 1e-5, 0.02),
+        (Setup("float16"), 1e-5, 0.02),
+        (Setup("bfloat16"), 1e-4, 0.1),
+        (Setup("int8"), 1e-4, 0.5),
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("name", MODELS)
+def test_a_fast_arithmetic_is_near_and_ignores_a_huge_neighbour(name, setup, least, most, opened):
+    if setup.arithmetic == "int8" and name != "chronos2" and DEVICE != "cpu":
+        pytest.skip("cuBLAS takes bytes only in widths that are multiples of 8")
+    requests, forecast = [request(192, 24)], opened(name, setup)
+    alone = forecast(requests)
+    shift = largest_shift(requests, alone, opened(name)(requests))
+    assert least < shift < most
+    huge = Request(0, "m", 30 * WAVE[None], 24, {} if name == "chronos2" else {"revin": False})
+    assert largest_shift(requests, forecast([huge, *requests])[1:], alone) <= shift
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_graphs_equal_the_plain_path_and_take_the_smallest_bucket(
+    name, opened, few_graphs, monkeypatch
+):
+    replayed, replay = [], graphs._Graph.replay
+
+    def watch(graph, work):
+        if "rows" in work.arrays:
+            replayed.append((len(work.arrays["rows"]), graph._packing._places["rows"][1]))
+        replay(graph, work)
+
+    monkeypatch.setattr(graphs._Graph, "replay", watch)
+    forecast, plain = opened(name, replace(SPLIT, graphs=True)), opened(name)
+    requests = varied(name)
+    # A small pass follows a larger one in the same graph, and two passes share one.
+    for each in [*([one] for one in requests[::-1]), requests[:2]]:
+        assert_same(each, forecast(each), plain(each))
+    assert {room for _, room in replayed} == {16, 48}
+    assert all(room == 16 for tokens, room in replayed if tokens <= 4)
+    replayed.clear()
+    too_large = [request(50 * (96 if name == "timer_xl" else 16), 1)]
+    assert_same(too_large, forecast(too_large), plain(too_large))
+    assert not replayed
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_no_value_crosses_into_a_neighbour(name, opened):
+    healthy, poisoned = [request(96, 24), request(192, 24)], request(96, 24)
+    poisoned.series[0, 9] = np.inf
+    first, spoiled, last = opened(name, SPLIT)([healthy[0], poisoned, healthy[1]])
+    assert not np.isfinite(spoiled).any()
+    assert_same(healthy, [first, last], opened(name)(healthy))
+
+
+@pytest.mark.parametrize("arithmetic", ["split float16", "float16"])
+@pytest.mark.parametrize(("name", "horizon"), [("timer_xl", 200), ("sundial", 24)])
+def test_a_value_past_half_precision_takes_the_plain_path(name, horizon, arithmetic, opened):
+    huge = Request(0, "m", 1e7 * WAVE[None], horizon, {"revin": False})
+    requests = [huge, request(96, horizon), huge, replace(huge, series=WAVE[None] / 9), huge]
+    setup = Setup(arithmetic, fused=True)
+    narrow, guarded = opened(name, setup)(requests), opened(name, setup, guarded=True)(requests)
+    assert [np.isfinite(answer).all() for answer in narrow] == [False, True, False, True, False]
+    np.testing.assert_allclose(guarded[::2], opened(name)(requests[::2]), rtol=1e-4, atol=1e-4)
+    assert largest_shift(requests[1::2], guarded[1::2], narrow[1::2]) < 0.01
