@@ -5,6 +5,9 @@ import torch
 
 from iotdb.ainode.core.inference.batching import PackedBatcher
 from iotdb.ainode.core.inference.batching.executors import attention, lanes, linear
+from iotdb.ainode.core.inference.batching.executors.checkpoint import Setup
+from iotdb.ainode.core.inference.batching.executors.registry import open_executor
+from iotdb.ainode.core.inference.batching.packer import Packer
 from iotdb.ainode.core.inference.batching.registry import find_batcher
 from iotdb.ainode.core.inference.batching.selfcheck import UNLIMITED_WORK, run_together
 from support.golden import assert_within_bound, cases
@@ -54,3 +57,13 @@ def test_the_accelerators_attention_and_kernel_on_the_cpu(model, open_model, mon
 @pytest.mark.parametrize("strategy", ["packed", "padded"])
 def test_on_a_gpu(model, strategy, open_model):
     assert_golden(find_batcher(strategy)(open_model(model, "0")), cases(model))
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+def test_on_a_gpu_with_every_exact_acceleration(model, open_model):
+    opened, setup = open_model(model, "0"), Setup("split float16", fused=True, graphs=True)
+    executor = open_executor(opened.facts, opened.folder, opened.device, setup)
+    batcher = PackedBatcher(opened)
+    batcher._packer = Packer(executor)
+    for chosen in cases(model), *([case] for case in cases(model)):
+        assert_golden(batcher, chosen)

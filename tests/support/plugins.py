@@ -77,7 +77,8 @@ class BrokenExecutor(PackedBatcher):
 
     def __init__(self, model):
         super().__init__(model)
-        self._executor._executor._encoder._gain.fill_(1)
+        encoder = self._executor._executor._launcher._network._encoder
+        encoder._blocks[-1]._next_norm.gain.fill_(1)
 
 
 class LeaksBetweenRequests(ExactBatcher):
@@ -97,4 +98,19 @@ class BreaksForGood(PackedBatcher):
             self.broken = True
         if self.broken:
             raise RuntimeError("CUDA error: an illegal memory access was encountered")
+        return super().step(requests, max_work)
+
+
+class HarmsTheCard(PackedBatcher):
+    """Real CUDA faults, each asked for by a file."""
+
+    def step(self, requests, max_work):
+        import torch
+
+        if (switch := Path("break")).exists():
+            switch.unlink()
+            two = torch.zeros(2, device=self.model.device)
+            two[two.long() + 9].cpu()
+        if len(requests) > 1 and Path("exhaust").exists():
+            torch.empty(2**42, dtype=torch.uint8, device=self.model.device)
         return super().step(requests, max_work)

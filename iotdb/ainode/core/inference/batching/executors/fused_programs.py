@@ -221,20 +221,16 @@ def attend(
         total, mixed = tl.zeros([QUERIES], tl.float32), tl.zeros([QUERIES, BLOCK], tl.float32)
 
         if addresses is not None:
-            address, old_count = (
-                tl.load(addresses + sequence),
-                tl.load(cached + sequence).to(tl.int32),
-            )
+            address = tl.load(addresses + sequence)
+            old_count = tl.load(cached + sequence).to(tl.int32)
             slots = tl.multiple_of(address.to(tl.pointer_type(tl.float32)), 16)
             slots += layer * 2 * WIDTH + column
             keeps = (address != 0) & (begun + QUERIES >= query_count)
             start = tl.zeros([], tl.int32)
             while start < old_count:
                 key = start + tl.arange(0, KEYS)
-                old, real = (
-                    slots + key[:, None] * (LAYERS * 2 * WIDTH),
-                    (key[:, None] < old_count) & in_head,
-                )
+                old = slots + key[:, None] * (LAYERS * 2 * WIDTH)
+                real = (key[:, None] < old_count) & in_head
                 keys, values = tl.load(old, real, 0.0), tl.load(old + WIDTH, real, 0.0)
                 visible = key[None, :] < old_count
                 best, total, mixed = _absorb(

@@ -1,0 +1,62 @@
+"""What each arithmetic of the fast precision costs real Chronos-2 in accuracy, on real series.
+
+precision.py FILE.csv [DEVICE]
+
+The file has a time column and then series, as ETTh1 does. DEVICE is cpu or cuda:0. A CPU keeps
+one product of each layer sparse and in float32; the rows "dense" narrow it too, as a GPU does."""
+
+import sys
+from unittest import mock
+
+import numpy as np
+import pandas as pd
+
+from ainode_batching._local.node import cached_model
+from iotdb.ainode.core.inference.api import Request
+from iotdb.ainode.core.inference.batching.acceleration import FAST_SHIFTS
+from iotdb.ainode.core.inference.batching.executors.checkpoint import Setup
+from iotdb.ainode.core.inference.batching.executors.kernels import Kernels
+from iotdb.ainode.core.inference.batching.executors.registry import open_executor
+from iotdb.ainode.core.inference.batching.models.recognise import recognise
+from iotdb.ainode.core.inference.batching.packer import ExecutorPipeline
+
+POINTS, HORIZON, WINDOWS_A_COLUMN, BATCH = 512, 48, 30, 15
+LEVELS = np.arange(1, 10) / 10
+DEVICE = sys.argv[2] if sys.argv[2:] else "cpu"
+
+columns = pd.read_csv(sys.argv[1], index_col=0).to_numpy(float).T
+starts = np.linspace(0, columns.shape[1] - POINTS - HORIZON, WINDOWS_A_COLUMN).astype(int)
+windows = np.concatenate([columns[:, start : start + POINTS + HORIZON] for start in starts])
+history, truth = np.split(windows[:, None], [POINTS], axis=2)
+spread = history.std(axis=2, keepdims=True)
+requests = [Request(0, "chronos2", each, HORIZON, quantiles=tuple(LEVELS)) for each in history]
+folder = cached_model("chronos2")
+(facts,) = recognise("chronos2", folder, built_in=True, has_pipeline=False)
+
+
+def forecast(arithmetic: str) -> np.ndarray:
+    setup = Setup(arithmetic, fused=DEVICE != "cpu")
+    run = ExecutorPipeline(facts, open_executor(facts, folder, DEVICE, setup)).forecast
+    return np.concatenate([run(requests[n : n + BATCH]) for n in range(0, len(requests), BATCH)])
+
+
+def losses(answers: np.ndarray) -> np.ndarray:
+    """The mean absolute error and the quantile loss, in standard deviations of the history."""
+    misses = (truth - answers) / spread
+    pinball = np.maximum(LEVELS[:, None] * misses[:, 1:], (LEVELS[:, None] - 1) * misses[:, 1:])
+    return np.array([np.abs(misses[:, 0]).mean(), 2 * pinball.mean()])
+
+
+def report(name: str, answers: np.ndarray) -> None:
+    error, loss = losses(answers) / losses(exact) - 1
+    shift = (np.abs(answers - exact) / spread).max()
+    print(f"{name:22} error {error:+.3%}  quantile loss {loss:+.3%}  largest shift {shift:.1e}")
+
+
+exact = forecast("float32")
+print("{} windows: error {:.4f}, quantile loss {:.4f}".format(len(requests), *losses(exact)))
+for arithmetic in reversed(["split float16", *FAST_SHIFTS]):
+    report(arithmetic, forecast(arithmetic))
+    if DEVICE == "cpu":
+        with mock.patch.object(Kernels, "linear_after_relu", Kernels.linear):
+            report(f"{arithmetic}, dense", forecast(arithmetic))
