@@ -107,7 +107,7 @@ class FakePool:
         self.alive, self.started_s = True, rig.clock.now
         self.slowness, self.broken, self.calibrations = 1.0, False, 0
         self.states, self._series = {}, {}
-        self._free_s = 0.0
+        self.free_s = 0.0
 
     def send(self, command):
         rig = self.rig
@@ -117,8 +117,10 @@ class FakePool:
                 choice = min(rig.falls_back, len(command.strategies) - 1)
                 self.strategy = command.strategies[choice]
                 failure = rig.load_failure or rig.failing_devices.get(command.device)
-                loaded = messages.Loaded(choice, 100 * MIB, rig.extras, rig.arithmetic)
+                loaded = messages.Loaded(choice, rig.held_bytes, rig.extras, rig.arithmetic)
                 self._later(rig.load_s, messages.LoadFailed(failure) if failure else loaded)
+            case messages.Calibrate() if self.broken:
+                self._later(0, messages.Calibrated((), self.strategy.facts.token_bytes))
             case messages.Calibrate():
                 self.calibrations += 1
                 timings = rig.timings or tuple((work, rig.step_s(work)) for work in (1, 1000))
@@ -140,24 +142,24 @@ class FakePool:
             for job, own in zip(ids, batch.split(counts), strict=True):
                 assert job not in self.states, "a series was sent twice"
                 self._series[job] = [one.request(job) for one in own.split([1] * len(own))]
-        began_s = max(rig.clock.now + rig.link_s, self._free_s)
+        began_s = max(rig.clock.now + rig.link_s, self.free_s)
         requests = tuple(request for job in command.ids for request in self._series[job])
         rig.steps.append(ran := Ran(began_s, self, requests, command))
         if KILLS in ran.marks:
             rig.clock.call_at(began_s, self.kill)
         if KILLS in ran.marks or HANGS in ran.marks:
-            self._free_s = math.inf
+            self.free_s = math.inf
             return
         if self.broken:
-            self._later(0, messages.Broken("marked as broken"))
+            self._later(began_s - rig.clock.now, messages.Broken("marked as broken"))
             return
         works, outcomes = zip(*(self._advance(job, command) for job in command.ids), strict=True)
         exhausted, seconds = sum(works) > rig.out_of_memory_above, rig.step_s(sum(works))
         seconds *= self.slowness
-        self._free_s = began_s + seconds
+        self.free_s = began_s + seconds
         shapes, answers = messages.Stepped.pack(outcomes)
         report = messages.Stepped(shapes, answers, seconds, int(exhausted), exhausted, 100 * MIB)
-        self._later(self._free_s - rig.clock.now + rig.link_s, report)
+        self._later(self.free_s - rig.clock.now + rig.link_s, report)
 
     def _advance(self, job, command):
         (name, facts), requests = self.strategy, self._series[job]
@@ -187,7 +189,7 @@ class Rig:
         self.load_s, self.load_failure, self.falls_back = 0.0, None, 0
         self.out_of_memory_above = float("inf")
         self.failing_devices, self.extras, self.timings = {}, True, None
-        self.arithmetic = ""
+        self.arithmetic, self.held_bytes = "", 100 * MIB
         self.on_reply = lambda: None
         self.link_s = 0.0
         """How long a message takes between the node and a pool."""
@@ -274,6 +276,7 @@ class Rig:
         for model in self.engine.levels():
             assert model.queue_depth == 0
             assert all(device.running_requests == 0 for device in model.devices)
+        assert all(pool.free_s <= self.clock.now for pool in self.alive), "a step is still running"
         assert not any(pool.states for pool in self.alive)
 
     def _launch(self, on_report, on_exit):

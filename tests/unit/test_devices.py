@@ -4,7 +4,7 @@ import pytest
 
 from iotdb.ainode.core.inference.api.errors import LoadRefused
 from iotdb.ainode.core.inference.batching.models.classic import ClassicFacts
-from support.rig import HANGS, Rig, spec
+from support.rig import HANGS, KILLS, Rig, spec
 from support.settings import GIB, MIB, machine
 
 OTHER, ARIMA = spec("other"), spec("arima", 0, ClassicFacts())
@@ -158,3 +158,51 @@ def test_a_few_requests_are_not_sent_ahead_to_wait_behind_a_step_that_may_be_slo
     for _ in range(5):
         rig.run(0.02).send()
     assert rig.run(1).engine.levels()[0].queue_depth == 5
+
+
+@pytest.mark.parametrize("killed", [False, True], ids=["broken", "killed"])
+def test_pools_that_fail_together_do_not_convict_a_request(killed):
+    rig = Rig(resources=machine(gpus=[16 * GIB] * 3)).loaded(devices=["0", "1", "2"])
+    rig.load_s = 1
+    for pool in rig.pools:
+        pool.broken = True
+    if killed:
+        # Each death is noticed only once the pool has been sent something.
+        for pool in rig.pools:
+            pool.send = lambda _, pool=pool: pool.kill()
+    caller = rig.send()
+    assert rig.run(5) and caller.answered
+    assert len(rig.pools) == 6
+
+
+def test_a_request_that_kills_pools_kills_only_two_of_them():
+    rig = Rig(resources=machine(gpus=[16 * GIB] * 4)).loaded(devices=["0", "1", "2", "3"])
+    rig.load_s = 1
+    caller = rig.send(mark=KILLS)
+    assert "failed twice" in str(rig.run(5) and caller.error)
+    assert len(rig.pools) == 6
+
+
+def with_graphs():
+    """A budget of 1,126 MiB, and pools that reserve 120 MiB but hold 700."""
+    rig = Rig(resources=machine(gpus=[2 * GIB]), token_s=1e-9)
+    rig.held_bytes = 700 * MIB
+    return rig
+
+
+def test_what_a_gpu_pool_holds_after_its_load_counts_in_the_budget():
+    rig = with_graphs().loaded(devices=["0"])
+    with pytest.raises(LoadRefused, match="426 MiB is left beside m"):
+        rig.loaded(spec("second", 400 * MIB), ["0"])
+
+
+def test_what_a_gpu_pool_holds_is_not_counted_as_working_memory_too():
+    rig = with_graphs().loaded(devices=["0"])
+    assert "leaves this model 426 MiB" in str(rig.send(points=16 * 500_000).error)
+
+
+def test_a_gpu_pool_that_turns_out_larger_evicts_one_started_on_first_use():
+    rig = with_graphs()
+    callers = [rig.send(), rig.run(1).send(model=spec("second"))]
+    assert rig.run(1) and all(caller.answered for caller in callers)
+    assert [pool.load.spec.model_id for pool in rig.alive] == ["second"]

@@ -79,9 +79,7 @@ class Node(RuleBasedStateMachine):
         earlier = [each for each in self.sent if each.model == model and not each.caller.replies]
         caller = self.rig.send_fleet(series, marks=marks, model=SPECS[model], **request)
         unhealthy = set(marks) if request["points"] else set(range(series))
-        # A crowd is counted in series, since a few fleets can pass the bound on the predicted wait.
-        ahead = sum(len(each.caller.mark) // each.horizon for each in earlier)
-        hasty, crowded = request["timeout_ms"] < 1000, ahead >= PLACES - 1
+        hasty, crowded = request["timeout_ms"] < 1000, len(earlier) >= PLACES - 1
         self.sent.append(Sent(caller, model, request["horizon"], unhealthy, hasty, crowded))
 
     @rule(
@@ -194,7 +192,8 @@ class Node(RuleBasedStateMachine):
                 assert each.caller.replied_s <= each.caller.sent_s + TIMEOUT_S
                 self.assert_deserved(each)
         assert rig.outcomes() == len(rig.callers)
-        rig.assert_at_rest()
+        # A step cannot be recalled, and one that began at the last moment may hang as long again.
+        rig.run(TIMEOUT_S + 2).assert_at_rest()
         self.assert_it_recovers()
         closed = []
         rig.engine.close(lambda: closed.append(True))

@@ -213,3 +213,27 @@ def test_running_out_of_memory_lowers_the_cap_and_good_steps_raise_it_again():
     for _ in range(16):
         rig.send()
     assert len(rig.run(1).steps[-1].requests) == 16
+
+
+def test_the_overhead_of_thin_steps_is_not_charged_to_every_token_of_long_series():
+    rig = Rig(0.02, 0.00001, max_batch_size=8).loaded()
+    rig.send_fleet(100)
+    rig.run(1)
+    # Each is three steps of 0.1 s. At the thin steps' 2.5 ms a token it would be a minute.
+    callers = [rig.send_fleet(24, points=16_000) for _ in range(4)]
+    assert rig.run(2) and all(caller.answered for caller in callers)
+
+
+def test_the_overhead_of_thin_steps_counts_for_a_queue_of_thin_series():
+    rig = Rig(0.02, 0.00001, max_batch_size=8).loaded()
+    rig.send_fleet(100)
+    rig.run(1).send_fleet(8000)
+    assert "up to 20." in str(rig.send_fleet(2).error)
+
+
+def test_high_priority_calls_can_take_no_more_than_three_quarters_of_the_device():
+    rig = Rig(0.005, 0.001, max_batch_size=8).loaded()
+    rig.send_fleet(60, priority="high")
+    rig.run(1)
+    callers = [rig.send_fleet(400) for _ in range(4)]
+    assert rig.run(3) and all(caller.answered for caller in callers)

@@ -3,6 +3,7 @@ from __future__ import annotations
 import math
 from collections import deque
 from collections.abc import Sequence
+from typing import NamedTuple
 
 _RECENT_S = 8
 _LEAST_STEPS, _MOST_STEPS = 6, 120
@@ -14,27 +15,35 @@ _LARGEST_HIGH_SHARE = 0.75
 _DEVIATIONS = 3
 
 
+class Speed(NamedTuple):
+    """Of one step."""
+
+    token_s: float
+    overhead_token_s: float
+    """The part of that which is the step's overhead."""
+    series_per_token: float
+
+
 class Backlog:
     """Predicts how long some of one model's queued work takes to drain."""
 
     def __init__(self) -> None:
-        self._steps: deque[tuple[float, float]] = deque(maxlen=_MOST_STEPS)
-        """(when, seconds per token)"""
-        self._slow_token_s: float | None = None
+        self._steps: deque[tuple[float, Speed]] = deque(maxlen=_MOST_STEPS)
+        self._slow: Speed | None = None
         self._valid_until_s = -math.inf
         self._served = self._high_served = self._high_squares = 0.0
 
-    def observe(self, work: int, high_works: Sequence[int], seconds: float, now_s: float) -> None:
+    def observe(self, work: int, high_works: Sequence[int], speed: Speed, now_s: float) -> None:
         """Learn from a step that left a queue behind: only those show how fast one drains."""
-        steps = self._steps
+        steps, seconds = self._steps, work * speed.token_s
         if now_s - seconds > self._valid_until_s:
             self.forget_speed()
-        steps.append((now_s, seconds / work))
+        steps.append((now_s, speed))
         while len(steps) > _LEAST_STEPS and steps[0][0] < now_s - _RECENT_S:
             steps.popleft()
         if len(steps) >= _LEAST_STEPS:
-            speeds = sorted([token_s for _, token_s in steps])
-            self._slow_token_s = speeds[int(_SLOW_QUANTILE * (len(steps) - 1))]
+            speeds = sorted([each for _, each in steps])
+            self._slow = speeds[int(_SLOW_QUANTILE * (len(steps) - 1))]
         self._valid_until_s = now_s + _RECENT_S
         fading = math.exp(-seconds / _MEMORY_S)
         self._served = fading * self._served + work
@@ -43,17 +52,25 @@ class Backlog:
 
     def forget_speed(self) -> None:
         self._steps.clear()
-        self._slow_token_s = None
+        self._slow = None
 
-    def drain_s(self, work: int, high: bool, modelled_token_s: float, now_s: float) -> float:
-        """On one pool with a device to itself."""
-        token_s = (now_s <= self._valid_until_s and self._slow_token_s) or modelled_token_s
+    def token_s(self, series_per_token: float, in_a_full_step_s: float, now_s: float) -> float:
+        """For a queue of such series, on one pool with a device to itself."""
+        if not (slow := self._slow) or now_s > self._valid_until_s:
+            return in_a_full_step_s
+        # Longer series than that step had spread its overhead over more tokens.
+        spared = max(0.0, 1 - series_per_token / slow.series_per_token)
+        least_s = min(slow.token_s, in_a_full_step_s)
+        return max(slow.token_s - spared * slow.overhead_token_s, least_s)
+
+    def work_until_done(self, work: int, high: bool) -> float:
+        """All that runs until this much of the queue has."""
         if high or not self._high_served:
-            return work * token_s
+            return work
         # High-priority requests that arrive meanwhile go first: their mean, and how it varies.
         left_over = 1 - min(self._high_served / self._served, _LARGEST_HIGH_SHARE)
         passing = work / left_over
         # The mean is itself uncertain while little has been served.
         uncertainty = 1 + passing / self._served
         deviation = math.sqrt(passing * uncertainty * self._high_squares / self._served)
-        return (work + _DEVIATIONS * deviation) / left_over * token_s
+        return min((work + _DEVIATIONS * deviation) / left_over, work / (1 - _LARGEST_HIGH_SHARE))

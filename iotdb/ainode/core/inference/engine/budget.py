@@ -29,6 +29,10 @@ class Budget:
     def reservation(self, queue: ModelQueue) -> int:
         return int(self._weight_bytes(queue) * self._settings[keys.EXTRA_MEMORY])
 
+    def kept_bytes(self, pool: Pool) -> int:
+        """What steps cannot use. On a GPU, captured graphs add to the weights."""
+        return max(self._weight_bytes(pool.queue), pool.loaded_bytes * self._limits.device.is_gpu)
+
     def spare_bytes(self, pools: Sequence[Pool]) -> int:
         return self._limits.budget_bytes - sum([pool.reserved_bytes for pool in pools])
 
@@ -37,8 +41,8 @@ class Budget:
         return min(self.spare_bytes(pools), self._free_bytes() - self._context_bytes)
 
     def working_bytes(self, pool: Pool, pools: Sequence[Pool]) -> int:
-        """Its own margin over the weights, and an equal share of what nobody has reserved."""
-        margin = pool.reserved_bytes - self._weight_bytes(pool.queue)
+        """Its own margin over what it keeps, and an equal share of what nobody has reserved."""
+        margin = pool.reserved_bytes - self.kept_bytes(pool)
         return max(margin + max(0, self.spare_bytes(pools)) // len(pools), _LEAST_WORKING_BYTES)
 
     def require_room(

@@ -51,12 +51,7 @@ class Device:
         """A pool for each slot. Those that were started on first use make room."""
         for _ in range(self._slots - sum(pool.staying for pool in self.pools_of(queue))):
             reserved = self._budget.reservation(queue)
-            staying = [pool for pool in self.pools if pool.staying]
-            evictable = [p for p in staying if p.queue is not queue and not self._is_loaded(p)]
-            for pool in sorted(evictable, key=lambda p: (bool(p.queue.tickets), p.last_used_s)):
-                if reserved > self._budget.spare_bytes(staying):
-                    pool.owed = set(pool.queue.tickets)
-                    staying.remove(pool)
+            self._make_room(queue, reserved)
             self.pools.append(Pool(queue, self.id, reserved, self.probes_its_pools, self._around))
         self._share_memory()
 
@@ -77,6 +72,8 @@ class Device:
             self._share_memory()
         blocked = False
         for pool in self.pools:
+            if pool.just_loaded:
+                self._count_what_it_holds(pool)
             if pool.state is State.WAITING and not (blocked := blocked or not self._fits(pool)):
                 pool.start(self.threads(spare_cores) if len(self.pools) == 1 else 1)
                 self._around.changed()
@@ -95,6 +92,22 @@ class Device:
 
     def threads(self, spare_cores: int) -> int:
         return 1 if self._limits.device.is_gpu else max(1, spare_cores)
+
+    def _make_room(self, queue: ModelQueue, needed_bytes: int) -> None:
+        staying = [pool for pool in self.pools if pool.staying]
+        evictable = [p for p in staying if p.queue is not queue and not self._is_loaded(p)]
+        for pool in sorted(evictable, key=lambda p: (bool(p.queue.tickets), p.last_used_s)):
+            if needed_bytes > self._budget.spare_bytes(staying):
+                pool.owed = set(pool.queue.tickets)
+                staying.remove(pool)
+
+    def _count_what_it_holds(self, pool: Pool) -> None:
+        pool.just_loaded = False
+        if (kept_bytes := self._budget.kept_bytes(pool)) > pool.reserved_bytes:
+            pool.reserved_bytes = kept_bytes
+            self._make_room(pool.queue, 0)
+            self._around.changed()
+        self._share_memory()
 
     def _fits(self, pool: Pool) -> bool:
         running = [other for other in self.pools if other.state is not State.WAITING]

@@ -34,6 +34,10 @@ class Feeder:
     def uncut_work(self, down_to: Priority) -> int:
         return sum(t.uncut_work for each in self._tickets[: down_to + 1] for t in each.values())
 
+    def uncut_series_steps(self) -> int:
+        tickets = (ticket for each in self._tickets for ticket in each.values())
+        return sum(round(t.uncut_work * t.series_steps_per_token) for t in tickets)
+
     def add(self, ticket: Ticket) -> None:
         self._tickets[ticket.terms.priority][ticket.id] = ticket
 

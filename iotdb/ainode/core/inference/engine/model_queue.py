@@ -42,11 +42,14 @@ class ModelQueue:
         self.unusable: dict[str, tuple[float, str]] = {}
         """When and why it could not be loaded, by device."""
         self.high_seen_s = -math.inf
+        self.deaths = 0
+        """How often one of its pools has died under a step."""
         self._settings, self._outbox, self._notify = settings, outbox, notify
         self._deadline_s = settings.deadline_s
         self._feeder = Feeder()
         self._queued: dict[int, Part] = {}
         self._work = [0] * len(Priority)
+        self._series_steps = 0
         self._expiries: list[tuple[float, int]] = []
         self._take_up(ladder(spec.readings, settings[keys.BATCHER]), extras=True)
 
@@ -65,6 +68,15 @@ class ModelQueue:
         if self._feeder and (bulk or not high):
             work += self._feeder.uncut_work(Priority.LOW if bulk and not high else Priority.HIGH)
         return work
+
+    def drain_s(self, work: int, high: bool, in_a_full_step_s: float, now_s: float) -> float:
+        """How long that much of the queue takes one pool that has a device to itself."""
+        series_steps, queued = self._series_steps, sum(self._work)
+        if self._feeder:
+            series_steps += self._feeder.uncut_series_steps()
+            queued += self._feeder.uncut_work(Priority.LOW)
+        token_s = self.backlog.token_s(series_steps / max(1, queued), in_a_full_step_s, now_s)
+        return self.backlog.work_until_done(work, high) * token_s
 
     def is_overdue(self, now_s: float) -> bool:
         oldest_s = self._feeder.oldest_s if self._feeder else math.inf
@@ -175,6 +187,7 @@ class ModelQueue:
 
     def blame(self, parts: Sequence[Part], cause: str) -> None:
         """Their pool died under them. Each runs alone from now on, so that the culprit shows."""
+        self.deaths += 1
         for part in parts:
             part.pool_deaths += 1
             if not part.live or part.pool_deaths < 2:
@@ -234,6 +247,7 @@ class ModelQueue:
             return
         part.job, self._queued[part.id] = job, part
         self._work[job.priority] += sum(footprint.passes)
+        self._series_steps += len(part.batch.points) * len(footprint.passes)
         if part.ticket.bulk:
             self._feeder.count(part, +1)
 
@@ -241,6 +255,7 @@ class ModelQueue:
         part = self._queued.pop(job.id)
         part.job = None
         self._work[job.priority] -= sum(job.footprint.passes)
+        self._series_steps -= len(part.batch.points) * len(job.footprint.passes)
         if part.ticket.bulk:
             self._feeder.count(part, -1)
         return part

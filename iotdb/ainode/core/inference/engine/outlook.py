@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from ..api import Footprint, InferenceError, InvalidRequest, Priority
 from .device import Device
@@ -16,7 +16,8 @@ def admit(queue: ModelQueue, ticket: Ticket, devices: Sequence[Device], now_s: f
 
     Nobody is refused on an old measurement: the pools measure again, and `review` then decides.
     """
-    pools, wait_s = _serving(queue, devices), _wait_s(queue, ticket, devices, now_s)
+    pools = _serving(queue, devices)
+    wait_s = _wait_s(queue, ticket, pools, now_s)
     queue.admission.require_room(ticket, wait_s)
     too_large, overloaded = _too_large(ticket, pools), queue.admission.too_long(ticket, wait_s)
     if not (too_large or overloaded):
@@ -42,13 +43,13 @@ def review(
             queue.refuse_series(ticket, too_large)
     for ticket in reversed(on_trust):
         if ticket.status is Status.WAITING:
-            wait_s = _wait_s(queue, ticket, devices, now_s, own_work=ticket.work())
+            wait_s = _wait_s(queue, ticket, pools, now_s, own_work=ticket.work())
             if overloaded := queue.admission.too_long(ticket, wait_s):
                 queue.close(ticket, overloaded)
 
 
-def _serving(queue: ModelQueue, devices: Sequence[Device]) -> list[Pool]:
-    return [p for device in devices for p in device.pools if p.queue is queue and p.serving]
+def _serving(queue: ModelQueue, devices: Sequence[Device]) -> dict[Pool, Device]:
+    return {p: each for each in devices for p in each.pools if p.queue is queue and p.serving}
 
 
 def _is_stale(pool: Pool, now_s: float) -> bool:
@@ -57,21 +58,21 @@ def _is_stale(pool: Pool, now_s: float) -> bool:
 
 
 def _wait_s(
-    queue: ModelQueue, ticket: Ticket, devices: Sequence[Device], now_s: float, own_work: int = 0
+    queue: ModelQueue, ticket: Ticket, pools: Mapping[Pool, Device], now_s: float, own_work: int = 0
 ) -> float:
     """Zero with an empty queue, and while no pool serves: loading is not waiting."""
     high = ticket.terms.priority is Priority.HIGH
     work, queues_per_s = queue.work_ahead(high, ticket.bulk) - own_work, 0.0
-    for device in devices if work > 0 else ():
-        for pool in device.pools:
-            if pool.queue is queue and pool.serving and pool.token_s:
-                wait_s = alone_s = queue.backlog.drain_s(work, high, pool.token_s, now_s)
-                for other in device.pools:
-                    if other.flights and (other is pool or other.queue is not queue):
-                        wait_s += max(0.0, other.began_s + other.expected_s - now_s)
-                    if other.queue is not queue and other.serving:
-                        wait_s += _delay_by(other, alone_s, high, now_s)
-                queues_per_s += 1 / wait_s
+    for pool, device in pools.items():
+        if work <= 0 or not pool.token_s:
+            continue
+        wait_s = alone_s = queue.drain_s(work, high, pool.token_s, now_s)
+        for other in device.pools:
+            if other.flights and (other is pool or other.queue is not queue):
+                wait_s += max(0.0, other.began_s + other.expected_s - now_s)
+            if other.queue is not queue and other.serving:
+                wait_s += _delay_by(other, alone_s, high, now_s)
+        queues_per_s += 1 / wait_s
     return 1 / queues_per_s if queues_per_s else 0.0
 
 
@@ -79,13 +80,13 @@ def _delay_by(neighbour: Pool, alone_s: float, high: bool, now_s: float) -> floa
     """Among equals turns are fair, so it adds its own queue's time, or as much as ours."""
     queue = neighbour.queue
     urgent_s, all_s = (
-        queue.backlog.drain_s(queue.work_ahead(only_high, True), True, neighbour.token_s, now_s)
+        queue.drain_s(queue.work_ahead(only_high, True), True, neighbour.token_s, now_s)
         for only_high in (True, False)
     )
     return min(alone_s, urgent_s) if high else urgent_s + min(alone_s, all_s - urgent_s)
 
 
-def _too_large(ticket: Ticket, pools: Sequence[Pool]) -> dict[int, InferenceError]:
+def _too_large(ticket: Ticket, pools: Collection[Pool]) -> dict[int, InferenceError]:
     """The series that none of the pools could run, even alone."""
     if not pools or not _reason(ticket.envelope(), pools):
         return {}
@@ -101,7 +102,7 @@ def _too_large(ticket: Ticket, pools: Sequence[Pool]) -> dict[int, InferenceErro
     }
 
 
-def _reason(footprint: Footprint, pools: Sequence[Pool]) -> str | None:
+def _reason(footprint: Footprint, pools: Collection[Pool]) -> str | None:
     reason = None
     for pool in pools:
         if not (pool.pace and (reason := pool.pace.too_large(footprint, pool.working_bytes))):

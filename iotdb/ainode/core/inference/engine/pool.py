@@ -17,9 +17,10 @@ from ..batching.registry import Strategy
 from ..tuning import keys
 from ..tuning.settings import Settings
 from . import messages
+from .backlog import Speed
 from .flight import Flight
 from .model_queue import ModelQueue
-from .pace import Pace, Pressure
+from .pace import CALIBRATION_S, Pace, Pressure
 from .ports import Clock, Launcher, Link
 from .ticket import Part
 
@@ -27,7 +28,7 @@ _log = logging.getLogger(__name__)
 _ids = itertools.count(1)
 
 _LOAD_PATIENCE_S = 600
-_CALIBRATION_S, _CALIBRATION_PATIENCE_S = 3, 60
+_CALIBRATION_PATIENCE_S = 60
 _STUCK_AFTER_STEPS = 5
 _FIRST_BACK_OFF_S, _LONGEST_BACK_OFF_S = 0.5, 30
 _DEATHS_WHILE_LOADING = 3
@@ -77,10 +78,12 @@ class Pool:
         self.state = State.WAITING
         self.pace: Pace | None = None
         self.working_bytes = self.memory_bytes = self.max_rows = 0
+        self.loaded_bytes = 0
+        """What it held once it had loaded."""
         self.owed: set[int] | None = None
         """Set when it is to retire: the tickets that it answers first."""
         self.wants_calibration = probed
-        self.just_calibrated = False
+        self.just_loaded = self.just_calibrated = False
         self.used_s = 0.0
         """Device time, for fair turns."""
         self.last_used_s = self.stepped_s = self.began_s = self.expected_s = -math.inf
@@ -94,7 +97,9 @@ class Pool:
         self._arithmetic = ""
         self._held: dict[int, Part] = {}
         """The parts whose state it keeps between their steps."""
-        self._calibrating = False
+        self._calibrating = self._checking = False
+        self._sound_after = 0
+        """The deaths among its model's pools that its process has shown it survived."""
         self._due_s = math.inf
         """When the back-off ends, or the process counts as stuck."""
         self._deaths_in_a_row = 0
@@ -163,15 +168,17 @@ class Pool:
         return self._due_s if self._due_s > now_s else math.inf
 
     def calibrate(self, threads: int, now_s: float) -> None:
-        assert self._link
-        self._calibrating = True
-        self._begin(_CALIBRATION_S, _CALIBRATION_PATIENCE_S, now_s)
-        deadline_s = self._around.settings.deadline_s
-        self._link.send(messages.Calibrate(threads, deadline_s, self.working_bytes // 2))
+        self._probe(self._around.settings.deadline_s, threads, now_s)
 
     def step(self, pressure: Pressure, threads: int, now_s: float) -> Wait | None:
         """Send the next step, if the scheduler gives one."""
         assert self._link and self.pace
+        if self._sound_after < self.queue.deaths and self.pace.calibrated:
+            # What ended another pool may have spoilt this one, and its requests would be blamed.
+            if not self.flights:
+                self._checking = True
+                self._probe(0, threads, now_s)
+            return None
         capacity = self.capacity(pressure)
         decision = self.queue.plan(capacity, now_s)
         if not isinstance(decision, tuple):
@@ -209,6 +216,12 @@ class Pool:
         free_bytes = half - sum(held) - sum([flight.held_bytes for flight in self.flights])
         return Capacity(self.id, self.max_rows, work, free_bytes, cost.overhead_s)
 
+    def _probe(self, longest_step_s: float, threads: int, now_s: float) -> None:
+        assert self._link
+        self._calibrating, self._sound_after = True, self.queue.deaths
+        self._begin(CALIBRATION_S, _CALIBRATION_PATIENCE_S, now_s)
+        self._link.send(messages.Calibrate(threads, longest_step_s, self.working_bytes // 2))
+
     def _begin_step(self, now_s: float) -> None:
         assert self.pace
         expected_s = self.pace.cost.seconds(self.flights[0].work)
@@ -228,6 +241,8 @@ class Pool:
                 return
             case messages.Loaded():
                 self._loaded(report, now_s)
+            case messages.Calibrated() if self._checking:
+                self._checked(report)
             case messages.Calibrated():
                 self._calibrated(report, now_s)
             case messages.LoadFailed():
@@ -245,9 +260,16 @@ class Pool:
         queue.checked_on.add(self.device)
         self.state, self._offered, self._due_s = State.READY, (chosen,), math.inf
         self.memory_bytes, self.last_used_s = report.memory_bytes, now_s
-        self._arithmetic = report.arithmetic
+        self._arithmetic, self._sound_after = report.arithmetic, queue.deaths
+        self.loaded_bytes, self.just_loaded = report.memory_bytes, True
         if not (self._probed or self.pace):
             self.pace = Pace(self._around.settings, chosen.facts, (), 1, now_s)
+
+    def _checked(self, report: messages.Calibrated) -> None:
+        self._calibrating = self._checking = False
+        self._due_s = math.inf
+        if not report.timings:
+            self._died("fails on input that it has answered before")
 
     def _calibrated(self, report: messages.Calibrated, now_s: float) -> None:
         first, (batcher, facts) = self.pace is None, self.queue.strategy
@@ -294,7 +316,10 @@ class Pool:
                 high = [
                     w for w, j in zip(done, plan.jobs, strict=True) if j.priority is Priority.HIGH
                 ]
-                self.queue.backlog.observe(useful, high, max(taken_s, report.seconds), now_s)
+                taken_s = max(taken_s, report.seconds)
+                overhead_s = taken_s - max(0.0, report.seconds - self.pace.cost.overhead_s)
+                speed = Speed(taken_s / useful, overhead_s / useful, series / useful)
+                self.queue.backlog.observe(useful, high, speed, now_s)
         model = flight.parts[0].ticket.call.model_id
         self._around.notify(
             BatchRan(
@@ -348,7 +373,8 @@ class Pool:
 
     def _end_process(self, state: State) -> None:
         parts, flights = self.parts(), list(self.flights)
-        self.state, self._calibrating, self._due_s = state, False, math.inf
+        self.state, self._due_s = state, math.inf
+        self._calibrating = self._checking = False
         self.flights.clear()
         self._held.clear()
         if self._link:

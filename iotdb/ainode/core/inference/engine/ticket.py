@@ -60,6 +60,7 @@ class Ticket:
         "parts",
         "reply",
         "screened",
+        "series_steps_per_token",
         "status",
         "terms",
         "uncut",
@@ -177,6 +178,7 @@ class Ticket:
         ]
         passes = [each.passes for each in sized]
         self.uncut_work, largest = sum(map(sum, passes)), max(map(max, passes))
+        self.series_steps_per_token = sum(map(len, passes)) / max(1, self.uncut_work)
         self._envelope = Footprint(None, 1, (largest,), None, max([e.held_bytes for e in sized]))
 
     def _settle_unrun(self, index: int) -> None:
