@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from iotdb.ainode.core.inference.api.ragged import starts_of
-from iotdb.ainode.core.inference.fleet.arrays import Floats, Ints
+from iotdb.ainode.core.inference.api import Series
+from iotdb.ainode.core.inference.api.ragged import Counts, starts_of
 from iotdb.ainode.core.inference.fleet.frame import Arguments, Fleet, Forecasts
 
 from .columns import ORIGIN, STATUS, Columns
@@ -24,7 +24,7 @@ class Table:
     """The series are in the order of their keys, NULL last."""
 
     def __init__(
-        self, frame: pd.DataFrame, columns: Columns, times: Ints, given: Arguments
+        self, frame: pd.DataFrame, columns: Columns, times: Counts, given: Arguments
     ) -> None:
         self._columns, self._given = columns, given
         self._names = columns.forecast_names(given)
@@ -89,7 +89,7 @@ class Table:
         return int(self._times[rows].max(initial=NO_TIME))
 
 
-def _numbers(column: pd.Series) -> Floats:
+def _numbers(column: pd.Series) -> Series:
     if column.dtype.kind not in "biuf" and pd.api.types.infer_dtype(column) not in _NUMBERS:
         if column.notna().any():
             raise FleetError(
@@ -99,7 +99,7 @@ def _numbers(column: pd.Series) -> Floats:
     return column.to_numpy(np.float64, na_value=np.nan)
 
 
-def _series_numbers(frame: pd.DataFrame, keys: list[Hashable]) -> Ints:
+def _series_numbers(frame: pd.DataFrame, keys: list[Hashable]) -> Counts:
     """Each row's series, numbered from 0 with none left out."""
     columns = [frame[name] for name in keys]
     # Hashing text is the slowest part of a call, and a series' rows are often adjacent.
@@ -114,7 +114,7 @@ def _series_numbers(frame: pd.DataFrame, keys: list[Hashable]) -> Ints:
     return series if runs is None else np.repeat(series, np.diff(runs, append=len(frame)))
 
 
-def _run_starts(columns: list[pd.Series], rows: int) -> Ints | None:
+def _run_starts(columns: list[pd.Series], rows: int) -> Counts | None:
     """The rows whose keys differ from the row before, if the first rows suggest they are few."""
     if not all(isinstance(column.dtype, np.dtype) for column in columns):
         return None
@@ -130,7 +130,7 @@ def _run_starts(columns: list[pd.Series], rows: int) -> Ints | None:
     return np.flatnonzero(changes)
 
 
-def _scattered_codes(column: pd.Series) -> tuple[Ints, int]:
+def _scattered_codes(column: pd.Series) -> tuple[Counts, int]:
     """Where rows share their text objects, as pandas mostly has them do, hashes each only once."""
     if column.dtype != object:
         return _codes(column)
@@ -145,7 +145,7 @@ def _scattered_codes(column: pd.Series) -> tuple[Ints, int]:
     return codes[objects], count
 
 
-def _codes(column: pd.Series) -> tuple[Ints, int]:
+def _codes(column: pd.Series) -> tuple[Counts, int]:
     """Numbers the values in order, NULL last, and says how many numbers there may be."""
     codes, distinct = pd.factorize(column, sort=True)
     if distinct.inferred_type == "string" and getattr(column.dtype, "storage", "") != "pyarrow":

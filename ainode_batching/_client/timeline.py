@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from iotdb.ainode.core.inference.fleet.arrays import Ints
+from iotdb.ainode.core.inference.api.ragged import Counts
 
 from . import arguments
 from .error import FleetError
@@ -54,14 +54,14 @@ class Timeline:
         hours, minutes = divmod(abs(offset) // timedelta(minutes=1), 60)
         return f"{'-' if offset < timedelta() else '+'}{hours:02}:{minutes:02}"
 
-    def ticks(self, column: pd.Series) -> Ints:
+    def ticks(self, column: pd.Series) -> Counts:
         units = column.to_numpy(np.int64, na_value=NO_TIME) if self.integers else column.array.asi8
         if self._ticks_per_unit == 1:
             return units
         most = (2**63 - 1) // self._ticks_per_unit
         return np.where(units == NO_TIME, NO_TIME, units.clip(-most, most) * self._ticks_per_unit)
 
-    def column(self, ticks: Ints) -> Any:
+    def column(self, ticks: Counts) -> Any:
         if self.integers:
             units, missing = ticks // self._ticks_per_unit, ticks == NO_TIME
             return pd.arrays.IntegerArray(units, missing) if missing.any() else units
@@ -106,7 +106,7 @@ class Timeline:
             raise FleetError(f"output_start_time {value!r} cannot be used: {error}") from None
 
 
-def read_times(column: pd.Series, integer_unit: str) -> tuple[Timeline, Ints]:
+def read_times(column: pd.Series, integer_unit: str) -> tuple[Timeline, Counts]:
     if integer_unit not in _PER_SECOND:
         raise FleetError(
             f"time_unit must be one of {', '.join(_PER_SECOND)}, not {integer_unit!r}."

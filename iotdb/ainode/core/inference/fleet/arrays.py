@@ -5,12 +5,13 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-Ints: TypeAlias = NDArray[np.int64]
-Floats: TypeAlias = NDArray[np.float64]
+from ..api import Series
+from ..api.ragged import Counts
+
 Flags: TypeAlias = NDArray[np.bool_]
 
 
-def known_between(values: Floats, begins: Ints, ends: Ints) -> tuple[Ints, Ints, Ints]:
+def known_between(values: Series, begins: Counts, ends: Counts) -> tuple[Counts, Counts, Counts]:
     """Narrows each range to where some row has a value, and counts the positions that have one."""
     missing = np.isnan(values).all(axis=0) if len(values) > 1 else np.isnan(values[0])
     if not missing.any():

@@ -12,7 +12,7 @@ import numpy as np
 
 from ..api import InvalidRequest
 from ..api.errors import printable
-from .arrays import Ints
+from ..api.ragged import Counts
 
 _DAY_S = 86_400
 _WEEK_S = 7 * _DAY_S
@@ -35,20 +35,20 @@ class Clock:
     def changes(self) -> bool:
         return len(self._table[0]) > 0
 
-    def wall(self, times: Ints) -> Ints:
+    def wall(self, times: Counts) -> Counts:
         changes, _, offsets = self._table
         return times + offsets[changes.searchsorted(times, "right") if len(changes) else 0]
 
     def wall_at(self, time: int) -> int:
         return int(self.wall(np.array([time]))[0])
 
-    def times(self, wall: Ints) -> Ints:
+    def times(self, wall: Counts) -> Counts:
         """A wall time that occurs twice is the first; one that is skipped moves forward."""
         _, changes, offsets = self._table
         return wall - offsets[changes.searchsorted(wall, "right") if len(changes) else 0]
 
     @functools.cached_property
-    def _table(self) -> tuple[Ints, Ints, Ints]:
+    def _table(self) -> tuple[Counts, Counts, Counts]:
         """The changes as times and as wall times, and the offsets before, between and after."""
         changes_s, offsets_s = _changes(self._zone)
         changes = np.array(changes_s, np.int64) * self.second

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..api import InvalidRequest
+from ..api import InvalidRequest, Series
+from ..api.ragged import Counts
 from . import limits
-from .arrays import Floats, Ints
 
 MAGIC = b"\xffFLT"
 VERSION = 1
@@ -91,10 +91,10 @@ class Fleet:
     """Series side by side: series `n` has the rows from `offsets[n]` up to `offsets[n + 1]`."""
 
     arguments: Arguments
-    times: Ints
-    values: Floats
+    times: Counts
+    values: Series
     """[targets + covariates, rows], with NaN for NULL."""
-    offsets: Ints
+    offsets: Counts
 
     @property
     def series(self) -> int:
@@ -105,11 +105,11 @@ class Fleet:
 class Forecasts:
     """Series side by side. One that failed has no rows, and its reason in `failures`."""
 
-    times: Ints
-    origins: Ints | None
-    values: Floats
+    times: Counts
+    origins: Counts | None
+    values: Series
     """[columns, rows]"""
-    row_counts: Ints
+    row_counts: Counts
     failures: dict[int, str]
 
 

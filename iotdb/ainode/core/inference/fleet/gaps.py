@@ -2,10 +2,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from .arrays import Floats, Ints
+from ..api import Series
+from ..api.ragged import Counts
 
 
-def interpolated(values: Floats, points: Ints) -> Floats:
+def interpolated(values: Series, points: Counts) -> Series:
     """Fills the gaps of series that lie side by side, each from its own values alone.
 
     A gap inside becomes a straight line, and one at an edge repeats the nearest value.

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from .arrays import Ints
+from ..api.ragged import Counts
 from .clock import Clock
 
 MEAN_MONTH_S = 2_629_746
@@ -27,7 +27,7 @@ class Grid:
     day_of_month: int = 1
     """A shorter month gives its last day."""
 
-    def times(self, slots: Ints) -> Ints:
+    def times(self, slots: Counts) -> Counts:
         if not self.months:
             return self.clock.times(self.anchor + slots * self.step)
         day, time_of_day = divmod(self.anchor, self.clock.day)
@@ -38,15 +38,15 @@ class Grid:
     def time(self, slot: int) -> int:
         return int(self.times(np.array([slot]))[0])
 
-    def nearest(self, times: Ints) -> Ints:
+    def nearest(self, times: Counts) -> Counts:
         return (self.clock.wall(times) - self.anchor + self.step // 2) // self.step
 
-    def containing(self, times: Ints) -> Ints:
+    def containing(self, times: Counts) -> Counts:
         """The last slot at or before each time."""
         slots = self.nearest(times)
         return slots - (self.times(slots) > times)
 
-    def distances(self, times: Ints) -> Ints:
+    def distances(self, times: Counts) -> Counts:
         return np.abs(times - self.times(self.nearest(times)))
 
     def same_step(self, other: Grid) -> bool:
@@ -73,13 +73,13 @@ def round_grid(clock: Clock, ticks: int, months: int, near: int) -> Grid:
     return Grid(clock, 0 if ticks % (7 * clock.day) else _FIRST_MONDAY * clock.day, ticks)
 
 
-def days_of_month(days: Ints) -> Ints:
+def days_of_month(days: Counts) -> Counts:
     return days - _first_day(_month_of(days)) + 1
 
 
-def _month_of(days: Ints) -> Ints:
+def _month_of(days: Counts) -> Counts:
     return days.astype("M8[D]").astype("M8[M]").astype(np.int64)
 
 
-def _first_day(months: Ints) -> Ints:
+def _first_day(months: Counts) -> Counts:
     return months.astype("M8[M]").astype("M8[D]").astype(np.int64)

@@ -5,25 +5,25 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..api.ragged import starts_of
-from .arrays import Floats, Ints
+from ..api import Series
+from ..api.ragged import Counts, starts_of
 
 
 @dataclass(frozen=True)
 class Gridded:
     """Some of a fleet's series, with one position in `values` for each step of their grids."""
 
-    series: Ints
+    series: Counts
     """Their numbers in the fleet."""
-    values: Floats
-    begins: Ints
-    ends: Ints
-    starts: Ints
+    values: Series
+    begins: Counts
+    ends: Counts
+    starts: Counts
     """The position of the first step to forecast, which may lie outside the series' range."""
-    times: Ints
+    times: Counts
     """[series, 1 + windows * horizon]: the step before the start, then each step to forecast."""
 
-    def read(self, rows: slice, members: Ints, starts: Ints, length: int) -> Floats:
+    def read(self, rows: slice, members: Counts, starts: Counts, length: int) -> Series:
         """[rows, members, length], with NaN outside each member's range."""
         positions = starts[:, None] + np.arange(length)
         values = self.values[rows].take(positions, axis=1, mode="clip")

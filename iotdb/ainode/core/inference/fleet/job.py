@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..api import InvalidRequest
-from ..api.ragged import spans
+from ..api import InvalidRequest, Series
+from ..api.ragged import Counts, spans
 from . import limits
-from .arrays import Floats, Ints, known_between
+from .arrays import known_between
 from .clock import clock_of
 from .frame import Fleet, Forecasts
 from .gaps import interpolated
@@ -38,12 +38,12 @@ class Model:
 class Part:
     """Inputs for the model, side by side. Each is one window of one series."""
 
-    values: Floats
-    points: Ints
-    horizons: Ints
-    future: Floats | None
+    values: Series
+    points: Counts
+    horizons: Counts
+    future: Series | None
     targets: slice
-    windows: Ints
+    windows: Counts
     """Numbered through the fleet, series after series."""
 
 
@@ -78,7 +78,7 @@ class FleetJob:
             for first in range(0, targets, together):
                 yield from self._parts_of(gridded, slice(first, first + together))
 
-    def settle(self, part: Part, answer: Floats, failures: Mapping[int, Exception]) -> None:
+    def settle(self, part: Part, answer: Series, failures: Mapping[int, Exception]) -> None:
         """The answer is [targets * (1 + quantiles), sum(horizons)]."""
         horizon, per_target = self._horizon, 1 + len(self._given.quantiles)
         shape = (part.targets.stop - part.targets.start) * per_target, int(part.horizons.sum())
@@ -182,7 +182,7 @@ class FleetJob:
             yield Part(values, points[chosen], horizons[chosen], future, targets, windows[chosen])
 
     def _refuse_hopeless(
-        self, windows: Ints, targets: slice, counts: Ints, points: Ints, horizons: Ints
+        self, windows: Counts, targets: slice, counts: Counts, points: Counts, horizons: Counts
     ) -> None:
         model = self._model
         hopeless = (counts < 2) | (points < model.min_points) | (horizons > model.max_horizon)
@@ -207,8 +207,8 @@ class FleetJob:
             self._fail_window(int(windows[index]), targets, reason)
 
     def _inputs(
-        self, gridded: Gridded, targets: slice, begins: Ints, points: Ints, ends: Ints
-    ) -> Floats:
+        self, gridded: Gridded, targets: slice, begins: Counts, points: Counts, ends: Counts
+    ) -> Series:
         """`ends` is where each series' own values end."""
         values, all_targets = gridded.values, self._given.targets
         rows = [values]
@@ -227,8 +227,8 @@ class FleetJob:
         return values if self._model.takes_gaps else interpolated(values, points)
 
     def _future(
-        self, gridded: Gridded, members: Ints, starts: Ints, horizons: Ints
-    ) -> Floats | None:
+        self, gridded: Gridded, members: Counts, starts: Counts, horizons: Counts
+    ) -> Series | None:
         given = self._given
         if not given.covariates or given.backtest:
             return None
@@ -251,7 +251,7 @@ class FleetJob:
         self._reasons.setdefault(series, reason)
 
 
-def _runs(sizes: Ints) -> Iterator[Ints]:
+def _runs(sizes: Counts) -> Iterator[Counts]:
     """Cuts the windows into runs that each fit a part."""
     totals, begin = np.cumsum(sizes), 0
     while begin < len(sizes):

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from .arrays import Flags, Ints, known_between
+from ..api.ragged import Counts
+from .arrays import Flags, known_between
 from .clock import Clock
 from .frame import Fleet
 from .gridded import Gridded
@@ -48,7 +49,9 @@ def tidy_series(fleet: Fleet, horizon: int, clock: Clock) -> Gridded:
     return Gridded(series[tidy], fleet.values, begins[tidy], ends[tidy], starts[tidy], times)
 
 
-def _steps(times: Ints, begins: Ints, ends: Ints, clock: Clock) -> tuple[Ints, Ints, Flags]:
+def _steps(
+    times: Counts, begins: Counts, ends: Counts, clock: Clock
+) -> tuple[Counts, Counts, Flags]:
     """Each series' one step or 0, its first time, and whether both are by the wall clock."""
     steps, firsts = _even_steps(times, begins, ends), times[begins]
     if not ((times[begins + 1] - firsts > clock.day * 3 // 4).any() and clock.changes):
@@ -60,7 +63,7 @@ def _steps(times: Ints, begins: Ints, ends: Ints, clock: Clock) -> tuple[Ints, I
     return np.where(local, wall_steps, steps), np.where(local, wall_firsts, firsts), local
 
 
-def _even_steps(times: Ints, begins: Ints, ends: Ints) -> Ints:
+def _even_steps(times: Counts, begins: Counts, ends: Counts) -> Counts:
     gaps = times[1:] - times[:-1]
     changes = np.flatnonzero(gaps[1:] != gaps[:-1])
     steps, firsts, lasts = gaps[begins], times[begins], times[ends - 1]

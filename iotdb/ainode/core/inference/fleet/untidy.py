@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..api import InvalidRequest
-from .arrays import Flags, Floats, Ints
+from ..api import InvalidRequest, Series
+from ..api.ragged import Counts
+from .arrays import Flags
 from .clock import Clock
 from .frame import Arguments, Fleet
 from .grid import Grid, round_grid
@@ -55,7 +56,7 @@ def untidy_series(fleet: Fleet, series: int, horizon: int, clock: Clock) -> Grid
     )
 
 
-def _in_range(times: Ints, values: Floats) -> tuple[Ints, Floats]:
+def _in_range(times: Counts, values: Series) -> tuple[Counts, Series]:
     if not len(times):
         raise InvalidRequest("The series has no rows.")
     inside = (times >= -MAX_TIME) & (times <= MAX_TIME)
@@ -64,7 +65,7 @@ def _in_range(times: Ints, values: Floats) -> tuple[Ints, Floats]:
     return (times, values) if inside.all() else (times[inside], values[:, inside])
 
 
-def _distinct(times: Ints) -> Ints:
+def _distinct(times: Counts) -> Counts:
     times = np.sort(times)
     return np.concatenate((times[:1], times[1:][times[1:] != times[:-1]]))
 
@@ -76,7 +77,7 @@ def _too_few(count: int, given: Arguments) -> str:
     return f"The series has no value{before}." if before else "The series holds only NULL."
 
 
-def _without_strays(stamps: Ints, gap: int, at_the_end: bool) -> Ints:
+def _without_strays(stamps: Counts, gap: int, at_the_end: bool) -> Counts:
     """Drops a few times at either end that lie far from all the others."""
     most = min(_MOST_STRAYS, (len(stamps) - 1) // 2)
     if not most:
@@ -96,8 +97,8 @@ def _without_strays(stamps: Ints, gap: int, at_the_end: bool) -> Ints:
 
 
 def _slots(
-    times: Ints, stamps: Ints, own: Grid, given: Arguments, clock: Clock
-) -> tuple[Grid, Ints]:
+    times: Counts, stamps: Counts, own: Grid, given: Arguments, clock: Clock
+) -> tuple[Grid, Counts]:
     """The grid of the forecast, and each row's slot on it. `own` is the series' usual grid."""
     start = given.start_time
     asked = own
@@ -125,7 +126,7 @@ def _slots(
     return grid, grid.nearest(times)
 
 
-def _averaged(values: Floats, positions: Ints, known: Flags, targets: int, length: int) -> Floats:
+def _averaged(values: Series, positions: Counts, known: Flags, targets: int, length: int) -> Series:
     """[columns, length]: the mean of the rows at each position, or NaN."""
     counted = ~np.isnan(values) & ((positions >= 0) & (positions < length))
     counted[:targets] &= known

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from .arrays import Ints
+from ..api.ragged import Counts
 from .clock import Clock
 from .grid import MEAN_MONTH_S, MONTH_END, Grid, days_of_month
 
@@ -18,7 +18,7 @@ _ROUND_SECONDS = (86_400, 3_600, 1_800, 900, 300, 60, 30, 10, 5)
 _MONTH_SLACK_DAYS = 4
 
 
-def common_gap(times: Ints) -> int:
+def common_gap(times: Counts) -> int:
     """The middle one of the largest set of similar gaps."""
     recent = times[-_TIMES_FOR_STEP:]
     gaps = np.sort(recent[1:] - recent[:-1])
@@ -29,7 +29,7 @@ def common_gap(times: Ints) -> int:
     return int(gaps[(begin + ends[begin] - 1) // 2])
 
 
-def usual_grid(times: Ints, gap: int, clock: Clock) -> Grid:
+def usual_grid(times: Counts, gap: int, clock: Clock) -> Grid:
     """`gap` is the common gap. Slot 0 is near the last time."""
     times = times[-_TIMES_FOR_STEP:]
     times = times[np.concatenate(([True], times[1:] - times[:-1] > gap // 4))]
@@ -47,7 +47,7 @@ def usual_grid(times: Ints, gap: int, clock: Clock) -> Grid:
     return fixed if 2 * _misfit(fixed, times) < _misfit(calendar, times) else calendar
 
 
-def splits_months(times: Ints, grid: Grid, clock: Clock) -> bool:
+def splits_months(times: Counts, grid: Grid, clock: Clock) -> bool:
     """Whether the times keep to a few days of each month, which an even step would drift from."""
     if not 7 * clock.day < grid.step < 20 * clock.day or len(times) < 6:
         return False
@@ -57,7 +57,7 @@ def splits_months(times: Ints, grid: Grid, clock: Clock) -> bool:
     return len(np.unique(dates)) <= 3 and _misfit(grid, times) > clock.day / 8
 
 
-def _step(gaps: Ints, gap: int, clock: Clock) -> int:
+def _step(gaps: Counts, gap: int, clock: Clock) -> int:
     """Exact if most gaps agree; otherwise the roundest step that the jitter allows."""
     counts = np.rint(gaps / gap)
     short = (counts >= 1) & (counts <= 3)
@@ -75,7 +75,7 @@ def _step(gaps: Ints, gap: int, clock: Clock) -> int:
     )
 
 
-def _anchor(wall: Ints, step: int, clock: Clock) -> int:
+def _anchor(wall: Counts, step: int, clock: Clock) -> int:
     """A grid time near the last: exact if most times agree, otherwise the roundest that fits."""
     last = int(wall[-1])
     phases = (wall - last) % step
@@ -103,7 +103,7 @@ def _round_units(clock: Clock) -> Iterator[int]:
         unit //= 10
 
 
-def _by_months(times: Ints, months: int, clock: Clock) -> Grid:
+def _by_months(times: Counts, months: int, clock: Clock) -> Grid:
     wall = clock.wall(times[-_TIMES_FOR_PHASE:])
     time_of_day = _anchor(wall, clock.day, clock) % clock.day
     days = (wall - time_of_day + clock.day // 2) // clock.day
@@ -117,7 +117,7 @@ def _by_months(times: Ints, months: int, clock: Clock) -> Grid:
     return replace(grid, anchor=clock.wall_at(grid.time(int(grid.nearest(times[-1:])[0]))))
 
 
-def _on_better_clock(grid_on: Callable[[Clock], Grid], times: Ints, clock: Clock) -> Grid:
+def _on_better_clock(grid_on: Callable[[Clock], Grid], times: Counts, clock: Clock) -> Grid:
     """Days follow the zone, unless the times ignore its changes or lie at midnight UTC."""
     local = grid_on(clock)
     if not clock.changes:
@@ -129,5 +129,5 @@ def _on_better_clock(grid_on: Callable[[Clock], Grid], times: Ints, clock: Clock
     return utc if utc_misfit < 0.8 * local_misfit else local
 
 
-def _misfit(grid: Grid, times: Ints) -> float:
+def _misfit(grid: Grid, times: Counts) -> float:
     return float(grid.distances(times).mean())
