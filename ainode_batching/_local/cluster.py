@@ -1,10 +1,11 @@
 from __future__ import annotations
 
 import contextlib
-import logging
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
+
+from iotdb.ainode.core.inference.telemetry.client_logs import silence_client_logs
 
 from .processes import LOOPBACK, Process, free_port
 
@@ -54,9 +55,7 @@ class LocalCluster:
             "".join(f"{k}={v}\n" for k, v in lines.items())
         )
         (conf / "logback.xml").write_text(_LOGBACK)
-        # The client logs a stack trace for each attempt to reach a node that is still starting.
-        for name in ("IoTDB", "thrift"):
-            logging.getLogger(name).setLevel(logging.CRITICAL)
+        silence_client_logs()
 
     def __enter__(self) -> Self:
         try:

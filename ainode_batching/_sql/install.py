@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import logging
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -12,6 +11,7 @@ from typing import Any
 
 from thrift.Thrift import TException
 
+from iotdb.ainode.core.inference.telemetry.client_logs import silence_client_logs
 from iotdb.table_session import TableSession, TableSessionConfig
 from iotdb.utils.exception import IoTDBConnectionException, StatementExecutionException
 
@@ -160,9 +160,7 @@ def _text(text: str) -> str:
 
 @contextlib.contextmanager
 def _session(server: Server) -> Iterator[Any]:
-    # The client logs a stack trace for each failure that it also raises.
-    for name in ("IoTDB", "thrift"):
-        logging.getLogger(name).setLevel(logging.CRITICAL)
+    silence_client_logs()
     address = f"{server.host}:{server.port}"
     config = TableSessionConfig(
         [address],

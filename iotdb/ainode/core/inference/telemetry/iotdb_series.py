@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from ..api.errors import describe
+from .client_logs import silence_client_logs
 from .metrics import PREFIX, Metrics
 
 _log = logging.getLogger(__name__)
@@ -41,9 +42,7 @@ class IoTDBReporter:
         self._session: Any = None
         self._failing = False
         self._stopped = threading.Event()
-        # The client logs a stack trace for each failed connection.
-        logging.getLogger("IoTDB").setLevel(logging.CRITICAL)
-        logging.getLogger("thrift").setLevel(logging.CRITICAL)
+        silence_client_logs()
         threading.Thread(target=self._run, daemon=True).start()
 
     def close(self) -> None:

@@ -22,6 +22,7 @@ from iotdb.thrift.confignode import IConfigNodeRPCService
 from iotdb.thrift.confignode import ttypes as confignode
 
 from ...api.errors import describe
+from ...telemetry.client_logs import silence_client_logs
 from ...tuning.settings import Settings
 from .. import identity
 from ..identity import StartError
@@ -61,7 +62,7 @@ class _ConfigNode:
         self._seed = self._leader = host, int(port)
         self._tls: ssl.SSLContext | None = tls_context(settings, server=False)
         self._endpoint = common.TEndPoint(settings["ain_rpc_address"], settings["ain_rpc_port"])
-        logging.getLogger("thrift").setLevel(logging.CRITICAL)
+        silence_client_logs()
 
     def restart(self, node_id: int) -> str | None:
         """Returns the reason if it is refused."""
