@@ -23,6 +23,15 @@ class RequestsEnded:
 
 
 @dataclass(frozen=True, slots=True)
+class FleetAnswered:
+    """The series of one answered chunk, by their `status`."""
+
+    model: str
+    ok: int
+    failed: int
+
+
+@dataclass(frozen=True, slots=True)
 class BatchRan:
     model: str
     device: str
@@ -64,5 +73,5 @@ class ModelLevels:
     devices: tuple[PoolLevel, ...]
 
 
-Event: TypeAlias = RequestsEnded | BatchRan | DeadlinesMissed | PoolStarted
+Event: TypeAlias = RequestsEnded | FleetAnswered | BatchRan | DeadlinesMissed | PoolStarted
 Listener: TypeAlias = Callable[[Event], None]
