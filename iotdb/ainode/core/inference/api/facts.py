@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -30,10 +30,18 @@ class ModelFacts:
     """Activation memory per token, as a floor under the measured figure."""
     takes_covariates: bool = False
     gives_quantiles: bool = False
+    labels_rows: bool = False
+    """Whether it is a detector, whose answer is a label for each row of its input."""
 
     def option_readers(self) -> Mapping[str, Reader] | None:
         """The model's own options. None passes every option on as text."""
         return None
+
+    def check_options(self, options: Mapping[str, Any], unread: Collection[str]) -> None:
+        """Raise InvalidRequest for options that conflict, or an unread one too harmful to ignore.
+
+        `unread` holds the names that have no reader, in lower case.
+        """
 
     def context(self, series: Series, options: Mapping[str, Any]) -> Series:
         """The part of the input that the model reads."""

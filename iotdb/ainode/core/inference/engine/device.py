@@ -12,14 +12,15 @@ from .turns import Turns
 IDLE_EVICTION_S = 600
 # One that is leaving, and one that takes over.
 _GENERATIONS = 2
-# At least two, so that one slow fit does not block the rest.
-_LEAST_WORKERS, _MOST_WORKERS = 2, 4
+# A process that has imported sktime.
+_WORKER_BYTES = 256 * 1024**2
 
 
 class Device:
     """The pools that share one processor, with its memory budget, its threads and its turns."""
 
     probes_its_pools = True
+    _usual_pools = 1
 
     def __init__(
         self,
@@ -48,8 +49,11 @@ class Device:
             self._budget.require_room(queue, fixed, [p for p in self.pools if p not in fixed])
 
     def add(self, queue: ModelQueue) -> None:
-        """A pool for each slot. Those that were started on first use make room."""
-        for _ in range(self._slots - sum(pool.staying for pool in self.pools_of(queue))):
+        self._add_up_to(queue, self._usual_pools)
+
+    def _add_up_to(self, queue: ModelQueue, count: int) -> None:
+        """Pools that were started on first use make room."""
+        for _ in range(count - sum(pool.staying for pool in self.pools_of(queue))):
             reserved = self._budget.reservation(queue)
             self._make_room(queue, reserved)
             self.pools.append(Pool(queue, self.id, reserved, self.probes_its_pools, self._around))
@@ -113,13 +117,16 @@ class Device:
         running = [other for other in self.pools if other.state is not State.WAITING]
         own = sum(other.queue.name == pool.queue.name for other in running)
         room = not running or pool.reserved_bytes <= self._budget.spare_bytes(running)
-        return room and own < _GENERATIONS * self._slots
+        wanted = sum(other.staying for other in self.pools_of(pool.queue))
+        return room and own < _GENERATIONS * max(1, wanted)
 
     def _evict_if_idle(self, pool: Pool, now_s: float) -> float:
-        if self._is_loaded(pool):
-            return math.inf
         # A model's slots leave together, or the last would serve alone.
         pools = self.pools_of(pool.queue)
+        if self._is_loaded(pool):
+            pools = [each for each in pools if each.staying][self._usual_pools :]
+        if not pools:
+            return math.inf
         if now_s < (due_s := max([each.last_used_s for each in pools]) + IDLE_EVICTION_S):
             return due_s
         for each in pools:
@@ -136,15 +143,31 @@ class Device:
 
 
 class Workers(Device):
-    """The classic models' device: a few single-threaded slots on the CPU, with no weights."""
+    """The classic models' device: a single-threaded slot for each core, with no weights.
+
+    Two workers start at first. More join behind a backlog, while there is memory for them.
+    """
 
     probes_its_pools = False
+    # Two, so that one slow fit does not block the rest.
+    _usual_pools = 2
 
     def __init__(
         self, limits: DeviceBudget, around: Surroundings, free_bytes: Callable[[], int]
     ) -> None:
-        slots = min(max(around.settings["threads"] // 2, _LEAST_WORKERS), _MOST_WORKERS)
-        super().__init__(limits, around, free_bytes, slots)
+        cores = min(around.settings["threads"], limits.budget_bytes // _WORKER_BYTES)
+        super().__init__(limits, around, free_bytes, max(cores, self._usual_pools))
+        self._free_bytes = free_bytes
+
+    def tend(self, spare_cores: int, now_s: float) -> float:
+        count = len(self.pools)
+        if 0 < count < self._slots and all(p.serving and p.staying for p in self.pools):
+            queue = self.pools[0].queue
+            behind = queue.is_overdue(now_s) and queue.work_ahead(high=False, bulk=True) > count
+            if behind and not queue.unusable:
+                fitting = count + self._free_bytes() // _WORKER_BYTES
+                self._add_up_to(queue, min(2 * count, self._slots, fitting))
+        return super().tend(spare_cores, now_s)
 
     def busy_cores(self) -> int:
         return sum([pool.computing or pool.state is State.LOADING for pool in self.pools])

@@ -86,7 +86,7 @@ class Engine:
 
     def facts(self, spec: ModelSpec) -> ModelFacts:
         """Those of the strategy in force. Raises InferenceError."""
-        return self._queue(spec).strategy.facts
+        return self._queue(spec).facts(spec.model_id)
 
     def load(self, spec: ModelSpec, device_ids: Sequence[str]) -> None:
         """Raises InferenceError."""
@@ -191,7 +191,13 @@ class Engine:
     def _queue(self, spec: ModelSpec, retry: bool = False) -> ModelQueue:
         if self._closing_s < math.inf:
             raise InferenceError(_SHUTTING_DOWN)
-        key = None if isinstance(spec.readings[0], ClassicFacts) else spec.model_id
+        if not isinstance(spec.readings[0], ClassicFacts):
+            return self._queue_under(spec.model_id, spec, retry)
+        queue = self._queue_under(None, spec, retry)
+        queue.share_with(spec)
+        return queue
+
+    def _queue_under(self, key: str | None, spec: ModelSpec, retry: bool) -> ModelQueue:
         if queue := self._queues.get(key):
             failures = [] if retry else [when_s for when_s, _ in queue.unusable.values()]
             if self._is_active(queue) or (

@@ -49,7 +49,7 @@ class Intake:
     """
 
     def __init__(self, strategy: Strategy, extras: bool, settings: Settings) -> None:
-        self._name, self._facts = strategy
+        self._name, self.facts = strategy
         self._extras = extras
         self._batcher = find_batcher(strategy.batcher)
         self.takes_ranges = takes_ranges(self._batcher)
@@ -76,14 +76,14 @@ class Intake:
         screened = Screened(
             terms, Batch(terms.ask, values, read, call.horizons, call.future), fates, {}
         )
-        if suspects := screening.suspects(screened.batch, self._facts):
+        if suspects := screening.suspects(screened.batch, self.facts):
             self._look_closer(screened, suspects, call)
         if not self.takes_ranges:
             self._ask_the_batcher(screened, first_id)
         return screened
 
     def _read_terms(self, call: Call, key: Hashable) -> Terms:
-        terms = read_terms(call, self._facts, self._timeout_s)
+        terms = read_terms(call, self.facts, self._timeout_s)
         if (call.covariates or call.quantiles) and not self._extras:
             raise InvalidRequest(
                 f"Model {call.model_id} runs under the {self._name} strategy, which failed its "
@@ -99,7 +99,7 @@ class Intake:
 
     def _quote_shape(self, ask: Ask, points: int, horizon: int) -> tuple[int, Fate]:
         """How many points the model reads, and the series' fate as far as its shape decides."""
-        facts = self._facts
+        facts = self.facts
         if horizon > self._max_horizon:
             return points, self._bad_horizon(horizon)
         if points == 0:
@@ -126,11 +126,11 @@ class Intake:
                 continue
             one = batch.cut(index, index + 1, bounds)
             try:
-                screening.check_values(one, call.points[index] - one.points[0], self._facts)
+                screening.check_values(one, call.points[index] - one.points[0], self.facts)
             except InvalidRequest as error:
                 screened.fates[index] = error.with_traceback(None)
                 continue
-            constants = self._facts.constant_targets(one.values[: ask.targets], ask.options)
+            constants = self.facts.constant_targets(one.values[: ask.targets], ask.options)
             if (known := ~np.isnan(constants)).any():
                 screened.constants[index] = constants.repeat(1 + len(ask.quantiles))
             if known.all():
@@ -141,7 +141,7 @@ class Intake:
             if screened.fates[index] is not _PASSED_SHAPE:
                 continue
             try:
-                footprint = self._batcher.footprint(self._facts, one.request(first_id + index))
+                footprint = self._batcher.footprint(self.facts, one.request(first_id + index))
                 screened.fates[index] = checked_footprint(footprint)
             except Exception as error:
                 _log.exception("The batcher of %s failed", one.ask.model_id)

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from ..api import Capacity, Footprint, InferenceError, Job, Plan, Priority, Series, Wait
+from ..api import Capacity, Footprint, InferenceError, Job, ModelFacts, Plan, Priority, Series, Wait
 from ..api.errors import TimedOut
 from ..api.events import DeadlinesMissed, Listener
 from ..batching.registry import Strategy, ladder
@@ -47,6 +47,7 @@ class ModelQueue:
         self._settings, self._outbox, self._notify = settings, outbox, notify
         self._deadline_s = settings.deadline_s
         self._feeder = Feeder()
+        self._guests: dict[str, Intake] = {}
         self._queued: dict[int, Part] = {}
         self._work = [0] * len(Priority)
         self._series_steps = 0
@@ -86,7 +87,17 @@ class ModelQueue:
 
     def screen(self, ticket_id: int, call: Call, reply: Reply, now_s: float) -> Ticket:
         """Raises InvalidRequest."""
-        return Ticket(ticket_id, call, self._intake.screen(call, ticket_id), reply, now_s)
+        screened = self._intake_for(call.model_id).screen(call, ticket_id)
+        return Ticket(ticket_id, call, screened, reply, now_s)
+
+    def share_with(self, spec: ModelSpec) -> None:
+        """Serve this model too, with the same pools and strategy but by its own facts."""
+        if spec.model_id not in self._guests:
+            strategy = self.strategy._replace(facts=spec.readings[0])
+            self._guests[spec.model_id] = Intake(strategy, self.extras, self._settings)
+
+    def facts(self, model_id: str) -> ModelFacts:
+        return self._intake_for(model_id).facts
 
     def open(self, ticket: Ticket) -> None:
         self.tickets[ticket.id] = ticket
@@ -208,7 +219,7 @@ class ModelQueue:
         self._take_up(self.strategies[self.strategies.index(strategy) :], extras)
         for ticket in list(self.tickets.values()):
             try:
-                ticket.begin(self._intake.screen(ticket.call, ticket.id))
+                ticket.begin(self._intake_for(ticket.call.model_id).screen(ticket.call, ticket.id))
             except InferenceError as error:
                 self.close(ticket, error)
             else:
@@ -219,6 +230,9 @@ class ModelQueue:
         self._withdraw(ticket)
         ticket.refuse(errors)
         self._queue_ticket(ticket)
+
+    def _intake_for(self, model_id: str) -> Intake:
+        return self._guests.get(model_id, self._intake)
 
     def _take_up(self, strategies: Sequence[Strategy], extras: bool) -> None:
         settings = self._settings

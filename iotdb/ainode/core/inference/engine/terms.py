@@ -65,7 +65,12 @@ def without(options: Mapping[str, str], *names: str) -> dict[str, str]:
 
 
 def _is(key: str, name: str) -> bool:
-    return key.strip().lower() == name.lower()
+    return _plain(key) == name.lower()
+
+
+def _plain(key: str) -> str:
+    # CALL INFERENCE needs quotes around a reserved word, such as `order`, and leaves them there.
+    return key.strip().strip("`'\"").lower()
 
 
 def _check_limits(options: Mapping[str, str]) -> None:
@@ -82,9 +87,12 @@ def _model_options(call: Call, facts: ModelFacts) -> dict[str, Any]:
     readers = facts.option_readers()
     if readers is None:
         return without(call.options, "priority", "timeout_ms")
-    for name in without(call.options, *readers, *_ENGINE_OPTIONS):
+    options = _read_options(call.options, readers)
+    unread = without(call.options, *readers, *_ENGINE_OPTIONS)
+    facts.check_options(options, [_plain(name) for name in unread])
+    for name in unread:
         _warn_once(call.model_id, name, ", ".join([*readers, *_ENGINE_OPTIONS]))
-    return _read_options(call.options, readers)
+    return options
 
 
 def _read_options(options: Mapping[str, str], readers: Mapping[str, Reader]) -> dict[str, Any]:
