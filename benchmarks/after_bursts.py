@@ -15,11 +15,11 @@ import time
 from pathlib import Path
 
 from ainode_batching._bench.rpc_load import Target
+from ainode_batching._bench.samples import figures
 from ainode_batching._bench.swarm import swarm
 from ainode_batching._bench.workloads import MIXES
 from ainode_batching._local.node import LocalNode, cached_model
 from ainode_batching._local.processes import LOOPBACK
-from iotdb.ainode.core.inference.hosts.rpc.structs import OK
 
 MODEL, CLIENTS, SETTLE_S, SECONDS, ROUNDS, TRIALS = "chronos2", 32, 10, 3, 3, 3
 BURSTERS = 4 * multiprocessing.cpu_count()
@@ -44,9 +44,8 @@ def start(stack: contextlib.ExitStack) -> LocalNode:
 
 
 def rate(node: LocalNode, seconds: float) -> float:
-    began_s = time.monotonic()
-    codes = swarm(Target(LOOPBACK, node.port, MODEL), MIXES["fleet"], CLIENTS, seconds)
-    return codes[OK] / (time.monotonic() - began_s)
+    samples = swarm(Target(LOOPBACK, node.port, MODEL), MIXES["fleet"], CLIENTS, seconds)
+    return figures(samples)["per_second"]
 
 
 def trial(quiet: LocalNode, seed: int) -> None:

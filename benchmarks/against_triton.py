@@ -3,7 +3,6 @@
 against_triton.py PYTHON_THAT_HAS_PYTRITON
 """
 
-import asyncio
 import contextlib
 import http.client
 import json
@@ -16,8 +15,9 @@ from pathlib import Path
 
 import numpy as np
 
-from ainode_batching._bench.rpc_load import Target, closed_loop
+from ainode_batching._bench.rpc_load import Target
 from ainode_batching._bench.samples import Sample, figures
+from ainode_batching._bench.swarm import swarm
 from ainode_batching._bench.workloads import MIXES, Mix, Order, orders
 from ainode_batching._local.node import LocalNode, cached_model
 from ainode_batching._local.processes import LOOPBACK, Process, free_port
@@ -79,12 +79,10 @@ def main(python: str, scratch: Path) -> None:
         for name in ("fleet", "mixed", "uniform"):
             pairs = []
             for _ in range(ROUNDS):
-                ours = closed_loop(
-                    Target(LOOPBACK, node.port, "chronos2"), MIXES[name], CLIENTS, SECONDS
-                )
+                ours = swarm(Target(LOOPBACK, node.port, "chronos2"), MIXES[name], CLIENTS, SECONDS)
                 pairs.append(
                     (
-                        figures(asyncio.run(ours))["per_second"],
+                        figures(ours)["per_second"],
                         triton_rate(port, MIXES[name], SECONDS),
                     )
                 )

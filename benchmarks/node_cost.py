@@ -35,8 +35,8 @@ def measure(node: LocalNode, callers: int | None) -> tuple[float, float, float]:
     process = node.process.family()[0]
     cpu_s, began_s = sum(process.cpu_times()[:2]), time.monotonic()
     if callers:
-        codes = swarm(Target(LOOPBACK, node.port, MODEL), MIXES["fleet"], callers, SECONDS)
-        answered, sent = codes[OK], codes.total()
+        samples = swarm(Target(LOOPBACK, node.port, MODEL), MIXES["fleet"], callers, SECONDS)
+        answered, sent = sum(sample.code == OK for sample in samples), len(samples)
     else:
         arguments = {"model_id": MODEL, "keys": "id", "output_length": 24, "progress": False}
         rows = fleet_forecast(FLEET, f"{LOOPBACK}:{node.port}", **arguments)

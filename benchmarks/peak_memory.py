@@ -5,7 +5,6 @@
 Run one node at a time, since PSS divides shared libraries among all who map them.
 """
 
-import asyncio
 import contextlib
 import os
 import signal
@@ -16,7 +15,8 @@ from pathlib import Path
 
 import psutil
 
-from ainode_batching._bench.rpc_load import Target, closed_loop
+from ainode_batching._bench.rpc_load import Target
+from ainode_batching._bench.swarm import swarm
 from ainode_batching._bench.workloads import MIXES
 from ainode_batching._local.client import Client
 from ainode_batching._local.processes import LOOPBACK, Process
@@ -41,7 +41,7 @@ def main(port: int, model: str, mix: str, clients: int, command: list[str], scra
     try:
         node.wait_until(serving)
         loading = len(samples)
-        asyncio.run(closed_loop(Target(LOOPBACK, port, model), MIXES[mix], clients, 20))
+        swarm(Target(LOOPBACK, port, model), MIXES[mix], clients, 20)
     finally:
         done.set()
         # Stock AINode's pools outlive a signal to their parent.

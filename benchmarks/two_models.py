@@ -3,14 +3,15 @@
 two_models.py CHRONOS2_FOLDER TIMER_XL_FOLDER
 """
 
-import asyncio
 import statistics
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from ainode_batching._bench.rpc_load import Target, closed_loop
-from ainode_batching._bench.samples import figures
+from ainode_batching._bench.rpc_load import Target
+from ainode_batching._bench.samples import Sample, figures
+from ainode_batching._bench.swarm import swarm
 from ainode_batching._bench.workloads import MIXES
 from ainode_batching._local.node import LocalNode
 from ainode_batching._local.processes import LOOPBACK
@@ -18,11 +19,12 @@ from ainode_batching._local.processes import LOOPBACK
 MODELS, CLIENTS, SECONDS, ROUNDS = ("chronos2", "timer_xl"), 32, 5, 3
 
 
-async def rates(port: int, *models: str) -> list[float]:
-    loops = (
-        closed_loop(Target(LOOPBACK, port, m), MIXES["fleet"], CLIENTS, SECONDS) for m in models
-    )
-    runs = await asyncio.gather(*loops)
+def rates(port: int, *models: str) -> list[float]:
+    def drive(model: str) -> list[Sample]:
+        return swarm(Target(LOOPBACK, port, model), MIXES["fleet"], CLIENTS, SECONDS)
+
+    with ThreadPoolExecutor(len(models)) as threads:
+        runs = list(threads.map(drive, models))
     # Over one span, so that neither is credited with time in which it ran alone.
     end_s = max(sample.done_s for run in runs for sample in run)
     return [figures(run, end_s)["per_second"] for run in runs]
@@ -36,8 +38,8 @@ if __name__ == "__main__":
         for model in MODELS:
             node.load(model)
         for _ in range(ROUNDS):
-            alone = [asyncio.run(rates(node.port, model))[0] for model in MODELS]
-            together = asyncio.run(rates(node.port, *MODELS))
+            alone = [rates(node.port, model)[0] for model in MODELS]
+            together = rates(node.port, *MODELS)
             shares = [shared / whole for shared, whole in zip(together, alone, strict=True)]
             scores.append(sum(shares))
             print(

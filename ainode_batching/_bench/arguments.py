@@ -2,13 +2,14 @@ from __future__ import annotations
 
 import argparse
 import ipaddress
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from iotdb.ainode.core.inference.api.options import one_of, whole
-from iotdb.ainode.core.inference.tuning.keys import KEYS
+from iotdb.ainode.core.inference.tuning.keys import KEYS, PRECISION
 from iotdb.ainode.core.inference.tuning.profiles import PROFILES
 from iotdb.ainode.core.inference.tuning.values import decimal
 
@@ -27,13 +28,16 @@ class OtherNode:
 def add_bench_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--model", default="chronos2", choices=["chronos2", "timer_xl", "sundial"])
-    add("--weights", type=Path, metavar="DIR", help="the model's folder (default: download it)")
-    add("--device", default="cpu", help="cpu, or a GPU's number")
+    weights = parser.add_mutually_exclusive_group().add_argument
+    weights("--weights", type=Path, metavar="DIR", help="the model's folder (default: download it)")
+    weights("--random-weights", action="store_true", help="of the published size; no download")
+    add("--device", type=typed(_device), default="cpu", help="cpu, or a GPU's number")
     add("--mix", type=_several(one_of(list(MIXES))), default=["fleet"], help=", ".join(MIXES))
 
     add = parser.add_argument_group("what to compare (lists take commas)").add_argument
     add("--profile", type=_several(one_of(list(PROFILES))), default=[], help=", ".join(PROFILES))
     add("--batcher", type=_several(str), default=[], help="packed, padded, exact or module:Class")
+    add("--precision", type=_several(KEYS[PRECISION].read), default=[], help="exact, fast")
     add(
         "--side",
         type=typed(_overrides),
@@ -50,13 +54,21 @@ def add_bench_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="HOST:PORT[:CLIENTS]",
         help="an AINode already running on this machine; ratios are to the first",
     )
-    add("--makers", action="store_true", help="fleet: also chronos-forecasting, in memory")
+    add(
+        "--checkout",
+        type=typed(_checkout),
+        action="append",
+        default=[],
+        metavar="DIR",
+        help="one more node from this source tree, such as an earlier release; it comes first",
+    )
+    add("--makers", action="store_true", help="also chronos-forecasting, in memory")
     add("--plugin", action="store_true", help="run our nodes inside stock AINode")
 
     add = parser.add_argument_group("load").add_argument
     add("--load", default="closed", choices=["closed", "poisson", "bursts", "fleet"])
-    add("--series", type=typed(whole(1, 10**7)), default=400, help="fleet: its size (default 400)")
-    add("--clients", type=_several(whole(1, 2048)), default=[1, 8, 32], help="closed loop")
+    add("--series", type=typed(whole(1, 10**7)), help="in a fleet (default 400; a GPU: 100000)")
+    add("--clients", type=_several(whole(1, 2048)), help="closed loop (1,8,32; a GPU: 1,64,512)")
     add(
         "--rate",
         type=_several(_rate),
@@ -70,6 +82,7 @@ def add_bench_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="SHARE",
         help="open loop over RPC: this share is sent as high, and as much again as low",
     )
+    add("--busy", type=typed(whole(0, 256)), default=0, metavar="N", help="busy processes beside")
     add("--via", default="rpc", choices=["rpc", "sql"])
     add("--query-threads", type=typed(whole(1, 1024)), help="IoTDB's query_thread_count, for sql")
     add("--seconds", type=typed(decimal(0, 3600)), default=5.0, help="per run (default 5)")
@@ -79,6 +92,18 @@ def add_bench_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _several(read: Callable[[str], Any]) -> Callable[[str], list[Any]]:
     return typed(lambda text: [read(word.strip()) for word in text.split(",")])
+
+
+def _device(text: str) -> str:
+    if not (match := re.fullmatch(r"cpu|(?:cuda:)?([0-9]+)", text.strip().lower())):
+        raise ValueError("cpu, or a GPU's number such as 0")
+    return match[1] or "cpu"
+
+
+def _checkout(text: str) -> Path:
+    if not ((folder := Path(text).expanduser().resolve()) / "ainode_batching").is_dir():
+        raise ValueError("a folder that holds this project's source")
+    return folder
 
 
 def _rate(text: str) -> str:

@@ -5,50 +5,66 @@ from __future__ import annotations
 import argparse
 import asyncio
 import contextlib
+import itertools
+import os
 import platform
 import re
+import statistics
+import subprocess
 import sys
 import tempfile
 import time
 from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 from iotdb.ainode.core.inference.hosts.rpc.server import raise_descriptor_limit
 from iotdb.ainode.core.inference.hosts.rpc.structs import OK
 from iotdb.ainode.core.inference.hosts.store import has_checkpoint
+from iotdb.ainode.core.inference.tuning.gpus import list_gpus
 from iotdb.ainode.core.inference.tuning.probe import probe_cpu
 
 from .._local.node import cached_model
 from .._local.processes import LocalError, interrupt_on_sigterm
 from . import report, rpc_load, sql_load
+from .makers import NAME as MAKERS
+from .makers import Makers
+from .meters import cpu_costs, metered
 from .peak import needed_flops, peak_flops
+from .random_weights import random_model
 from .samples import Figures, Sample, figures
 from .sides import Side, start_sides
-from .workloads import MIXES
+from .swarm import swarm
+from .workloads import MIXES, Order, orders
 
-_CAPACITY_CLIENTS = 64
+_WARM_UP_CLIENTS = 4
+
+_Run = tuple[Side, str, Callable[[], Figures]]
+_Round = dict[tuple[str, str], Figures]
+"""By side and label."""
 
 
 def run(arguments: argparse.Namespace) -> int:
     interrupt_on_sigterm()
     raise_descriptor_limit()
-    weights = arguments.weights or cached_model(arguments.model)
+    _check(arguments)
+    gpu_name, gpu_uuid = _gpu(arguments.device)
+    arguments.series = arguments.series or (100_000 if gpu_uuid else 400)
+    arguments.clients = arguments.clients or ([1, 64, 512] if gpu_uuid else [1, 8, 32])
+    fetch = random_model if arguments.random_weights else cached_model
+    weights = arguments.weights or fetch(arguments.model)
     if not has_checkpoint(weights):
         raise LocalError(f"{weights} must hold config.json and model.safetensors.")
-    if "multivariate" in arguments.mix and (
-        arguments.model != "chronos2" or arguments.via == "sql"
-    ):
-        raise LocalError("The multivariate mix needs --model chronos2 and --via rpc.")
-    if arguments.makers and (arguments.model, arguments.load) != ("chronos2", "fleet"):
-        raise LocalError("--makers needs --model chronos2 and --load fleet.")
-    cores = probe_cpu()[1]
     with contextlib.ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="ainode-bench-")))
+        for _ in range(arguments.busy):
+            stack.enter_context(_busy_process())
         sides = start_sides(arguments, weights, scratch, stack)
-        peak = peak_flops(arguments.device, cores)
-        bench = _Bench(arguments, sides, weights, peak)
+        bench = _Bench(arguments, sides, weights, gpu_uuid)
         rows = [row for mix in arguments.mix for row in bench.measure(mix)]
-    machine = f"{_cpu_name()}, {cores} cores, device {arguments.device}"
+    machine = f"{_cpu_name()}, {bench.cores} cores, device {gpu_name}"
+    peak = statistics.median(bench.peaks)
     print(f"\n{arguments.model} over {arguments.via} on {machine}")
     print(f"Matrix-multiply peak {peak / 1e9:.0f} GFLOP/s; medians of {arguments.rounds} rounds\n")
     print(report.table(rows))
@@ -61,38 +77,113 @@ def run(arguments: argparse.Namespace) -> int:
     return 0
 
 
+def _check(arguments: argparse.Namespace) -> None:
+    if "multivariate" in arguments.mix:
+        if arguments.model != "chronos2" or arguments.via == "sql":
+            raise LocalError("The multivariate mix needs --model chronos2 and --via rpc.")
+        if arguments.load == "fleet":
+            raise LocalError(
+                "A fleet's series have the same columns: it takes no multivariate mix."
+            )
+    if arguments.makers and (
+        arguments.model != "chronos2" or arguments.load not in ("closed", "fleet")
+    ):
+        raise LocalError("--makers needs --model chronos2, and --load closed or fleet.")
+
+
+def _gpu(device: str) -> tuple[str, str | None]:
+    """The device's name, and its UUID if it is a GPU."""
+    if device == "cpu":
+        return device, None
+    gpus = {number: (name, uuid) for number, name, _, uuid in list_gpus()}
+    if device not in gpus:
+        raise LocalError(f"There is no GPU {device}. The devices are: {', '.join(['cpu', *gpus])}.")
+    return gpus[device]
+
+
+@contextlib.contextmanager
+def _busy_process() -> Iterator[None]:
+    """Takes one core, as a DataNode on the same machine may. It ends if we are killed."""
+    spin = f"import os\nwhile os.getppid() == {os.getpid()}: sum(range(10**6))"
+    with subprocess.Popen([sys.executable, "-c", spin]) as process:
+        try:
+            yield
+        finally:
+            process.kill()
+
+
 class _Bench:
     def __init__(
-        self, arguments: argparse.Namespace, sides: list[Side], weights: Path, peak: float
+        self, arguments: argparse.Namespace, sides: list[Side], weights: Path, gpu_uuid: str | None
     ) -> None:
-        self._arguments, self._sides, self._weights, self._peak = arguments, sides, weights, peak
+        self._arguments, self._sides, self._weights = arguments, sides, weights
+        self._gpu_uuid = gpu_uuid
+        self._makers = Makers(weights, arguments.device, gpu_uuid) if arguments.makers else None
+        self.cores = probe_cpu()[1]
+        self.peaks: list[float] = []
+        """One for each round."""
 
     def measure(self, mix: str) -> list[report.Row]:
         arguments = self._arguments
-        if arguments.load == "fleet":
-            from .fleet_load import measure_fleet
-
-            return measure_fleet(arguments, mix, self._sides, self._weights, self._peak)
-        for side in self._sides:
-            # A JVM takes longer to warm up.
-            self._closed(side, mix, 4, min(arguments.seconds, 5 if side.cluster else 1))
-        runs = self._closed_runs() if arguments.load == "closed" else self._open_runs(mix)
+        fleet = list(itertools.islice(orders(MIXES[mix], 0), arguments.series))
+        runs = self._fleet_runs(mix, fleet) if arguments.load == "fleet" else self._call_runs(mix)
         rounds: defaultdict[tuple[str, str], list[Figures]] = defaultdict(list)
         for number in range(1, arguments.rounds + 1):
-            found = {}
-            for side, label, amount in runs:
-                found[side.name, label] = result = self._run(side, mix, amount)
-                progress = f"[{mix}, round {number}/{arguments.rounds}] {side.name}, {label}"
-                print(f"{progress}: {result['per_second']:.1f} requests/s", flush=True)
-            for (name, label), result in found.items():
-                # A side with a client count of its own is compared at its last.
-                first = [key for key in found if key[0] == self._sides[0].name]
-                baseline = found.get((first[0][0], label), found[first[-1]])
-                if baseline["per_second"] and result["per_second"] and len(self._sides) > 1:
-                    result["speed_ratio"] = result["per_second"] / baseline["per_second"]
-                    result["p50_ratio"] = result["p50_ms"] / baseline["p50_ms"]
-                rounds[name, label].append(result)
+            self.peaks.append(peak_flops(arguments.device, self.cores))
+            found: _Round = {}
+            for name, label, result in self._round(runs, fleet):
+                found[name, label] = result
+                progress = f"[{mix}, round {number}/{arguments.rounds}] {name}, {label}"
+                print(f"{progress}: {result['per_second']:.1f} series/s", flush=True)
+            self._add_ratios(found)
+            for key, result in found.items():
+                rounds[key].append(result)
         return [report.Row(mix, name, label, results) for (name, label), results in rounds.items()]
+
+    def _round(
+        self, runs: Sequence[_Run], fleet: Sequence[Order]
+    ) -> Iterator[tuple[str, str, Figures]]:
+        for side, label, measure in runs:
+            found = measure()
+            yield side.name, label, found | cpu_costs(found)
+        for label, found in (self._makers.measure(fleet) if self._makers else {}).items():
+            yield MAKERS, label, self._with_share_of_peak(found, fleet)
+
+    def _add_ratios(self, found: _Round) -> None:
+        first = [key for key in found if key[0] == self._sides[0].name]
+        is_fleet = self._arguments.load == "fleet"
+        if not is_fleet and len(first) == len(found):
+            return
+        for (_, label), result in found.items():
+            # A side with a client count of its own is compared at its last.
+            like = found.get((first[0][0], label), found[first[-1]])
+            baseline = found[first[0]] if is_fleet else like
+            if baseline["per_second"] and result["per_second"]:
+                result["speed_ratio"] = result["per_second"] / baseline["per_second"]
+                if "p50_ms" in result:
+                    result["p50_ratio"] = result["p50_ms"] / baseline["p50_ms"]
+
+    def _with_share_of_peak(self, found: Figures, served: Sequence[Order]) -> Figures:
+        flops = needed_flops(self._arguments.model, self._weights, served) if served else 0
+        return found | {"share_of_peak": flops * found["per_second"] / self.peaks[-1]}
+
+    def _fleet_runs(self, mix: str, fleet: Sequence[Order]) -> list[_Run]:
+        from .fleet_load import Route, fleet_routes
+
+        def measure(route: Route) -> Figures:
+            return self._with_share_of_peak(route.measure(fleet, self._gpu_uuid), fleet)
+
+        routes = fleet_routes(self._sides, mix, fleet)
+        return [(route.side, route.label, partial(measure, route)) for route in routes]
+
+    def _call_runs(self, mix: str) -> list[_Run]:
+        arguments = self._arguments
+        for side in self._sides:
+            # A JVM takes longer to warm up.
+            seconds = min(arguments.seconds, 5 if side.cluster else 1)
+            self._closed(side, mix, _WARM_UP_CLIENTS, seconds)
+        runs = self._closed_runs() if arguments.load == "closed" else self._open_runs(mix)
+        return [(side, label, partial(self._run, side, mix, n)) for side, label, n in runs]
 
     def _closed_runs(self) -> list[tuple[Side, str, float]]:
         return [
@@ -104,14 +195,9 @@ class _Bench:
     def _open_runs(self, mix: str) -> list[tuple[Side, str, float]]:
         capacity = 0.0
         if any(rate.endswith("x") for rate in self._arguments.rate):
-            seconds = min(self._arguments.seconds, 10)
-            capacity = figures(self._closed(self._sides[-1], mix, _CAPACITY_CLIENTS, seconds))[
-                "per_second"
-            ]
-            print(
-                f"[{mix}] capacity at {_CAPACITY_CLIENTS} clients: {capacity:.1f} requests/s",
-                flush=True,
-            )
+            seconds, clients = min(self._arguments.seconds, 10), 512 if self._gpu_uuid else 64
+            capacity = figures(self._closed(self._sides[-1], mix, clients, seconds))["per_second"]
+            print(f"[{mix}] capacity at {clients} clients: {capacity:.1f} requests/s", flush=True)
             if not capacity:
                 raise LocalError(f"{self._sides[-1].name} answered nothing.")
         rates = [
@@ -120,17 +206,14 @@ class _Bench:
         return [(side, f"{rate:.1f}/s", rate) for side in self._sides for rate in rates]
 
     def _run(self, side: Side, mix: str, amount: float) -> Figures:
-        arguments, before = self._arguments, side.counters()
-        if arguments.load == "closed":
-            samples = self._closed(side, mix, int(amount), arguments.seconds)
-            found = figures(samples)
-            found.pop("p100_ms", None)
-        else:
-            samples, found = self._open(side, mix, amount)
-        found |= side.figures_since(before)
-        if served := [sample.order for sample in samples if sample.code == OK]:
-            flops = needed_flops(arguments.model, self._weights, served) * found["per_second"]
-            found["share_of_peak"] = flops / self._peak
+        arguments = self._arguments
+        with metered(side.node, self._gpu_uuid) as found:
+            if arguments.load == "closed":
+                samples, seen = self._closed(side, mix, int(amount), arguments.seconds), None
+            else:
+                samples, seen = self._open(side, mix, amount)
+        found |= seen or {k: v for k, v in figures(samples).items() if k != "p100_ms"}
+        found = self._with_share_of_peak(found, [s.order for s in samples if s.code == OK])
         if arguments.load != "closed" and found["refused"]:
             found["p50_after_ms"] = figures(self._closed(side, mix, 1, 2)).get("p50_ms", 0)
         return found
@@ -140,7 +223,7 @@ class _Bench:
             return sql_load.closed_loop(
                 side.cluster, side.target.model, MIXES[mix], clients, seconds
             )
-        return asyncio.run(rpc_load.closed_loop(side.target, MIXES[mix], clients, seconds))
+        return swarm(side.target, MIXES[mix], clients, seconds)
 
     def _open(self, side: Side, mix: str, rate: float) -> tuple[list[Sample], Figures]:
         arguments = self._arguments

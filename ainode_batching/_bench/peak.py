@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import json
 import time
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
+
+import numpy as np
 
 from iotdb.ainode.core.inference.api import Request
 from iotdb.ainode.core.inference.batching.models.chronos2 import Chronos2Facts
@@ -50,8 +53,10 @@ def needed_flops(model: str, folder: Path, orders: Sequence[Order]) -> float:
     assert isinstance(facts, PackableFacts)
     config = json.loads((folder / "config.json").read_text())
     square, products = facts.width**2, 0.0
-    for order in orders:
-        request = Request(0, model, facts.context(order.series, {}), order.horizon)
+    # The cost depends only on the shape, and a GPU answers many thousands of each.
+    shapes = Counter((len(order.sensors), order.points, order.horizon) for order in orders)
+    for (targets, points, horizon), count in shapes.items():
+        request = Request(0, model, facts.context(np.zeros((targets, points)), {}), horizon)
         passes = facts.passes(request)
         tokens, read = float(sum(passes)), len(passes)
         if isinstance(facts, Chronos2Facts):
@@ -62,7 +67,7 @@ def needed_flops(model: str, folder: Path, orders: Sequence[Order]) -> float:
             per_token = 4 + 3 * config["intermediate_size"] / facts.width
         if isinstance(facts, SundialFacts):
             tokens -= read * facts.sampler_work(request.options)
-            products += read * facts.sampler_work(request.options) * facts.token_cost
+            products += count * read * facts.sampler_work(request.options) * facts.token_cost
         # In the last layer, a token that is not read needs only its key and value.
-        products += tokens * ((facts.layers - 1) * per_token + 2) + read * (per_token - 2)
+        products += count * (tokens * ((facts.layers - 1) * per_token + 2) + read * (per_token - 2))
     return 2 * square * products / len(orders)

@@ -1,4 +1,4 @@
-"""Closed-loop and open-loop load on an RPC port, from one thread."""
+"""Open-loop load on an RPC port, from one thread."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from .samples import Sample
 from .workloads import Mix, Order, orders
 
 NO_REPLY = 0
-_PATIENCE_S = 60
+PATIENCE_S = 60
 _HEARTBEAT_PERIOD_S = 0.25
 _BURST_PERIOD_S = 1.0
 
@@ -37,7 +37,7 @@ class _Connection:
     async def call(self, method: str, argument: structs.Struct) -> Any:
         """None if no reply comes, as from stock AINode's eleventh connection."""
         try:
-            async with asyncio.timeout(_PATIENCE_S):
+            async with asyncio.timeout(PATIENCE_S):
                 if self._streams is None:
                     self._streams = await asyncio.open_connection(
                         self._target.host, self._target.port
@@ -62,22 +62,6 @@ class _Connection:
         if self._streams:
             self._streams[1].close()
         self._streams = None
-
-
-async def closed_loop(target: Target, mix: Mix, clients: int, seconds: float) -> list[Sample]:
-    """Each client sends its next request as soon as it has an answer."""
-    end_s, samples = time.monotonic() + seconds, []
-
-    async def client(seed: int) -> None:
-        connection, stream = _Connection(target), orders(mix, seed)
-        while time.monotonic() < end_s:
-            samples.append(await connection.forecast(next(stream)))
-            if samples[-1].code == NO_REPLY:
-                break
-        connection.close()
-
-    await asyncio.gather(*map(client, range(clients)))
-    return samples
 
 
 async def open_loop(

@@ -13,7 +13,7 @@ from .workloads import Order
 Figures = dict[str, float]
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Sample:
     order: Order
     sent_s: float

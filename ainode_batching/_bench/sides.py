@@ -18,15 +18,8 @@ from .._local.node import LocalNode
 from .._local.processes import LOOPBACK, LocalError
 from .arguments import OtherNode
 from .rpc_load import Target
-from .samples import Figures
 
-_LOAD_PATIENCE_S = 180
-_COUNTERS: tuple[tuple[str, dict[str, str]], ...] = (
-    ("batch_size_sum", {}),
-    ("batch_size_count", {}),
-    ("tokens_total", {"kind": "padded"}),
-    ("tokens_total", {}),
-)
+_LOAD_PATIENCE_S = 660
 
 
 @dataclass
@@ -38,25 +31,6 @@ class Side:
     clients: int | None = None
     cluster: LocalCluster | None = None
 
-    def counters(self) -> list[float]:
-        """Empty for another's node, and for one of ours whose metrics are off."""
-        with contextlib.suppress(OSError):
-            if self.node:
-                return [self.node.metric(name, **labels) for name, labels in _COUNTERS]
-        return []
-
-    def figures_since(self, before: list[float]) -> Figures:
-        if not (before and self.node):
-            return {}
-        members, batches, padded, tokens = (
-            b - a for a, b in zip(before, self.counters(), strict=True)
-        )
-        return {
-            "batch_size": members / max(1, batches),
-            "padding": padded / max(1, tokens),
-            "pool_mib": self.node.metric("memory_bytes") / 1024**2,
-        }
-
 
 def start_sides(
     arguments: argparse.Namespace, weights: Path, scratch: Path, stack: contextlib.ExitStack
@@ -64,14 +38,14 @@ def start_sides(
     sides = [_attach(other, arguments.model, arguments.device) for other in arguments.against]
     command = [sys.executable, "-m", "ainode_batching", "start"]
     command.append("--plugin" if arguments.plugin else "--standalone")
-    for number, overrides in enumerate(_variants(arguments)):
-        words = (
-            f"{key.removeprefix('ain_inference_')}={value}" for key, value in overrides.items()
-        )
-        name = " ".join(words).replace("scheduling_profile=", "") or "ainode-batching"
+    nodes: list[tuple[str, dict[str, str], dict[str, str]]] = [
+        *((checkout.name, {}, {"PYTHONPATH": str(checkout)}) for checkout in arguments.checkout),
+        *((_name(overrides), overrides, {}) for overrides in _variants(arguments)),
+    ]
+    for number, (name, overrides, env) in enumerate(nodes):
         print(f"Starting {name}", flush=True)
         home, models = scratch / f"node{number}", {arguments.model: weights}
-        node = stack.enter_context(LocalNode(home, models, overrides, command=command))
+        node = stack.enter_context(LocalNode(home, models, overrides, command=command, env=env))
         node.load(arguments.model, arguments.device)
         sides.append(Side(name, Target(LOOPBACK, node.port, arguments.model), node))
     if arguments.via == "sql":
@@ -84,8 +58,17 @@ def start_sides(
     return sides
 
 
+def _name(overrides: dict[str, str]) -> str:
+    words = (f"{key.removeprefix('ain_inference_')}={value}" for key, value in overrides.items())
+    return " ".join(words).replace("scheduling_profile=", "") or "ainode-batching"
+
+
 def _variants(arguments: argparse.Namespace) -> list[dict[str, str]]:
-    axes = {keys.PROFILE: arguments.profile, keys.BATCHER: arguments.batcher}
+    axes = {
+        keys.PROFILE: arguments.profile,
+        keys.BATCHER: arguments.batcher,
+        keys.PRECISION: arguments.precision,
+    }
     axes = {key: values for key, values in axes.items() if values}
     crossed = [dict(zip(axes, each, strict=True)) for each in itertools.product(*axes.values())]
     return arguments.side + crossed if axes or not arguments.side else arguments.side

@@ -8,6 +8,7 @@ import os
 import shutil
 import subprocess
 import sys
+from typing import Any
 
 import pynvml
 
@@ -49,7 +50,19 @@ def list_gpus() -> list[tuple[str, str, int, str]]:
 def gpu_free_bytes(uuid: str) -> int | None:
     """None where NVIDIA's driver does not know the GPU."""
     try:
-        pynvml.nvmlInit()
-        return pynvml.nvmlDeviceGetMemoryInfo(pynvml.nvmlDeviceGetHandleByUUID(f"GPU-{uuid}")).free
+        return pynvml.nvmlDeviceGetMemoryInfo(_handle(uuid)).free
     except pynvml.NVMLError:
         return None
+
+
+def gpu_busy_share(uuid: str) -> float | None:
+    """Of the driver's last sampling period, in which any kernel ran. None where it cannot tell."""
+    try:
+        return pynvml.nvmlDeviceGetUtilizationRates(_handle(uuid)).gpu / 100
+    except pynvml.NVMLError:
+        return None
+
+
+def _handle(uuid: str) -> Any:
+    pynvml.nvmlInit()
+    return pynvml.nvmlDeviceGetHandleByUUID(f"GPU-{uuid}")

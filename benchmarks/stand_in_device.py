@@ -1,0 +1,61 @@
+"""The node and the pool that stand_in_gpu.py starts. All is real but the GPU and its executor."""
+
+import os
+import sys
+import time
+from dataclasses import replace
+
+import numpy as np
+
+from ainode_batching import _start, cli
+from iotdb.ainode.core.inference.batching.executors.base import Executor, Passed
+from iotdb.ainode.core.inference.engine import process
+from iotdb.ainode.core.inference.engine.worker.main import main as serve_as_a_pool
+from iotdb.ainode.core.inference.tuning.probe import Device, probe
+
+GPU = Device("0", "stand-in", 80 * 1024**3, 80 * 1024**3)
+STEP_S = 0.001
+TOKENS_OF_A_FLEET_SERIES, PATCH_POINTS = 15, 16
+
+
+class Sleeper(Executor):
+    """Repeats each series' last value, and takes as long as the card would."""
+
+    def __init__(self, *_, **__):
+        self._token_s = float(os.environ["STAND_IN_SERIES_US"]) / 1e6 / TOKENS_OF_A_FLEET_SERIES
+
+    def run_pass(self, cohorts):
+        yield from ()
+        end_s, passed = time.perf_counter() + STEP_S, []
+        for batch in (cohort.inputs for cohort in cohorts):
+            points, horizons = np.array(batch.points), np.array(batch.horizons)
+            tokens = 1 + np.ceil(points / PATCH_POINTS) + np.ceil(horizons / PATCH_POINTS)
+            end_s += len(batch.values) * tokens.sum() * self._token_s
+            last = np.nan_to_num(batch.values[: batch.ask.targets, points.cumsum() - 1])
+            predicted = last.repeat(1 + len(batch.ask.quantiles), 0).repeat(horizons, 1)
+            passed.append(Passed(predicted, batch.horizons, None))
+        time.sleep(max(0, end_s - time.perf_counter()))
+        return passed
+
+
+def run_pool(descriptor: int) -> None:
+    from iotdb.ainode.core.inference.batching.executors import registry
+    from iotdb.ainode.core.inference.engine.worker.worker import Worker
+
+    def load(worker, command):
+        # With no pipeline of the host's, the self-check compares the executor with itself.
+        spec = replace(command.spec, loader=None)
+        return real_load(worker, replace(command, spec=spec, device="cpu"))
+
+    real_load, Worker.load, registry.open_executor = Worker.load, load, Sleeper
+    serve_as_a_pool(descriptor)
+
+
+def run_node(arguments: list[str]) -> None:
+    _start.probe = lambda: replace(probe(), gpus=(GPU,))
+    process._ENTRY = "stand_in_device"
+    cli.main(arguments)
+
+
+if __name__ == "__main__":
+    run_pool(int(sys.argv[1])) if sys.argv[1].isdigit() else run_node(sys.argv[1:])
