@@ -299,3 +299,62 @@ def test_the_fast_path_and_the_slow_path_agree(data):
     assert fast.inputs == slow.inputs
     np.testing.assert_equal(vars(fast.forecasts), vars(slow.forecasts))
     np.testing.assert_equal([p.future for p in fast.parts], [p.future for p in slow.parts])
+
+
+def test_gaps_repeats_and_jitter_do_not_take_the_slow_path(monkeypatch):
+    monkeypatch.setattr(job, "untidy_series", None)
+    noise = np.random.default_rng(0).integers(-MINUTE, MINUTE, 60)
+    gappy, repeated = np.delete(hourly(60), [5, 30, 31]), hourly(60).repeat(2)
+    result = run(fleet_of(gappy, hourly(60) + noise, repeated), 1)
+    assert result.times == hours(60) * 3
+    assert [len(window[0]) for window in result.inputs] == [60] * 3
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_many_nearly_tidy_series_get_what_each_would_get_alone(seed, monkeypatch):
+    random = np.random.default_rng(seed)
+    pick, ticks = random.choice, int(random.choice([1, 10**6]))
+    usual = int(pick([SECOND, 433 * SECOND, HOUR, DAY, 7 * DAY]))
+
+    def series():
+        step, rows = pick([usual] * 4 + [2 * usual]), pick([31, 33, 60, 600, 3000])
+        slots = np.flatnonzero(random.random(rows) >= pick([0, 0.02, 0.02, 0.3])) - rows
+        slots = slots[slots * step > -10_000 * DAY]
+        slots[: pick([0, 0, 0, 1, 3])] -= pick([50, 101, 5000]) * (step < DAY)
+        slots[len(slots) - pick([0, 0, 0, 1]) :] += pick([5, 101, 5000]) * (step < DAY)
+        noise = random.normal(size=len(slots)) * step * pick([0, 0, 0.001, 0.02, 0.06])
+        noise *= random.random(len(slots)) < pick([0.1, 1])
+        times = T0 + pick([0, step // 2, 17]) + slots * step + noise.astype(int)
+        times = np.sort([*times, *pick(times, pick([0, 0, 4]))]) * ticks
+        values = random.normal(size=(3, len(times)))
+        values[:2, random.random(len(times)) < pick([0, 0.05])] = NAN
+        values[:2, len(times) - pick([0, 0, 4]) :] = NAN
+        return times, values
+
+    covariates = int(pick([0, 1]))
+    fleet = fleet_of(
+        *(series() for _ in range(25)),
+        targets=3 - covariates,
+        covariates=covariates,
+        ticks_per_second=1000 * ticks,
+        zone=str(pick(["", "+05:45", "Europe/Berlin"])),
+        backtest=int(pick([0, 2])),
+        interval_ticks=int(pick([0, 0, usual])) * ticks,
+        start_time=pick([None, None, *((T0 + n * usual // 3) * ticks for n in (-8, 0, 31))]),
+    )
+    together, quickly = run(fleet), job.nearly_tidy_series
+    monkeypatch.setattr(job, "nearly_tidy_series", lambda f, s, *rest: quickly(f, s[:0], *rest))
+    alone = run(fleet)
+    np.testing.assert_equal(vars(together.forecasts), vars(alone.forecasts))
+    np.testing.assert_equal(by_window(together), by_window(alone))
+
+
+def by_window(result):
+    """What the model read of each: its values, and its covariates' future."""
+    seen = {}
+    for part in result.parts:
+        futures = np.zeros((0, part.horizons.sum())) if part.future is None else part.future
+        values = np.split(part.values, np.cumsum(part.points)[:-1], axis=1)
+        futures = np.split(futures, np.cumsum(part.horizons)[:-1], axis=1)
+        seen |= zip(part.windows.tolist(), zip(values, futures, strict=True), strict=True)
+    return seen

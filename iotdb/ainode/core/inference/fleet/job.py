@@ -15,12 +15,15 @@ from .clock import clock_of
 from .frame import Fleet, Forecasts
 from .gaps import interpolated
 from .gridded import Gridded, joined
+from .nearly_tidy import nearly_tidy_series
 from .tidy import tidy_series
 from .untidy import untidy_series
 
 # Grids and backtests can be far larger than the frame, so only this much exists at a time.
 _PART_VALUES = 2_000_000
 _PART_WINDOWS = limits.MAX_SERIES
+# Arrays of this size stay in the cache.
+_BLOCK_VALUES = 50_000
 
 
 @dataclass(frozen=True)
@@ -131,22 +134,30 @@ class FleetJob:
             )
 
     def _gridded(self) -> Iterator[Gridded]:
-        tidy = tidy_series(self._fleet, self._horizon, self._clock)
-        untidy = np.ones(self._fleet.series, bool)
-        untidy[tidy.series] = False
-        pieces, size = [tidy] if len(tidy.series) else [], 0
-        for series in np.flatnonzero(untidy).tolist():
-            try:
-                pieces.append(untidy_series(self._fleet, series, self._horizon, self._clock))
-            except InvalidRequest as reason:
-                self._fail(series, str(reason))
-                continue
-            size += pieces[-1].values.size
+        pieces, size = [], 0
+        for piece in self._pieces():
+            pieces += [piece] * (len(piece.series) > 0)
+            # A tidy series lies in the frame, and takes no room of its own.
+            size += piece.values.size * (piece.values is not self._fleet.values)
             if size > _PART_VALUES:
                 yield joined(pieces)
                 pieces, size = [], 0
         if pieces:
             yield joined(pieces)
+
+    def _pieces(self) -> Iterator[Gridded]:
+        """Each series by the quickest way that it allows."""
+        fleet, horizon, clock = self._fleet, self._horizon, self._clock
+        yield (tidy := tidy_series(fleet, horizon, clock))
+        others = np.setdiff1d(np.arange(fleet.series), tidy.series, assume_unique=True)
+        sizes = np.diff(fleet.offsets)[others] * self._given.columns
+        for run in _runs(sizes, _BLOCK_VALUES):
+            yield (near := nearly_tidy_series(fleet, others[run], horizon, clock))
+            for series in np.setdiff1d(others[run], near.series, assume_unique=True).tolist():
+                try:
+                    yield untidy_series(fleet, series, horizon, clock)
+                except InvalidRequest as reason:
+                    self._fail(series, str(reason))
 
     def _keep_actuals(self, gridded: Gridded) -> None:
         given = self._given
@@ -174,7 +185,7 @@ class FleetJob:
 
         height = targets.stop - targets.start
         sizes = (height + given.covariates) * (points + horizons * given.columns_per_target)
-        for run in _runs(sizes):
+        for run in _runs(sizes, _PART_VALUES):
             if not len(chosen := run[~self._failed[series[run]]]):
                 continue
             values = self._inputs(gridded, targets, begins[chosen], points[chosen], highest[chosen])
@@ -251,11 +262,11 @@ class FleetJob:
         self._reasons.setdefault(series, reason)
 
 
-def _runs(sizes: Counts) -> Iterator[Counts]:
-    """Cuts the windows into runs that each fit a part."""
+def _runs(sizes: Counts, most: int) -> Iterator[Counts]:
+    """Cuts the indices into runs whose sizes add up to at most that, or that hold only one."""
     totals, begin = np.cumsum(sizes), 0
     while begin < len(sizes):
-        fitting = int(totals.searchsorted(totals[begin] - sizes[begin] + _PART_VALUES, "right"))
+        fitting = int(totals.searchsorted(totals[begin] - sizes[begin] + most, "right"))
         end = min(max(fitting, begin + 1), begin + _PART_WINDOWS)
         yield np.arange(begin, end)
         begin = end

@@ -14,8 +14,8 @@ from .gridded import Gridded
 from .limits import CONTEXT_STEPS, MAX_STEP, MAX_TIME
 from .usual_step import common_gap, splits_months, usual_grid
 
-_MOST_STRAYS = 3
-_NEAREST_STRAY_STEPS = 100
+MOST_STRAYS = 3
+NEAREST_STRAY_STEPS = 100
 
 
 def untidy_series(fleet: Fleet, series: int, horizon: int, clock: Clock) -> Gridded:
@@ -23,9 +23,7 @@ def untidy_series(fleet: Fleet, series: int, horizon: int, clock: Clock) -> Grid
     given = fleet.arguments
     rows = slice(*fleet.offsets[series : series + 2])
     times, values = _in_range(fleet.times[rows], fleet.values[:, rows])
-    known = ~np.isnan(values[: given.targets]).all(axis=0)
-    if given.start_time is not None:
-        known &= times < given.start_time
+    known = known_rows(times, values, given)
     stamps = _distinct(times[known])
     if len(stamps) < 2:
         raise InvalidRequest(_too_few(len(stamps), given))
@@ -48,12 +46,18 @@ def untidy_series(fleet: Fleet, series: int, horizon: int, clock: Clock) -> Grid
     length = max(end - begin, 1)
     return Gridded(
         np.array([series]),
-        _averaged(values, slots - begin, known, given.targets, length),
+        averaged(values, slots - begin, known, given.targets, length),
         np.array([0]),
         np.array([length]),
         np.array([start - begin]),
         grid.times(np.arange(wanted.start, wanted.stop))[None],
     )
+
+
+def known_rows(times: Counts, values: Series, given: Arguments) -> Flags:
+    """Those with a target's value that the forecast may read."""
+    known = ~np.isnan(values[: given.targets]).all(axis=0)
+    return known if given.start_time is None else known & (times < given.start_time)
 
 
 def _in_range(times: Counts, values: Series) -> tuple[Counts, Series]:
@@ -79,14 +83,14 @@ def _too_few(count: int, given: Arguments) -> str:
 
 def _without_strays(stamps: Counts, gap: int, at_the_end: bool) -> Counts:
     """Drops a few times at either end that lie far from all the others."""
-    most = min(_MOST_STRAYS, (len(stamps) - 1) // 2)
+    most = min(MOST_STRAYS, (len(stamps) - 1) // 2)
     if not most:
         return stamps
     head, tail = stamps[: most + 1].tolist(), stamps[-most - 1 :].tolist()
     span = max(tail[0] - head[-1], gap)
 
     def strays(inward: list[int], spans: int) -> int:
-        far = min(max(spans * span, _NEAREST_STRAY_STEPS * gap), CONTEXT_STEPS * gap)
+        far = min(max(spans * span, NEAREST_STRAY_STEPS * gap), CONTEXT_STEPS * gap)
         counts = (n for n in range(1, most + 1) if abs(inward[n] - inward[n - 1]) > far)
         return max(counts, default=0)
 
@@ -126,11 +130,11 @@ def _slots(
     return grid, grid.nearest(times)
 
 
-def _averaged(values: Series, positions: Counts, known: Flags, targets: int, length: int) -> Series:
+def averaged(values: Series, positions: Counts, known: Flags, targets: int, length: int) -> Series:
     """[columns, length]: the mean of the rows at each position, or NaN."""
     counted = ~np.isnan(values) & ((positions >= 0) & (positions < length))
     counted[:targets] &= known
     size = len(values) * length
-    cells = (positions + np.arange(0, size, length)[:, None])[counted]
+    cells = (positions + length * np.arange(len(values))[:, None])[counted]
     means = np.bincount(cells, values[counted], size) / np.bincount(cells, minlength=size)
     return means.reshape(len(values), length)

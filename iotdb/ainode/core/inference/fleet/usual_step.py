@@ -2,41 +2,48 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Iterator
+import functools
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
 from ..api.ragged import Counts
+from .arrays import Flags
 from .clock import Clock
 from .grid import MEAN_MONTH_S, MONTH_END, Grid, days_of_month
+from .limits import MAX_TIME
 
-_TIMES_FOR_STEP = 512
-_TIMES_FOR_PHASE = 32
+TIMES_FOR_STEP = 512
+TIMES_FOR_PHASE = 32
+SIMILAR_GAPS = 1.49
 _ROUND_SECONDS = (86_400, 3_600, 1_800, 900, 300, 60, 30, 10, 5)
 _MONTH_SLACK_DAYS = 4
 
 
 def common_gap(times: Counts) -> int:
     """The middle one of the largest set of similar gaps."""
-    recent = times[-_TIMES_FOR_STEP:]
+    recent = times[-TIMES_FOR_STEP:]
     gaps = np.sort(recent[1:] - recent[:-1])
-    # Far shorter gaps are rows that were sent again, and there may be one for every row.
-    gaps = gaps[gaps.searchsorted(gaps[(len(gaps) - 1) * 7 // 10] // 20) :]
-    ends = gaps.searchsorted(gaps * 1.49, "right")
+    gaps = gaps[gaps.searchsorted(shortest_true_gap(gaps[None], len(gaps))[0]) :]
+    ends = gaps.searchsorted(gaps * SIMILAR_GAPS, "right")
     begin = int((ends - np.arange(len(gaps))).argmax())
     return int(gaps[(begin + ends[begin] - 1) // 2])
 
 
+def shortest_true_gap(gaps: Counts, counts: Counts | int) -> Counts:
+    """For each sorted row. Shorter ones are rows sent again, and there may be one for every row."""
+    return gaps[np.arange(len(gaps)), (counts - 1) * 7 // 10] // 20
+
+
 def usual_grid(times: Counts, gap: int, clock: Clock) -> Grid:
     """`gap` is the common gap. Slot 0 is near the last time."""
-    times = times[-_TIMES_FOR_STEP:]
+    times = times[-TIMES_FOR_STEP:]
     times = times[np.concatenate(([True], times[1:] - times[:-1] > gap // 4))]
-    step = _step(times[1:] - times[:-1], gap, clock)
+    step = int(steps_of(np.diff(times)[None], np.array([gap]), clock)[0])
 
     def by_ticks(clock: Clock) -> Grid:
-        return Grid(clock, _anchor(clock.wall(times[-_TIMES_FOR_PHASE:]), step, clock), step)
+        return Grid(clock, _anchor(clock.wall(times[-TIMES_FOR_PHASE:]), step, clock), step)
 
     fixed = by_ticks(clock.utc) if step % clock.day else _on_better_clock(by_ticks, times, clock)
     month = MEAN_MONTH_S * clock.second
@@ -51,60 +58,65 @@ def splits_months(times: Counts, grid: Grid, clock: Clock) -> bool:
     """Whether the times keep to a few days of each month, which an even step would drift from."""
     if not 7 * clock.day < grid.step < 20 * clock.day or len(times) < 6:
         return False
-    wall = clock.wall(times[-_TIMES_FOR_PHASE:])
+    wall = clock.wall(times[-TIMES_FOR_PHASE:])
     days = (wall - _anchor(wall, clock.day, clock) % clock.day + clock.day // 2) // clock.day
     dates = np.where(days_of_month(days + 1) == 1, MONTH_END, days_of_month(days))
     return len(np.unique(dates)) <= 3 and _misfit(grid, times) > clock.day / 8
 
 
-def _step(gaps: Counts, gap: int, clock: Clock) -> int:
-    """Exact if most gaps agree; otherwise the roundest step that the jitter allows."""
-    counts = np.rint(gaps / gap)
+def steps_of(gaps: Counts, common: Counts, clock: Clock) -> Counts:
+    """For each row: exact if most gaps agree, else the roundest step that the jitter allows."""
+    counts = np.rint(gaps / common[:, None])
     short = (counts >= 1) & (counts <= 3)
-    gaps, counts = gaps[short], counts[short]
-    if 4 * np.count_nonzero(gaps % gap == 0) >= 3 * len(gaps):
-        return gap
-    mean = float(gaps.sum() / counts.sum())
-    errors = gaps - counts * mean
+    gaps, counts, sizes = gaps * short, counts * short, short.sum(axis=1)
+    inexact = np.count_nonzero(gaps != counts.astype(np.int64) * common[:, None], axis=1)
+    if (exact := 4 * inexact <= sizes).all():
+        return common
+    means = (gaps.sum(axis=1) / counts.sum(axis=1))[:, None]
+    errors = gaps - counts * means
     # Four standard errors, and more for a short series, whose spread says little.
-    slack = (4 * math.sqrt(errors @ errors) + 0.1 * mean) / len(gaps)
-    return next(
-        step
-        for unit in _round_units(clock)
-        if (step := round(mean / unit) * unit) and (abs(step - mean) <= slack or unit == 1)
-    )
+    slack = (4 * np.linalg.norm(errors, axis=1, keepdims=True) + 0.1 * means) / sizes[:, None]
+    units = _round_units(clock.second)
+    steps = np.rint(means / units).astype(np.int64) * units
+    fits = (steps > 0) & ((np.abs(steps - means) <= slack) | (units == 1))
+    return np.where(exact, common, _first(steps, fits))
+
+
+def anchors_of(wall: Counts, steps: Counts, clock: Clock) -> Counts:
+    """For each row, a grid time near its last: exact if most agree, else the roundest that fits."""
+    last, step, count = wall[:, -1:], steps[:, None], wall.shape[1]
+    phases = (wall - last) % step
+    if not (uneven := phases[:, -8:].any(axis=1)).any():
+        return last[:, 0]
+    angles = np.angle(np.exp(phases * (2j * np.pi / step)).sum(axis=1, keepdims=True))
+    lowest = np.rint(angles / (2 * np.pi) * step).astype(np.int64) - step // 2
+    shifts = np.sort((phases - lowest) % step + lowest)
+    middle = shifts[:, count // 2, None]
+    spread, centre = np.sort(np.abs(shifts - middle)), last + middle
+    slack = np.minimum(3 * spread[:, (count - 1) * 9 // 10, None] + step // 100, step // 4)
+    slack[spread[:, (count - 1) * 3 // 4] == 0] = 0
+    units = np.minimum(np.append(MAX_TIME, _round_units(clock.second)), step)
+    rounded = (centre + units // 2) // units * units
+    return np.where(uneven, _first(rounded, np.abs(rounded - centre) <= slack), last[:, 0])
 
 
 def _anchor(wall: Counts, step: int, clock: Clock) -> int:
-    """A grid time near the last: exact if most times agree, otherwise the roundest that fits."""
-    last = int(wall[-1])
-    phases = (wall - last) % step
-    if not phases[-8:].any():
-        return last
-    angle = np.angle(np.exp(phases * (2j * np.pi / step)).sum())
-    lowest = round(angle / (2 * np.pi) * step) - step // 2
-    shifts = np.sort((phases - lowest) % step + lowest)
-    middle = int(shifts[len(shifts) // 2])
-    spread = np.sort(np.abs(shifts - middle))
-    if not spread[(len(spread) - 1) * 3 // 4]:
-        return last + middle
-    slack = min(3 * int(spread[(len(spread) - 1) * 9 // 10]) + step // 100, step // 4)
-    centre = last + middle
-    units = (step, *(unit for unit in _round_units(clock) if unit < step))
-    rounded = ((centre + unit // 2) // unit * unit for unit in units)
-    return next(time for time in rounded if abs(time - centre) <= slack)
+    return int(anchors_of(wall[None], np.array([step]), clock)[0])
 
 
-def _round_units(clock: Clock) -> Iterator[int]:
-    yield from (seconds * clock.second for seconds in _ROUND_SECONDS)
-    unit = clock.second
-    while unit:
-        yield unit
-        unit //= 10
+def _first(candidates: Counts, fits: Flags) -> Counts:
+    return candidates[np.arange(len(fits)), fits.argmax(axis=1)]
+
+
+@functools.cache
+def _round_units(second: int) -> Counts:
+    """In ticks, from a day down to one."""
+    fractions = (second // 10**digits for digits in range(len(str(second))))
+    return np.array([*(seconds * second for seconds in _ROUND_SECONDS), *fractions])
 
 
 def _by_months(times: Counts, months: int, clock: Clock) -> Grid:
-    wall = clock.wall(times[-_TIMES_FOR_PHASE:])
+    wall = clock.wall(times[-TIMES_FOR_PHASE:])
     time_of_day = _anchor(wall, clock.day, clock) % clock.day
     days = (wall - time_of_day + clock.day // 2) // clock.day
     dates, at_end = days_of_month(days), days_of_month(days + 1) == 1
