@@ -18,7 +18,7 @@ from ._client import arguments
 from ._client.columns import choose_columns
 from ._client.error import FleetError
 from ._client.link import Link, Route
-from ._client.pacing import CHUNKS_IN_FLIGHT, Pacer
+from ._client.pacing import Pacer
 from ._client.table import Table
 from ._client.timeline import read_times
 
@@ -97,13 +97,14 @@ def fleet_forecast(
 
     replies = []
     with contextlib.ExitStack() as stack:
-        links = [
-            stack.enter_context(contextlib.closing(Link(route))) for _ in range(CHUNKS_IN_FLIGHT)
-        ]
+
+        def connect() -> Link:
+            return stack.enter_context(contextlib.closing(Link(route)))
+
         total = len(table.offsets) - 1
         bar = tqdm(total=total, unit=" series", delay=_BAR_AFTER_S, disable=not progress)
         stack.enter_context(bar)
-        for series, forecasts in Pacer(table, given, route.horizon).run(links):
+        for series, forecasts in Pacer(table, given, route.horizon).run(connect):
             replies.append((series, forecasts))
             bar.update(len(series))
     return table.result(replies, timeline)

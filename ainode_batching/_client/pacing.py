@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,8 +19,8 @@ from .error import FleetError
 from .link import Link
 from .table import Table
 
-CHUNKS_IN_FLIGHT = 3
-
+# A fast device needs more, to have a step running and one sent ahead while the rest travel.
+_IN_FLIGHT, _MOST_IN_FLIGHT = 3, 8
 _FIRST_SERIES = 16
 _CHUNK_S = 1.0
 # However fast the model, so that the node holds no more for a large fleet than for a small one.
@@ -41,7 +41,7 @@ class _Sent:
 
 
 class Pacer:
-    """One thread: it sends on every link, then waits for the oldest reply."""
+    """One thread: it sends until its window is full, then waits for the oldest reply."""
 
     def __init__(self, table: Table, given: Arguments, horizon: int) -> None:
         self._table, self._given = table, given
@@ -56,27 +56,32 @@ class Pacer:
         self._chunk_rows = min(self._most_rows, _CHUNK_VALUES // given.columns)
         self._waiting: deque[range] = deque()
         self._size, self._done = _FIRST_SERIES, 0
+        self._idle: list[Link] = []
+        self._window = _IN_FLIGHT
         self._timed_out: set[int] = set()
         self._pause_s = self._paused_s = 0.0
 
-    def run(self, links: Sequence[Link]) -> Iterator[tuple[range, Forecasts]]:
+    def run(self, connect: Callable[[], Link]) -> Iterator[tuple[range, Forecasts]]:
         """Yields each series once, in any order."""
         # A call with no series has the node check every argument before any work is sent.
-        yield from self._feed(range(0), links[:1])
+        yield from self._feed(range(0), connect)
         if count := len(self._table.offsets) - 1:
-            yield from self._feed(range(count), links)
+            yield from self._feed(range(count), connect)
 
-    def _feed(self, series: range, links: Sequence[Link]) -> Iterator[tuple[range, Forecasts]]:
+    def _feed(
+        self, series: range, connect: Callable[[], Link]
+    ) -> Iterator[tuple[range, Forecasts]]:
         self._waiting.append(series)
-        idle, flying = list(links), deque[_Sent]()
+        idle, flying = self._idle, deque[_Sent]()
         while self._waiting or flying:
-            if self._waiting and idle:
+            if self._waiting and len(flying) < self._window:
                 chunk = self._next_chunk()
                 if reason := self._too_long(chunk):
                     yield chunk, self._failure(reason)
                     continue
-                idle[-1].send(self._table.chunk(chunk))
-                flying.append(_Sent(idle.pop(), chunk, time.monotonic(), self._done))
+                link = idle.pop() if idle else connect()
+                link.send(self._table.chunk(chunk))
+                flying.append(_Sent(link, chunk, time.monotonic(), self._done))
                 continue
             sent = flying.popleft()
             if forecasts := self._receive(sent):
@@ -88,6 +93,8 @@ class Pacer:
         fitting = offsets.searchsorted(offsets[series.start] + self._chunk_rows, "right") - 1
         size = max(1, min(self._size, self._most_series, int(fitting) - series.start))
         if series[size:]:
+            # Where a chunk is cut short of its second, further chunks make up for it.
+            self._window = min(_IN_FLIGHT * self._size // size, _MOST_IN_FLIGHT)
             self._waiting.appendleft(series[size:])
         return series[:size]
 

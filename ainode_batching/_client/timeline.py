@@ -55,7 +55,12 @@ class Timeline:
         return f"{'-' if offset < timedelta() else '+'}{hours:02}:{minutes:02}"
 
     def ticks(self, column: pd.Series) -> Counts:
-        units = column.to_numpy(np.int64, na_value=NO_TIME) if self.integers else column.array.asi8
+        if column.dtype == np.int64:
+            units = column.to_numpy()
+        else:
+            units = (
+                column.to_numpy(np.int64, na_value=NO_TIME) if self.integers else column.array.asi8
+            )
         if self._ticks_per_unit == 1:
             return units
         most = (2**63 - 1) // self._ticks_per_unit

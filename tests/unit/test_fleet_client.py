@@ -354,6 +354,36 @@ def test_chunks_start_small_and_settle_at_a_second(node, clock, monkeypatch, rat
     assert sizes[:4] == [0, 16, 16, 16] and sizes[-4:-1] == pytest.approx([rate] * 3, abs=1)
 
 
+@pytest.mark.parametrize(("rate", "in_flight"), [(10, 3), (10_000, 8)])
+def test_a_fast_node_gets_more_chunks_at_once(node, clock, monkeypatch, rate, in_flight):
+    links, receive = set(), link.Link.receive
+
+    def timed(self):
+        links.add(self)
+        forecasts = receive(self)
+        clock.sleep(len(forecasts.row_counts) / rate)
+        return forecasts
+
+    monkeypatch.setattr(link.Link, "receive", timed)
+    monkeypatch.setattr(pacing, "_CHUNK_VALUES", 6 * 20)
+    assert_all_ok(node.forecast(meters(range(400)), keys="meter"), 400)
+    assert len(links) == in_flight
+
+
+@pytest.mark.parametrize("dtype", [object, "string", "category", "Int64", "datetime64[ns, UTC]"])
+@pytest.mark.parametrize("step", ["s", "D", "2000D"])
+def test_runs_of_rows_in_any_order_give_one_result(node, dtype, step):
+    keys = pd.Series([*range(1, 40), None], dtype="Int64")
+    keys = keys.astype(str).astype(dtype) if dtype in (object, "string") else keys.astype(dtype)
+    times = pd.date_range("1990-01-01", periods=12, freq=step)
+    data = meters(keys, times).assign(kw=lambda data: np.arange(len(data), dtype=float))
+    expected = node.forecast(data, keys="meter")
+    assert sorted(expected.kw[::2].astype(int)) == list(range(11, 480, 12))
+    runs = np.random.default_rng(0).permutation(np.arange(len(data)).reshape(-1, 4))
+    for rows in runs.ravel(), runs.T.ravel():
+        pd.testing.assert_frame_equal(node.forecast(data.iloc[rows], keys="meter"), expected)
+
+
 def test_chunks_keep_within_the_frame_limits(node, clock, monkeypatch):
     monkeypatch.setattr(limits, "MAX_ROWS", 50)
     long = meters([40], pd.date_range("2026-01-01", periods=51))
@@ -381,13 +411,18 @@ def test_a_series_that_always_times_out_fails_alone(node):
 
 
 def test_ctrl_c_closes_every_connection(node, monkeypatch):
-    def interrupted(*_):
+    # The first reply is to the check of the arguments.
+    answers = [link.Link.receive]
+
+    def interrupted(self):
+        if answers:
+            return answers.pop()(self)
         eventually(lambda: len(node.open) == 3)
         raise KeyboardInterrupt
 
     monkeypatch.setattr(link.Link, "receive", interrupted)
     with pytest.raises(KeyboardInterrupt) as still_holding_the_frames:
-        node.forecast(meters())
+        node.forecast(meters(range(100)), keys="meter")
     assert eventually(lambda: not node.open) and still_holding_the_frames.traceback
 
 
