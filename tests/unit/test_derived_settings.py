@@ -16,14 +16,14 @@ from support.settings import GIB, MIB, machine, settings_with
         (
             machine(gpus=[16 * GIB]),
             {},
-            "GPU 0 gpu 16.0 GiB, budget 8.8 GiB (ratio 0.55), 14 pools fit, batch ceiling 1024; "
+            "GPU 0 gpu 16.0 GiB, budget 8.8 GiB (ratio 0.55), 14 pools fit, batch ceiling 1062; "
             "cpu 32.0 GiB, budget 8.0 GiB (ratio 0.25), 13 pools fit, batch ceiling 960; "
             "4 threads; profile balanced, window 15 ms, deadline 500 ms; overrides: none",
         ),
         (
             machine(gpus=[24 * GIB]),
             {"memory_usage_ratio": 0.65, "scheduling_profile": "throughput"},
-            "GPU 0 gpu 24.0 GiB, budget 15.6 GiB (ratio 0.65), 25 pools fit, batch ceiling 1024; "
+            "GPU 0 gpu 24.0 GiB, budget 15.6 GiB (ratio 0.65), 25 pools fit, batch ceiling 1932; "
             "cpu 32.0 GiB, budget 20.8 GiB (ratio 0.65), 34 pools fit, batch ceiling 1024; "
             "4 threads; profile throughput, window 40 ms, deadline 1500 ms; "
             "overrides: memory_usage_ratio=0.65",
@@ -238,6 +238,11 @@ def test_a_ready_pool_logs_its_arithmetic(arithmetic, shown, caplog):
     rig.arithmetic = arithmetic
     rig.loaded().run(1)
     assert f"Pool ready: m on cpu, strategy {shown}" in caplog.text
+
+
+def test_a_large_gpu_takes_thousands_of_series_in_a_step():
+    rig = Rig(0.001, 1e-6, machine(gpus=[80 * GIB])).loaded(devices=["0"])
+    assert rig.send_fleet(5000) and len(rig.run(1).steps[0].requests) == 4096
 
 
 def test_the_queue_bound_follows_memory_up_to_800():

@@ -85,6 +85,17 @@ def test_a_pool_that_keeps_dying_while_it_loads_is_given_up():
     assert not rig.alive
 
 
+def test_after_a_death_while_loading_a_pool_does_without_accelerations(caplog):
+    rig = Rig()
+    rig.load_s = 5
+    rig.loaded().run(1).alive[0].kill()
+    rig.run(1).alive[0].kill()
+    rig.run(10).alive[0].kill()
+    caller = rig.run(1).send()
+    assert [pool.load.accelerate for pool in rig.run(40).pools] == [True, True, False, False]
+    assert caplog.text.count("without accelerations") == 1 and caller.answered
+
+
 def test_unload_answers_what_is_pending_then_ends_the_process():
     rig = Rig(max_batch_size=2).loaded()
     callers = [rig.send(horizon=480) for _ in range(5)]

@@ -94,7 +94,7 @@ class Pool:
         self._probed, self._around = probed, around
         self._link: Link | None = None
         self._offered: tuple[Strategy, ...] = ()
-        self._arithmetic = ""
+        self._arithmetic, self._accelerate = "", True
         self._held: dict[int, Part] = {}
         """The parts whose state it keeps between their steps."""
         self._calibrating = self._checking = False
@@ -140,8 +140,8 @@ class Pool:
         # A strategy that has passed on this device is not checked again after a crash.
         checked = self.device in queue.checked_on
         self._offered = queue.strategies[:1] if checked else queue.strategies
-        precision = around.settings[keys.PRECISION]
-        self._link.send(messages.Load(queue.spec, self.device, self._offered, threads, precision))
+        how = threads, around.settings[keys.PRECISION], self._accelerate
+        self._link.send(messages.Load(queue.spec, self.device, self._offered, *how))
         self._due_s = around.clock.time() + _LOAD_PATIENCE_S
         around.notify(PoolStarted(queue.name, self.device, restart=False))
 
@@ -352,6 +352,11 @@ class Pool:
         if not was_serving and self._deaths_in_a_row >= _DEATHS_WHILE_LOADING:
             self._give_up(f"its process {cause}")
             return
+        if self.state is State.LOADING and self._accelerate and self._probed:
+            self._accelerate = False
+            _log.warning(
+                "%s runs without accelerations from now on, in case one was to blame", self
+            )
         if self.flights:
             self.queue.blame(self.flights[0].parts, cause)
         self._end_process(State.BACKING_OFF)

@@ -21,7 +21,8 @@ _MIB = 1024**2
 _TYPICAL_MODEL_BYTES = 512 * _MIB
 _TYPICAL_SERIES_BYTES = 4 * _MIB
 _LEAST_WORKING_BYTES = 128 * _MIB
-_LARGEST_BATCH = 1024
+# A GPU takes about as long to begin a step as to compute a hundred series.
+_LARGEST_CPU_BATCH, _LARGEST_GPU_BATCH = 1024, 4096
 # Each queued request holds one of a DataNode's 1,000 connections.
 _LONGEST_QUEUE = 800
 _QUEUED_REQUEST_BYTES = 64 * 1024
@@ -65,7 +66,8 @@ def _budget(device: Device, entries: Mapping[str, Entry]) -> DeviceBudget:
     pool_bytes = model_bytes * entries[keys.EXTRA_MEMORY].value
     # Half of what the weights leave is for activations, and half for caches.
     activations = max(budget - model_bytes, _LEAST_WORKING_BYTES) // 2
-    ceiling = min(activations // _TYPICAL_SERIES_BYTES, _LARGEST_BATCH)
+    largest = _LARGEST_GPU_BATCH if device.is_gpu else _LARGEST_CPU_BATCH
+    ceiling = min(activations // _TYPICAL_SERIES_BYTES, largest)
     max_batch_size = entries[keys.MAX_BATCH_SIZE].value or ceiling
     return DeviceBudget(device, ratio, budget, int(budget // pool_bytes), max_batch_size)
 
