@@ -70,7 +70,7 @@ class Table:
         def time_column(arrays: list[Any]) -> Any:
             return timeline.column(filled_in(arrays, last_times))
 
-        result = {name: keys.repeat(counts) for name, keys in self._keys.items()}
+        result = {name: _repeated(keys, counts) for name, keys in self._keys.items()}
         result[self._columns.time] = time_column([part.times for part in parts])
         if self._given.backtest:
             result[ORIGIN] = time_column([part.origins for part in parts])
@@ -78,12 +78,19 @@ class Table:
         result.update(zip(self._names, values, strict=True))
         statuses = np.array(["ok"], object).repeat(len(counts))
         statuses[failed] = [reasons[each] for each in failed]
-        result[STATUS] = statuses.repeat(counts)
+        result[STATUS] = _repeated(pd.Series(statuses).array, counts)
         return pd.DataFrame(result, copy=False)
 
     def _last_time(self, series: int) -> int:
         rows = self._groups.rows(range(series, series + 1))
         return int(self._times[rows].max(initial=NO_TIME))
+
+
+def _repeated(values: Any, counts: Counts) -> pd.Series:
+    """With its type stated, since pandas would otherwise read every object to infer one."""
+    plain = isinstance(values, pd.arrays.NumpyExtensionArray) and values.dtype.name == "object"
+    values = np.asarray(values) if plain else values
+    return pd.Series(values.repeat(counts), dtype=values.dtype, copy=False)
 
 
 def _by_time(times: Counts, lengths: Counts) -> Counts:
