@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import os
 import pickle
 import socket
@@ -15,6 +16,7 @@ from .messages import HEADER, Command, Report, frame
 
 # Through the top-level package, which makes our part of `iotdb` importable in the child.
 _ENTRY = "ainode_batching._pool"
+_BUFFER_BYTES = 4 * 1024**2
 
 
 class PoolProcess(asyncio.Protocol):
@@ -26,6 +28,10 @@ class PoolProcess(asyncio.Protocol):
         self._received = bytearray()
         self._killed = False
         ours, theirs = socket.socketpair()
+        for end in ours, theirs:
+            # So that a pool seldom waits for the node to read. The system may grant less.
+            with contextlib.suppress(OSError):
+                end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _BUFFER_BYTES)
         with theirs:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", _ENTRY, str(theirs.fileno())],

@@ -6,6 +6,7 @@ import contextlib
 import logging
 import os
 import pickle
+import queue
 import socket
 import sys
 import threading
@@ -31,10 +32,11 @@ def main(descriptor: int) -> None:
 
     from .worker import Worker  # Slow, so only once the exit watch is running.
 
-    worker, commands = Worker(), channel.makefile("rb")
+    worker, bodies = Worker(), queue.SimpleQueue[bytes]()
+    threading.Thread(target=_read_ahead, args=[channel, bodies], daemon=True).start()
     with contextlib.suppress(ConnectionError):
-        while header := commands.read(HEADER.size):
-            match pickle.loads(commands.read(HEADER.unpack(header)[0])):
+        while body := bodies.get():
+            match pickle.loads(body):
                 case Step() as command:
                     send(worker.step(command))
                 case Release() as command:
@@ -44,6 +46,17 @@ def main(descriptor: int) -> None:
                 case Calibrate() as command:
                     send(worker.calibrate(command))
     os._exit(0)
+
+
+def _read_ahead(channel: socket.socket, bodies: queue.SimpleQueue[bytes]) -> None:
+    """A step that was sent ahead is larger than the socket's buffer, and must not wait in it."""
+    commands = channel.makefile("rb")
+    try:
+        with contextlib.suppress(ConnectionError):
+            while header := commands.read(HEADER.size):
+                bodies.put(commands.read(HEADER.unpack(header)[0]))
+    finally:
+        bodies.put(b"")
 
 
 def _exit_when_stdin_closes() -> None:
