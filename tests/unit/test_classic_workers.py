@@ -1,7 +1,7 @@
 """The classic models share one queue and its workers, but not their facts."""
 
 from iotdb.ainode.core.inference.batching.models.classic import ClassicFacts
-from support.rig import Rig, spec
+from support.rig import HANGS, Rig, spec
 from support.settings import GIB, MIB, machine
 
 EASY = spec("easy", 0, ClassicFacts())
@@ -36,3 +36,11 @@ def test_workers_are_added_only_while_there_is_memory():
     for rig, workers in (small_budget, 4), (nothing_free, 2):
         fleet = rig.send_fleet(2000, model=EASY)
         assert len(rig.run(40).pools) == workers and fleet.answered
+
+
+def test_slow_fits_on_every_worker_bring_in_more():
+    rig = Rig(resources=machine(cores=12)).loaded(EASY)
+    for _ in range(2):
+        rig.send(mark=HANGS, model=EASY)
+    waiting = rig.run(5).send(model=EASY)
+    assert len(rig.run(1).pools) == 4 and waiting.answered

@@ -160,17 +160,23 @@ class Workers(Device):
         self._free_bytes = free_bytes
 
     def tend(self, spare_cores: int, now_s: float) -> float:
-        count = len(self.pools)
-        if 0 < count < self._slots and all(p.serving and p.staying for p in self.pools):
-            queue = self.pools[0].queue
-            behind = queue.is_overdue(now_s) and queue.work_ahead(high=False, bulk=True) > count
-            if behind and not queue.unusable:
-                fitting = count + self._free_bytes() // _WORKER_BYTES
-                self._add_up_to(queue, min(2 * count, self._slots, fitting))
-        return super().tend(spare_cores, now_s)
+        return min(self._grow(now_s), super().tend(spare_cores, now_s))
 
     def busy_cores(self) -> int:
         return sum([pool.computing or pool.state is State.LOADING for pool in self.pools])
 
     def threads(self, spare_cores: int) -> int:
         return 1
+
+    def _grow(self, now_s: float) -> float:
+        """Doubles the workers if fits have waited too long for one. Returns when to look again."""
+        count = len(self.pools)
+        if not (0 < count < self._slots and all(p.serving and p.staying for p in self.pools)):
+            return math.inf
+        queue, idle = self.pools[0].queue, sum(not pool.computing for pool in self.pools)
+        if queue.unusable or queue.work_ahead(high=False, bulk=True) <= idle:
+            return math.inf
+        if queue.is_overdue(now_s):
+            fitting = count + self._free_bytes() // _WORKER_BYTES
+            self._add_up_to(queue, min(2 * count, self._slots, fitting))
+        return now_s + self._around.settings.deadline_s

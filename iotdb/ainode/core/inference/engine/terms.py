@@ -69,7 +69,7 @@ def _is(key: str, name: str) -> bool:
 
 
 def _plain(key: str) -> str:
-    # CALL INFERENCE needs quotes around a reserved word, such as `order`, and leaves them there.
+    # CALL INFERENCE leaves the quotes around a name too.
     return key.strip().strip("`'\"").lower()
 
 
