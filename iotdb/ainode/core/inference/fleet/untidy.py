@@ -56,7 +56,7 @@ def untidy_series(fleet: Fleet, series: int, horizon: int, clock: Clock) -> Grid
 
 def known_rows(times: Counts, values: Series, given: Arguments) -> Flags:
     """Those with a target's value that the forecast may read."""
-    known = ~np.isnan(values[: given.targets]).all(axis=0)
+    known = np.asarray(~np.isnan(values[: given.targets]).all(axis=0))
     return known if given.start_time is None else known & (times < given.start_time)
 
 
