@@ -12,7 +12,7 @@ import numpy as np
 
 from ..api import InferenceError, InvalidRequest, ModelFacts
 from ..api.errors import Cancelled, Overloaded, TimedOut
-from ..api.events import Listener, RequestsEnded
+from ..api.events import FleetAnswered, Listener, RequestsEnded
 from ..api.units import size_text
 from ..batching.models.classic import ClassicFacts
 from ..engine.call import Answer, Call, Result
@@ -116,24 +116,26 @@ class _Run:
     async def _forecasts(self) -> bytes:
         parts = self._job.parts()
         step = await self._advance(parts)
-        if isinstance(step, bytes):
+        if not isinstance(step, Part):
             # With nothing to forecast, the engine still checks the call and counts it.
             await self._submit(self._empty)
         while isinstance(step, Part):
             step = await self._advance(parts, (step, await self._submit(self._call(step))))
-        return step
+        reply, event = step
+        self._notify(event)
+        return reply
 
     async def _advance(
         self, parts: Iterator[Part], answered: tuple[Part, Answer] | None = None
-    ) -> Part | bytes:
-        """The next part, or at last the reply."""
+    ) -> Part | tuple[bytes, FleetAnswered]:
+        """The next part, or at last the reply and its counts."""
 
-        def work() -> Part | bytes:
+        def work() -> Part | tuple[bytes, FleetAnswered]:
             with np.errstate(all="ignore"):
                 if answered:
                     part, answer = answered
                     self._job.settle(part, answer.values, answer.failures)
-                return next(parts, None) or frame.encode_reply(self._job.forecasts())
+                return next(parts, None) or self._finish()
 
         try:
             async with asyncio.timeout_at(self._deadline_s):
@@ -146,6 +148,12 @@ class _Run:
         except asyncio.CancelledError:
             self._count(Cancelled)
             raise
+
+    def _finish(self) -> tuple[bytes, FleetAnswered]:
+        forecasts = self._job.forecasts()
+        failed = len(forecasts.failures)
+        ok = len(forecasts.row_counts) - failed
+        return frame.encode_reply(forecasts), FleetAnswered(self._spec.model_id, ok, failed)
 
     def _count(self, ending: type[InferenceError]) -> None:
         self._notify(RequestsEnded(self._spec.model_id, ending.outcome))
