@@ -172,10 +172,11 @@ def test_an_unknown_model_and_a_damaged_frame_are_refused(node):
 
 def test_the_plugin_serves_classic_and_user_models_and_refuses_a_detector(plugin):
     data = readings([1, np.nan, 3, 4, 5], [1, 2, RAISES], [5, 6, 7, 8, np.nan, np.nan])
-    for model in ("last", "arima"):
-        result = forecast(plugin, model, data, output_length=1, output_start_time=HOURS[6])
-        np.testing.assert_array_equal(result.kw, [5, np.nan, 8])
-        assert "marked to raise" in result.status[1]
+    given = {"output_length": 1, "output_start_time": HOURS[6]}
+    result = forecast(plugin, "last", data, **given)
+    np.testing.assert_array_equal(result.kw, [5, np.nan, 8])
+    assert "marked to raise" in result.status[1]
+    assert forecast(plugin, "naive_forecaster", data, **given).kw.tolist() == [5, RAISES, 8]
     with pytest.raises(FleetError, match="stray is a detector"):
         forecast(plugin, "stray", data)
 

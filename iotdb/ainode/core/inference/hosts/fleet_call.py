@@ -14,7 +14,6 @@ from ..api import InferenceError, InvalidRequest, ModelFacts
 from ..api.errors import Cancelled, Overloaded, TimedOut
 from ..api.events import FleetAnswered, Listener, RequestsEnded
 from ..api.units import size_text
-from ..batching.models.classic import ClassicFacts
 from ..engine.call import Answer, Call, Result
 from ..engine.engine import Engine
 from ..engine.messages import ModelSpec
@@ -27,7 +26,6 @@ from ..tuning.settings import Settings
 from .rpc.server import Cancel, Respond, status_of
 from .rpc.structs import BlocksReply, ForecastRequest, Status
 
-_DETECTORS = ("gaussian_hmm", "gmm_hmm", "stray")
 # Two, so that a large untidy frame does not hold up another caller's.
 _THREADS = 2
 _TIMEOUT_SLACK_S = 0.1
@@ -74,10 +72,11 @@ class FleetCalls:
         return cancel
 
     def _model(self, model_id: str, facts: ModelFacts) -> Model:
-        if isinstance(facts, ClassicFacts) and model_id.lower() in _DETECTORS:
+        if facts.labels_rows:
             raise InvalidRequest(
-                f"Model {model_id} is a detector, not a forecaster. Use a model such as chronos2; "
-                "a backtest with quantiles shows the values that lie outside their band."
+                f"Model {model_id} is a detector, not a forecaster: it labels one series, "
+                "through CALL INFERENCE or CLASSIFY. For a fleet's anomalies, run a backtest with "
+                "quantiles, which shows the values that lie outside their band."
             )
         return Model(
             joint=not facts.univariate,

@@ -91,7 +91,10 @@ class Handler:
         except InferenceError as error:
             self._notify(RequestsEnded(model_id, error.outcome))
             raise
-        return self._engine.submit(spec, call, partial(_reply, respond))
+        # A detector labels every row, but IoTDB insists on a length that the statement has set.
+        cut = spec.readings[0].labels_rows and _sets_length(request)
+        most_rows = call.horizons[0] if cut else None
+        return self._engine.submit(spec, call, partial(_reply, respond, most_rows))
 
     def _heartbeat(self, request: structs.HeartbeatRequest) -> Struct:
         reply = structs.HeartbeatReply(request.timestamp)
@@ -202,10 +205,16 @@ def _read_call(request: structs.ForecastRequest | structs.InferenceRequest) -> C
     return Call.single(request.model_id, tsblock.decode(request.block), horizon, options)
 
 
-def _reply(respond: Respond, result: Result) -> None:
+def _sets_length(request: structs.ForecastRequest | structs.InferenceRequest) -> bool:
+    if isinstance(request, structs.ForecastRequest):
+        return True
+    return find_option(request.attributes or {}, _HORIZON) is not None
+
+
+def _reply(respond: Respond, most_rows: int | None, result: Result) -> None:
     if isinstance(result, InferenceError):
         respond(structs.BlocksReply(status_of(result)))
     elif result.failures:
         respond(structs.BlocksReply(status_of(result.failures[0])))
     else:
-        respond(structs.BlocksReply(_ANSWERED, [tsblock.encode(result.values)]))
+        respond(structs.BlocksReply(_ANSWERED, [tsblock.encode(result.values[:, :most_rows])]))
