@@ -6,11 +6,12 @@ import re
 
 import numpy as np
 import pytest
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from ainode_batching._local.fleet import sensor
 from iotdb.ainode.core.inference.api import InvalidRequest
 from iotdb.ainode.core.inference.batching.models.classic import FACTS
-from iotdb.ainode.core.inference.batching.pipelines.classic import ClassicPipeline
+from iotdb.ainode.core.inference.batching.pipelines.classic import ClassicPipeline, open_pipeline
 from iotdb.ainode.core.inference.engine.call import Call
 from iotdb.ainode.core.inference.engine.terms import read_terms
 from support.classic import CLASSIC, estimator_class
@@ -160,3 +161,10 @@ def test_a_constant_is_forecast_exactly_where_the_model_would_keep_it(model, typ
 def test_seasonal_naive_repeats_the_last_season_wherever_the_input_starts(points):
     request = admitted("naive_forecaster", "sp=24", SERIES[-points:])
     np.testing.assert_array_equal(answer(request)[0], SERIES[-24:-19])
+
+
+def test_a_worker_computes_on_one_thread():
+    with threadpool_limits(2):
+        pipeline = open_pipeline("arima", "cpu", "")
+        pipeline.forecast([admitted(model, "") for model in CLASSIC])
+        assert {library["num_threads"] for library in threadpool_info()} == {1}

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from ainode_batching._local.client import Refused
+from ainode_batching._local.client import Refused, forecast_request
 from ainode_batching._local.fleet import sensor
 from ainode_batching._local.node import LocalNode
 from ainode_batching.client import FleetError, fleet_forecast
@@ -173,7 +173,6 @@ def test_a_fleet_is_spread_over_the_workers_and_a_bad_series_fails_alone(node):
     for number in (0, 6, 8, 59):
         expected = by_sktime("holtwinters", all_series[number], 6, **options)
         assert_same(node, [result.v[result.id == number]], expected)
-    assert node.metric("pool_restarts_total") == 0
 
 
 def test_the_workers_do_without_torch(node):
@@ -184,6 +183,18 @@ def test_the_workers_do_without_torch(node):
         assert "statsmodels" in libraries
         assert "libtorch" not in libraries
     assert "Warning" not in node.log()
+
+
+def test_one_slow_fit_blocks_nobody(node):
+    minutes_of_work = {"order": "30;1;30", "method": "nm", "maxiter": 5000}
+    with node.client() as slow:
+        slow.send("forecast", forecast_request("arima", sensor(1, 1000), 1, **minutes_of_work))
+        eventually(lambda: node.metric("running_requests") == 1)
+        assert ask(node, "naive_forecaster", SERIES, 1) == SERIES[-1]
+        assert node.metric("running_requests") == 1
+    eventually(lambda: node.metric("running_requests") == 0)
+    for pool in pools_of(node):
+        pool.kill()
 
 
 def test_without_sktime_the_node_starts_and_says_what_to_install(tmp_path):

@@ -10,19 +10,10 @@ import pytest
 
 from ainode_batching._local.fleet import sensor
 from ainode_batching._local.node import LocalNode
+from support.classic import CLASSIC, DETECTORS, FORECASTERS
 from support.golden import assert_within_bound
 from support.nodes import TESTS, ask, at_once, start_command
 
-CLASSIC = [
-    "arima",
-    "holtwinters",
-    "exponential_smoothing",
-    "naive_forecaster",
-    "stl_forecaster",
-    "gaussian_hmm",
-    "gmm_hmm",
-    "stray",
-]
 STRATEGIES = {
     **dict.fromkeys(["chronos2", "timer_xl", "sundial", "tuned_timer"], "packed"),
     **dict.fromkeys(["moirai2", "toto", "moment", "drift_declared"], "padded"),
@@ -57,8 +48,24 @@ def requests():
         made.append((model, series(1, 200), 24, options))
     for model in CLASSIC:
         for points, horizon in (120, 12), (50, 96):
-            made.append((model, series(1, points), horizon, {}))
+            # Values that stock's float32 does not round, since an optimiser would magnify that.
+            made.append((model, np.round(series(1, points) * 64) / 64, horizon, {}))
+    made.append(("stray", series(1, 300), 300, {}))
+    made[-1][1][0, [20, 200]] += [50, -50]
     return made
+
+
+def for_stock(model, series, horizon, options):
+    """Its forecasters begin at the last input row, and its detectors read `horizon` rows."""
+    if model in DETECTORS:
+        return model, series, series.shape[1], options
+    return model, series, horizon + (model in FORECASTERS), options
+
+
+def corrected(model, horizon, stocks_answer):
+    if model in DETECTORS:
+        return stocks_answer[:, :horizon]
+    return stocks_answer[:, 1:] if model in FORECASTERS else stocks_answer
 
 
 @pytest.mark.parametrize("batcher", ["auto", "padded"])
@@ -73,7 +80,7 @@ def test_every_model_gives_stocks_solo_answer(batcher, stock_python, weights, tm
     strategies = STRATEGIES if batcher == "auto" else WHEN_PADDED
     asked = [each for each in asked if batcher == "auto" or each[0] in strategies]
     random.Random(0).shuffle(asked)
-    (tmp_path / "requests.pickle").write_bytes(pickle.dumps(asked))
+    (tmp_path / "requests.pickle").write_bytes(pickle.dumps([for_stock(*each) for each in asked]))
     env = os.environ | {"IOTDB_AINODE_HOME": str(tmp_path), "HF_HUB_OFFLINE": "1"}
     for task in ("models", "answers"):
         subprocess.run(
@@ -98,4 +105,4 @@ def test_every_model_gives_stocks_solo_answer(batcher, stock_python, weights, tm
     expected = pickle.loads((tmp_path / "answers.pickle").read_bytes())
     for (model, series, *rest), answer, wanted in zip(asked, answers, expected, strict=True):
         print(model, series.shape, *rest, answer if isinstance(answer, Exception) else "")
-        assert_within_bound(series, answer, wanted)
+        assert_within_bound(series, answer, corrected(model, rest[0], wanted))
