@@ -168,3 +168,9 @@ def test_a_worker_computes_on_one_thread():
         pipeline = open_pipeline("arima", "cpu", "")
         pipeline.forecast([admitted(model, "") for model in CLASSIC])
         assert {library["num_threads"] for library in threadpool_info()} == {1}
+
+
+def test_a_fit_that_breaks_down_says_so():
+    two_values = np.tile([0.0, 1.0], 10)
+    with pytest.raises(ValueError, match="cannot be fitted to this input"):
+        answer(admitted("gmm_hmm", "n_components=4 n_mix=3", two_values))

@@ -51,9 +51,14 @@ def _answer(request: Request) -> Series:
     facts.check_values(values, request.options)
     np.random.seed(request.seed % 2**32)
     estimator = _ESTIMATORS[facts.estimator](**facts.arguments(request.options))
-    if facts.labels_rows:
-        return _labels(estimator, values)
-    return _forecast(estimator, values, request)
+    try:
+        if facts.labels_rows:
+            return _labels(estimator, values)
+        return _forecast(estimator, values, request)
+    except (ValueError, IndexError, ArithmeticError) as error:
+        raise ValueError(
+            f"it cannot be fitted to this input. Try more rows or a simpler model ({error})"
+        ) from error
 
 
 def _forecast(forecaster: Any, values: Series, request: Request) -> Series:
