@@ -1,6 +1,33 @@
 groups:
   - name: ainode
     rules:
+      # Also while the node waits for its ConfigNode, or is stalled.
+      - alert: AINodeDown
+        expr: up{job="ainode"} == 0
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: "The AINode at {{ $labels.instance }} is not serving."
+
+      # A model that never loaded has no counter until it first fails, which increase() would miss.
+      - record: ainode:requests:increase5m
+        expr: >
+          sum by (cluster, nodeId, model, outcome) (
+            (ainode_inference_requests_total unless ainode_inference_requests_total offset 5m)
+            or increase(ainode_inference_requests_total[5m]))
+
+      # Soon enough to catch a nightly job that fails within seconds.
+      - alert: AINodeFailingRequests
+        expr: >
+          sum without (outcome) (ainode:requests:increase5m{outcome=~"failed|timeout"})
+          / sum without (outcome) (ainode:requests:increase5m) > 0.05
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: "More than 5% of the requests for {{ $labels.model }} fail or time out."
+
       - alert: AINodeRefusingRequests
         expr: >
           sum by (cluster, nodeId, model) (rate(ainode_inference_requests_total{outcome="rejected"}[5m]))

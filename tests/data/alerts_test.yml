@@ -32,3 +32,42 @@ tests:
           - exp_labels: {model: a, device: cpu, severity: critical}
             exp_annotations:
               summary: The pool of a on cpu keeps restarting.
+
+  # One node stays down, one restarts, and one is not ours.
+  - interval: 1m
+    input_series:
+      - {series: 'up{job="ainode",instance="gone"}', values: 1x5 0x10}
+      - {series: 'up{job="ainode",instance="restarted"}', values: 1x8 0 0 1x5}
+      - {series: 'up{job="datanode",instance="other"}', values: 0x15}
+    alert_rule_test:
+      - eval_time: 10m
+        alertname: AINodeDown
+        exp_alerts:
+          - exp_labels: {job: ainode, instance: gone, severity: critical}
+            exp_annotations:
+              summary: The AINode at gone is not serving.
+
+  # "slow" times out throughout, and "broken" fails one job, before which it had no counter.
+  # "fine" has rare failures and callers who send bad input.
+  - interval: 1m
+    input_series:
+      - {series: 'ainode_inference_requests_total{model="slow",outcome="ok"}', values: 0+100x30}
+      - {series: 'ainode_inference_requests_total{model="slow",outcome="timeout"}', values: 0+10x30}
+      - {series: 'ainode_inference_requests_total{model="broken",outcome="failed"}', values: _x17 40x13}
+      - {series: 'ainode_inference_requests_total{model="fine",outcome="ok"}', values: 0+100x30}
+      - {series: 'ainode_inference_requests_total{model="fine",outcome="failed"}', values: 0+1x30}
+      - {series: 'ainode_inference_requests_total{model="fine",outcome="invalid"}', values: 0+50x30}
+    alert_rule_test:
+      - eval_time: 20m
+        alertname: AINodeFailingRequests
+        exp_alerts:
+          - &slow
+            exp_labels: {model: slow, severity: critical}
+            exp_annotations:
+              summary: More than 5% of the requests for slow fail or time out.
+          - exp_labels: {model: broken, severity: critical}
+            exp_annotations:
+              summary: More than 5% of the requests for broken fail or time out.
+      - eval_time: 25m
+        alertname: AINodeFailingRequests
+        exp_alerts: [*slow]

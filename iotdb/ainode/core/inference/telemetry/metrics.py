@@ -13,6 +13,7 @@ from ..api.events import (
     BatchRan,
     DeadlinesMissed,
     Event,
+    FleetAnswered,
     ModelLevels,
     PoolLevel,
     PoolStarted,
@@ -38,6 +39,7 @@ class Definition:
 
 DEFINITIONS = {
     "requests_total": Definition("counter", "CORE", ("model", "outcome"), "Requests that ended."),
+    "fleet_series_total": Definition("counter", "CORE", ("model", "outcome"), "Series answered."),
     "request_seconds": Definition("histogram", "CORE", _POOL, "From admission to the answer."),
     "queue_seconds": Definition("histogram", "IMPORTANT", _POOL, "The part spent waiting."),
     "compute_seconds": Definition("histogram", "IMPORTANT", _POOL, "The part spent in steps."),
@@ -76,7 +78,8 @@ class Metrics:
         """By name and labels."""
         self._histograms: dict[tuple[str, ...], Histogram] = {}
         self._pools_seen: set[tuple[str, str]] = set()
-        self.registry = CollectorRegistry()
+        # Described, so that a scraper can ask for metrics by name.
+        self.registry = CollectorRegistry(auto_describe=True)
         self.registry.register(self)
 
     def record(self, event: Event) -> None:
@@ -89,6 +92,9 @@ class Metrics:
                     self._histogram("request_seconds", model, device).add(event.totals_s)
                     self._histogram("queue_seconds", model, device).add(queue_s)
                     self._histogram("compute_seconds", model, device).add(event.computes_s)
+            case FleetAnswered():
+                counts["fleet_series_total", model, "ok"] += event.ok
+                counts["fleet_series_total", model, "failed"] += event.failed
             case BatchRan(device=device):
                 self._histogram("batch_size", model, device).add([event.series])
                 counts["batches_total", model, device, event.trigger] += 1
@@ -134,6 +140,8 @@ class Metrics:
         self._counts["deadline_misses_total", model] += 0
         for outcome in OUTCOMES:
             self._counts["requests_total", model, outcome] += 0
+        for outcome in ("ok", "failed"):
+            self._counts["fleet_series_total", model, outcome] += 0
         for trigger in Trigger:
             self._counts["batches_total", model, device, trigger] += 0
 
