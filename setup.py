@@ -1,3 +1,5 @@
+from glob import glob
+
 from setuptools import find_namespace_packages, setup
 
 # `iotdb` and the levels down to `inference` belong to the IoTDB client and to AINode.
@@ -8,4 +10,8 @@ setup(
         exclude=["*.__pycache__"],
     ),
     package_data={"": ["py.typed"], "ainode_batching._sql.java": ["*.java"]},
+    data_files=[
+        ("share/ainode-batching", glob("conf/*.*")),
+        ("share/ainode-batching/monitoring", glob("conf/monitoring/*")),
+    ],
 )

@@ -3,26 +3,57 @@ from __future__ import annotations
 import argparse
 import importlib
 import logging
-from typing import Any
+from typing import Any, NoReturn
 
+from iotdb.ainode.core.inference.hosts import log_files, signals
 from iotdb.ainode.core.inference.hosts.identity import StartError
 from iotdb.ainode.core.inference.hosts.startup import read_settings, start_logging, stock_is_present
+from iotdb.ainode.core.inference.hosts.version import version
 from iotdb.ainode.core.inference.tuning.describe import summary_line
+from iotdb.ainode.core.inference.tuning.file import SettingsError
 from iotdb.ainode.core.inference.tuning.probe import probe
+from iotdb.ainode.core.inference.tuning.settings import Settings
 
 _log = logging.getLogger("iotdb.ainode.core.inference")
 
 
+class _StoppedEarly(BaseException):
+    pass
+
+
 def run(arguments: argparse.Namespace) -> int:
+    signals.reopen_logs_on_reload()
     settings = read_settings(arguments.home, probe())
     start_logging(settings.path("ain_logs_dir"))
+    try:
+        # Until the node takes these signals over, there is nothing to drain.
+        signals.call_on_stop(_stop_early)
+        _run_host(settings, arguments)
+    except _StoppedEarly:
+        _log.info("Stopped before it began to serve")
+    except (StartError, SettingsError) as error:
+        log_files.record_error(str(error))
+        raise
+    except Exception:
+        _log.exception("The node failed")
+        return 1
+    return 0
+
+
+def _stop_early() -> NoReturn:
+    raise _StoppedEarly
+
+
+def _run_host(settings: Settings, arguments: argparse.Namespace) -> None:
     name, host = choose_host(arguments.host)
-    _log.info("Starting as the %s host, with the home folder %s", name, settings.home)
+    _log.info(
+        "Starting as the %s host, version %s, with the home folder %s",
+        *(name, version(), settings.home),
+    )
     for warning in settings.warnings:
         _log.warning("%s", warning)
     _log.info("%s", summary_line(settings))
     host.run(settings, in_cluster=not arguments.no_cluster)
-    return 0
 
 
 def choose_host(wanted: str | None) -> tuple[str, Any]:

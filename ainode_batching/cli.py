@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import importlib
 import io
 import os
@@ -15,6 +16,7 @@ from typing import NoReturn
 from iotdb.ainode.core.inference.api import InferenceError
 from iotdb.ainode.core.inference.api.options import whole
 from iotdb.ainode.core.inference.hosts.identity import StartError
+from iotdb.ainode.core.inference.hosts.version import version
 from iotdb.ainode.core.inference.tuning.file import SettingsError
 from iotdb.ainode.core.inference.tuning.values import byte_size
 
@@ -41,8 +43,10 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
         status = 2
     except KeyboardInterrupt:
         status = _INTERRUPTED
-    sys.stdout.flush()
-    sys.stderr.flush()
+    # The terminal may have closed while the node served on.
+    with contextlib.suppress(OSError):
+        sys.stdout.flush()
+        sys.stderr.flush()
     # A normal exit would wait for stock AINode's download threads.
     os._exit(status)
 
@@ -51,6 +55,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="ainode-batching", description="Dynamic batching for Apache IoTDB's AINode."
     )
+    parser.add_argument("--version", action="version", version=f"%(prog)s {version()}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
     def command(name: str, summary: str, module: str) -> argparse.ArgumentParser:

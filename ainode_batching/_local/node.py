@@ -20,6 +20,8 @@ from .processes import LOOPBACK, LocalError, Process, cache_folder, free_port
 
 # A node fetches or copies every built-in model that it lacks, and we have no use for those.
 NO_DOWNLOADS = {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": "no-cache"}
+# Longer than the node itself allows. A first load on a GPU compiles for minutes.
+_LOAD_PATIENCE_S = 660
 
 
 def cached_model(model_id: str) -> Path:
@@ -76,8 +78,12 @@ class LocalNode:
     def __exit__(self, *_: object) -> None:
         self.process.stop()
 
-    def start(self) -> None:
+    def launch(self) -> None:
+        """Without waiting for it to serve."""
         self.process = Process("The node", self._command, self.home / "console.log", self._env)
+
+    def start(self) -> None:
+        self.launch()
         already = self.log().count("Serving on")
         try:
             self.process.wait_until(lambda: self.log().count("Serving on") > already)
@@ -100,7 +106,7 @@ class LocalNode:
                 client.load(model_id, device)
             except Refused as refusal:
                 raise LocalError(refusal.message) from None
-            self.process.wait_until(serving)
+            self.process.wait_until(serving, _LOAD_PATIENCE_S)
 
     def log(self) -> str:
         return self.process.log.read_text(errors="replace")

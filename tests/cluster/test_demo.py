@@ -11,7 +11,6 @@ from ainode_batching._demo import single_calls, stage
 from ainode_batching._local import fleet, older_node
 from ainode_batching._local.cluster import query
 from ainode_batching._local.jars import Release
-from ainode_batching._local.node import LocalNode
 from iotdb.Session import Session
 from iotdb.table_session import TableSession, TableSessionConfig
 from support.demo import kept_demo
@@ -48,11 +47,7 @@ def cramped(cluster, tmp_path_factory):
     home, model = tmp_path_factory.mktemp("home"), older_node.CHRONOS2_ID
     user_model(home / "data/ainode/models/user_defined" / model)
     keys = {"ain_inference_max_queue_size": 1}
-    # The stand-in only pretends to register, so a standalone node does that on the same port.
-    with LocalNode(home, {}, None, cluster.config_node_port) as member:
-        keys["ain_rpc_port"] = member.port
-    with stand_in_node(home, keys) as node:
-        node.port = member.port
+    with stand_in_node(home, keys, cluster.config_node_port) as node:
         node.load(model)
         yield node
 

@@ -20,12 +20,16 @@ def run(*command, folder=None):
     subprocess.run(list(map(str, command)), cwd=folder, check=True, capture_output=True)
 
 
+def files_in(folder):
+    return {file.relative_to(folder): file.read_bytes() for file in folder.rglob("*.*")}
+
+
 @pytest.fixture
 def source(tmp_path):
     """The working tree as a git repository of its own, so that building leaves nothing behind."""
     require("git")
     folder = tmp_path / "source"
-    for name in ("ainode_batching", "iotdb"):
+    for name in ("ainode_batching", "conf", "iotdb"):
         shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
     for name in ("setup.py", "pyproject.toml", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, folder)
@@ -71,5 +75,6 @@ def test_an_installed_copy_serves_a_forecast_and_uninstalls_cleanly(
         )
 
     assert (packages / "iotdb/ainode/core/inference/api/py.typed").exists()
+    assert files_in(target / "share/ainode-batching") == files_in(ROOT / "conf")
     run(*pip, "uninstall", "--yes", "ainode-batching")
     assert set((packages / "iotdb").rglob("*.py")) == before

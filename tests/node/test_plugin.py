@@ -48,7 +48,7 @@ def node(tmp_path_factory):
         "ain_metric_iotdb_reporter_push_period": 1,
     }
     keys |= {"ain_metric_iotdb_reporter_password": "hunter2"}
-    with stand_in_node(tmp_path_factory.mktemp("home"), keys, config_node_port=free_port()) as node:
+    with stand_in_node(tmp_path_factory.mktemp("home"), keys) as node:
         yield node
 
 
@@ -71,11 +71,10 @@ def release(node, clients):
     return [tsblock.decode(client.receive().blocks[0])[0, 0] for client in clients]
 
 
-def test_stock_registers_with_the_settings_that_we_read(node):
+def test_a_setting_that_stock_misreads_is_named_and_read_rightly(node):
     assert "Starting as the plugin host" in node.log()
     assert "Stock AINode's own parser misreads cluster_name" in node.log()
-    assert "stand-in registers with prod" in node.log()
-    assert node.metric("settings_info", cluster="prod", nodeId="7", nodeType="AINODE") == 1
+    assert node.metric("settings_info", cluster="prod", nodeType="AINODE") == 1
 
 
 def test_an_unreachable_metrics_target_is_one_warning_without_the_password(node):
@@ -202,15 +201,15 @@ def test_a_sigkill_of_the_node_leaves_no_pool_behind(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("ai_node", "named"),
+    ("config", "named"),
     [
-        ("class AINode: ...", "ai_node.AINodeRPCServiceHandler"),
+        ("class Renamed: ...", "config.AINodeDescriptor"),
         ("import not_installed", "not_installed"),
     ],
 )
-def test_an_ainode_without_the_seams_is_refused_by_name(ai_node, named, tmp_path):
+def test_an_ainode_without_the_seams_is_refused_by_name(config, named, tmp_path):
     broken = shutil.copytree(TESTS / "support" / "stand_in", tmp_path / "stock")
-    (broken / "iotdb/ainode/core/ai_node.py").write_text(ai_node)
+    (broken / "iotdb/ainode/core/config.py").write_text(config)
     command = [*start_command(), "--home", write_properties(tmp_path, "")]
     run = subprocess.run(
         command,

@@ -84,3 +84,24 @@ def test_over_tls_with_the_compact_protocol(tmp_path):
     keys += "ain_thrift_compression_enabled=1"
     with config_node(Scripted(TSStatus(200)), TCompactProtocol, tls) as port:
         assert membership.join_cluster(settings_for(tmp_path, port, keys)) == 9
+
+
+def test_it_outwaits_a_config_node_that_takes_minutes(tmp_path):
+    with config_node(Scripted(*[TSStatus(1014)] * 200, TSStatus(200))) as port:
+        assert membership.join_cluster(settings_for(tmp_path, port)) == 9
+
+
+@pytest.mark.parametrize("text", ["", "#cut short\nainode_id="])
+def test_a_damaged_id_file_is_replaced(text, tmp_path):
+    with config_node(Scripted(TSStatus(200))) as port:
+        settings = settings_for(tmp_path, port)
+        identity.save_id(settings, 4, {})
+        next(tmp_path.rglob("system.properties")).write_text(text)
+        assert membership.join_cluster(settings) == identity.saved_id(settings) == 9
+
+
+def test_an_id_that_cannot_be_saved_names_the_key(tmp_path):
+    with config_node(Scripted(TSStatus(200))) as port:
+        (tmp_path / "data").touch()
+        with pytest.raises(identity.StartError, match="ain_system_dir"):
+            membership.join_cluster(settings_for(tmp_path, port))

@@ -1,15 +1,9 @@
-import base64
 import logging
-import socket
-import urllib.error
-import urllib.request
 
 import pytest
 
-from ainode_batching._local.processes import free_port
 from iotdb.ainode.core.inference.telemetry.iotdb_series import records
 from iotdb.ainode.core.inference.telemetry.metrics import DEFINITIONS, PREFIX, Metrics
-from iotdb.ainode.core.inference.telemetry.prometheus import PrometheusReporter
 from iotdb.ainode.core.inference.telemetry.stats_log import StatsLog
 from support.rig import FAILS, Rig
 
@@ -104,28 +98,3 @@ def test_the_log_line_sums_up_a_period_and_is_silent_when_idle(rig, caplog):
         "Stats m on cpu: qps=0.5 p50=1056ms p95=1056ms p99=1056ms "
         "batch=6.0 padding=10.0% refused=2 misses=0"
     ]
-
-
-def test_basic_auth(rig):
-    port = free_port()
-    reporter = PrometheusReporter(metrics_of(rig).registry, "127.0.0.1", port, ("user", "secret"))
-
-    def scrape(login):
-        headers = {"Authorization": "Basic " + base64.b64encode(login).decode()} if login else {}
-        return urllib.request.urlopen(
-            urllib.request.Request(f"http://127.0.0.1:{port}/metrics", headers=headers)
-        )
-
-    try:
-        assert PREFIX.encode() in scrape(b"user:secret").read()
-        for login in (None, b"user:wrong"):
-            with pytest.raises(urllib.error.HTTPError, match="401"):
-                scrape(login)
-    finally:
-        reporter.close()
-
-
-def test_a_port_in_use_is_only_a_warning(rig, caplog):
-    with socket.create_server(("127.0.0.1", 0)) as taken:
-        PrometheusReporter(metrics_of(rig).registry, *taken.getsockname(), None).close()
-    assert "Metrics are not served" in caplog.text

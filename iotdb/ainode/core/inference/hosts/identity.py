@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Mapping
 from pathlib import Path
 
 from ..tuning.properties import parse_properties
 from ..tuning.settings import Settings
+
+_log = logging.getLogger(__name__)
 
 
 class StartError(Exception):
@@ -22,16 +25,20 @@ def saved_id(settings: Settings) -> int | None:
             {each.key: each.value for each in parse_properties(file.read_bytes())}["ainode_id"]
         )
     except (KeyError, ValueError):
-        raise StartError(f"{file} holds no ainode_id. Delete it to register again.") from None
+        _log.warning("%s holds no ainode_id, so the ConfigNode is asked for one", file)
+        return None
 
 
 def save_id(settings: Settings, node_id: int, details: Mapping[str, object]) -> None:
     file = _file(settings)
-    file.parent.mkdir(parents=True, exist_ok=True)
     draft = file.with_suffix(".tmp")
     lines = (f"{key}={value}\n" for key, value in {"ainode_id": node_id, **details}.items())
-    draft.write_text("".join(lines), encoding="utf-8")
-    draft.replace(file)
+    try:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        draft.write_text("".join(lines), encoding="utf-8")
+        draft.replace(file)
+    except OSError as error:
+        raise StartError(f"Cannot save the node's id (ain_system_dir): {error}") from None
 
 
 def forget_id(settings: Settings) -> None:

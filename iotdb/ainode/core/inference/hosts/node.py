@@ -3,14 +3,14 @@ from __future__ import annotations
 import asyncio
 import gc
 import logging
-import signal
 
 from ..engine import libc
 from ..engine.engine import Engine
 from ..engine.process import PoolProcess
+from ..telemetry.health import Health
 from ..tuning.probe import free_now
 from ..tuning.settings import Settings
-from . import identity
+from . import identity, signals
 from .handler import Handler
 from .identity import StartError
 from .reporting import Reporting
@@ -21,13 +21,15 @@ from .store import ModelStore
 _log = logging.getLogger(__name__)
 
 _FLUSH_REPLIES_S = 0.1
+_BEAT_PERIOD_S = 0.5
+_STOPPING = "stopping"
 _ALLOCATIONS_BETWEEN_COLLECTIONS, _COLLECTION_PERIOD_S = 50_000, 1.0
 _FULL_COLLECTION_EVERY = 30
 _FREED_BYTES_KEPT = 16 * 1024**2
 
 
 class Node:
-    """The engine behind the RPC port. The port is taken at once, before any registration."""
+    """The engine behind the RPC port. The ports are taken at once, before any registration."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
@@ -41,6 +43,8 @@ class Node:
         self._loop = asyncio.new_event_loop()
         self._stopping = asyncio.Event()
         self._collections = 0
+        self._health = Health()
+        self._reporting = Reporting(settings, self._health)
 
     def serve(self, store: ModelStore, node_id: int) -> None:
         """Blocks until the node has been stopped and has drained."""
@@ -51,14 +55,12 @@ class Node:
         self._loop.call_soon_threadsafe(self._stopping.set)
 
     def stop_on_signals(self) -> None:
-        for number in (signal.SIGTERM, signal.SIGINT):
-            signal.signal(number, lambda *_: self.stop())
+        signals.call_on_stop(self.stop)
 
     async def _serve(self, store: ModelStore, node_id: int) -> None:
-        settings = self._settings
-        engine: Engine
-        reporting = Reporting(settings, node_id, lambda: engine.levels())
+        settings, reporting = self._settings, self._reporting
         engine = Engine(settings, self._loop, PoolProcess, reporting.notify, self._free_bytes)
+        reporting.start(node_id, engine.levels)
         handler = Handler(settings, engine, store, reporting.notify, self._leave_cluster)
         server = Server(handler, raise_descriptor_limit())
         await server.start(self._listener, self._tls)
@@ -68,8 +70,10 @@ class Node:
         gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
         self._collect_garbage()
         libc.reuse_freed_memory(_FREED_BYTES_KEPT)
+        self._beat(engine, _loading(engine))
         _log.info("Serving on %s:%d", *self._address)
         await self._stopping.wait()
+        self._health.beat(_STOPPING)
         _log.info("Stopping: new requests are refused, and open ones may finish")
         drained = asyncio.Event()
         engine.close(drained.set)
@@ -78,6 +82,13 @@ class Node:
         await asyncio.sleep(_FLUSH_REPLIES_S)
         reporting.close()
         _log.info("Stopped")
+
+    def _beat(self, engine: Engine, awaited: set[str]) -> None:
+        """Only the loads that began with the node are awaited, until they serve or fail."""
+        awaited = awaited and awaited & _loading(engine)
+        unready = f"loading {', '.join(sorted(awaited))}" if awaited else None
+        self._health.beat(_STOPPING if self._stopping.is_set() else unready)
+        self._loop.call_later(_BEAT_PERIOD_S, self._beat, engine, awaited)
 
     def _collect_garbage(self) -> None:
         """By the clock, since a refusal's traceback is few objects but may hold a large input."""
@@ -91,3 +102,7 @@ class Node:
 
     def _free_bytes(self, device_id: str) -> int:
         return free_now(self._settings.devices[device_id].device)
+
+
+def _loading(engine: Engine) -> set[str]:
+    return {each.model for each in engine.levels() if not all(d.pools for d in each.devices)}

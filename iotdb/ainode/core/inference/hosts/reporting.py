@@ -1,17 +1,23 @@
 from __future__ import annotations
 
 import asyncio
+import logging
 from collections.abc import Callable, Sequence
 
 from ..api.events import Event, Listener, ModelLevels
+from ..telemetry.health import Health
 from ..telemetry.iotdb_series import IoTDBReporter, IoTDBTarget
 from ..telemetry.metrics import Metrics
-from ..telemetry.prometheus import PrometheusReporter
+from ..telemetry.routes import Routes
 from ..telemetry.stats_log import StatsLog
+from ..telemetry.web_server import WebServer
 from ..tuning import keys
 from ..tuning.describe import value_text
 from ..tuning.settings import Settings
 
+_log = logging.getLogger(__name__)
+
+_HTTP_KEY = "ain_metric_prometheus_reporter_{}"
 _SETTINGS_SHOWN = {
     "profile": keys.PROFILE,
     "window_ms": keys.WINDOW,
@@ -29,36 +35,43 @@ _SETTINGS_SHOWN = {
 class Reporting:
     """Starts the telemetry that the settings ask for, and feeds it the engine's events."""
 
-    def __init__(
-        self, settings: Settings, node_id: int, read_levels: Callable[[], Sequence[ModelLevels]]
-    ) -> None:
+    def __init__(self, settings: Settings, health: Health) -> None:
+        """The probes answer from here on, also while the node waits for its cluster."""
+        self._settings = settings
         self._listeners: list[Listener] = []
-        self._reporters: list[PrometheusReporter | IoTDBReporter] = []
+        self._iotdb: IoTDBReporter | None = None
+        self._wanted = set(settings["ain_metric_reporter_list"]) - {"NONE"}
+        if settings["ain_metric_level"] == "OFF":
+            self._wanted.clear()
+        username, password = (settings[_HTTP_KEY.format(n)] for n in ("username", "password"))
+        scraped = "PROMETHEUS" in self._wanted
+        self._routes = Routes(health, scraped, (username, password) if username else None)
+        if scraped or _HTTP_KEY.format("port") in settings.written:
+            _open_port(settings, self._routes)
+
+    def start(self, node_id: int, read_levels: Callable[[], Sequence[ModelLevels]]) -> None:
+        settings = self._settings
         if period_s := settings[keys.STATS_INTERVAL]:
             stats = StatsLog()
             self._listeners.append(stats.record)
             _flush_every(period_s, stats)
-        wanted, level = (
-            set(settings["ain_metric_reporter_list"]) - {"NONE"},
-            settings["ain_metric_level"],
-        )
-        if not wanted or level == "OFF":
+        if not self._wanted:
             return
         shown = {label: value_text(settings[key]) for label, key in _SETTINGS_SHOWN.items()}
+        level = settings["ain_metric_level"]
         metrics = Metrics(settings["cluster_name"], node_id, level, shown, read_levels)
         self._listeners.append(metrics.record)
-        if "PROMETHEUS" in wanted:
-            self._reporters.append(_prometheus(settings, metrics))
-        if "IOTDB" in wanted:
-            self._reporters.append(IoTDBReporter(metrics, _iotdb_target(settings)))
+        self._routes.registry = metrics.registry
+        if "IOTDB" in self._wanted:
+            self._iotdb = IoTDBReporter(metrics, _iotdb_target(settings))
 
     def notify(self, event: Event) -> None:
         for listener in self._listeners:
             listener(event)
 
     def close(self) -> None:
-        for reporter in self._reporters:
-            reporter.close()
+        if self._iotdb:
+            self._iotdb.close()
 
 
 def _flush_every(period_s: float, stats: StatsLog) -> None:
@@ -66,13 +79,17 @@ def _flush_every(period_s: float, stats: StatsLog) -> None:
     stats.flush(period_s)
 
 
-def _prometheus(settings: Settings, metrics: Metrics) -> PrometheusReporter:
-    username, password, port = (
-        settings[f"ain_metric_prometheus_reporter_{name}"]
-        for name in ("username", "password", "port")
-    )
-    login = (username, password) if username else None
-    return PrometheusReporter(metrics.registry, settings["ain_rpc_address"], port, login)
+def _open_port(settings: Settings, routes: Routes) -> None:
+    """A port in use costs the metrics and the probes, not the node."""
+    key = _HTTP_KEY.format("port")
+    address = settings["ain_rpc_address"], settings[key]
+    try:
+        WebServer(*address, routes)
+    except OSError as error:
+        _log.error(
+            "Metrics are not served, nor /health and /ready: cannot listen on %s:%d (%s). Set %s",
+            *(*address, error, key),
+        )
 
 
 def _iotdb_target(settings: Settings) -> IoTDBTarget:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import importlib.util
 import logging
 import sys
-from logging.handlers import TimedRotatingFileHandler
 from pathlib import Path
 
 from ..batching.registry import find_batcher
@@ -14,10 +13,7 @@ from ..tuning import keys
 from ..tuning.derive import load_settings
 from ..tuning.probe import Resources
 from ..tuning.settings import Settings
-from .identity import StartError
-
-LOG_FILE = "log_ainode_batching.log"
-_LOG_DAYS = 30
+from .log_files import open_files
 
 
 def read_settings(home: Path, resources: Resources) -> Settings:
@@ -37,17 +33,11 @@ def stock_is_present() -> bool:
 
 
 def start_logging(folder: Path | None) -> None:
-    handlers: list[logging.Handler] = [logging.StreamHandler(sys.stdout)]
-    if folder:
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-            file = TimedRotatingFileHandler(folder / LOG_FILE, "midnight", 1, _LOG_DAYS, "utf-8")
-        except OSError as error:
-            raise StartError(f"Cannot write the log (ain_logs_dir): {error}") from None
-        handlers.append(file)
-    log = logging.getLogger("iotdb.ainode.core.inference")
-    log.setLevel(logging.INFO)
-    log.propagate = False
-    log.handlers = handlers
+    handlers = [logging.StreamHandler(sys.stdout), *(open_files(folder) if folder else ())]
     for handler in handlers:
         handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+    ours = logging.getLogger("iotdb.ainode.core.inference")
+    ours.setLevel(logging.INFO)
+    # asyncio's is where an exception in one of our callbacks is reported.
+    for log in (ours, logging.getLogger("asyncio")):
+        log.propagate, log.handlers = False, list(handlers)

@@ -15,9 +15,6 @@ from ..identity import StartError
 _CORE = "iotdb.ainode.core"
 SEAMS = (
     "config:AINodeDescriptor",
-    "ai_node:AINode",
-    "ai_node:AINodeRPCServiceHandler",
-    "ai_node:AINodeRPCService",
     "manager.model_manager:ModelManager",
     "model.model_info:ModelInfo",
     "model.model_constants:ModelCategory",

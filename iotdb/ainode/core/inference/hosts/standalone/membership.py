@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-import importlib.metadata
 import logging
+import math
 import ssl
 import time
 from collections.abc import Callable
@@ -28,18 +28,19 @@ from .. import identity
 from ..identity import StartError
 from ..rpc.structs import OK
 from ..rpc.tls import tls_context
+from ..version import version
 
 _log = logging.getLogger(__name__)
 
 _REDIRECT = 400
 # No cluster id yet, and the leader warming up.
 _NOT_YET = (1009, 1014)
-_ATTEMPTS, _PAUSE_S = 60, 1.0
+_PAUSE_S, _REMIND_EVERY_S = 1.0, 60
 _CALL_TIMEOUT_MS = 10_000
 
 
 def join_cluster(settings: Settings) -> int:
-    """Returns our id. Raises StartError."""
+    """Returns our id, however long the ConfigNode takes to appear. Raises StartError if refused."""
     config_node = _ConfigNode(settings)
     node_id = identity.saved_id(settings)
     if node_id is not None:
@@ -91,11 +92,12 @@ class _ConfigNode:
             settings["threads"], settings.devices["cpu"].device.total_bytes
         )
         location = common.TAINodeLocation(node_id, self._endpoint)
-        version = confignode.TNodeVersionInfo(_version(), "ainode-batching")
-        return settings["cluster_name"], common.TAINodeConfiguration(location, resources), version
+        build = confignode.TNodeVersionInfo(version(), "ainode-batching")
+        return settings["cluster_name"], common.TAINodeConfiguration(location, resources), build
 
     def _call(self, call: Callable[[Any], Any]) -> Any:
-        for attempt in range(_ATTEMPTS):
+        remind_s = -math.inf
+        while True:
             try:
                 reply = self._call_once(call)
             except (TException, OSError) as error:
@@ -107,13 +109,14 @@ class _ConfigNode:
                 reason = f"{status.code}: {status.message}"
                 if status.redirectNode:
                     self._leader = status.redirectNode.ip, status.redirectNode.port
-            if attempt == 0:
-                _log.info("Waiting for the ConfigNode at %s:%d (%s)", *self._seed, reason)
+            if time.monotonic() >= remind_s:
+                remind_s = time.monotonic() + _REMIND_EVERY_S
+                _log.warning(
+                    "Waiting for the ConfigNode at %s:%d (%s). If it is elsewhere, set "
+                    "ain_seed_config_node; to do without one, start with --no-cluster",
+                    *(*self._seed, reason),
+                )
             time.sleep(_PAUSE_S)
-        raise StartError(
-            f"No ConfigNode took this node at {self._settings['ain_seed_config_node']} ({reason}). "
-            "Check ain_seed_config_node, or start with --no-cluster."
-        )
 
     def _call_once(self, call: Callable[[Any], Any]) -> Any:
         if self._tls:
@@ -132,10 +135,3 @@ class _ConfigNode:
             return call(IConfigNodeRPCService.Client(protocol))
         finally:
             transport.close()
-
-
-def _version() -> str:
-    try:
-        return importlib.metadata.version("ainode-batching")
-    except importlib.metadata.PackageNotFoundError:
-        return "UNKNOWN"
