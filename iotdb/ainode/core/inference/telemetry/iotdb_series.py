@@ -20,6 +20,7 @@ from .metrics import PREFIX, Metrics
 _log = logging.getLogger(__name__)
 
 _SOCKET_TIMEOUT_MS = 10_000
+_TICK_NS = {"ms": 1_000_000, "us": 1_000, "ns": 1}
 
 
 @dataclass(frozen=True)
@@ -84,10 +85,12 @@ class IoTDBReporter:
                 connection_timeout_in_ms=_SOCKET_TIMEOUT_MS,
             )
             self._session.open()
+        # IoTDB names it at login to any user, and the client keeps it with no accessor.
+        precision = self._session._Session__time_precision
         rows = devices.values()
         self._session.insert_records(
             list(devices),
-            [int(time.time() * 1000)] * len(devices),
+            [time.time_ns() // _TICK_NS[precision]] * len(devices),
             [list(row) for row in rows],
             [[TSDataType.DOUBLE] * len(row) for row in rows],
             [[float(value) for value in row.values()] for row in rows],
