@@ -7,12 +7,15 @@ import subprocess
 import urllib.parse
 import urllib.request
 
+import pandas as pd
 import pytest
 
 from ainode_batching._local.node import LocalNode
 from ainode_batching._local.processes import Process, free_port
+from ainode_batching.client import fleet_forecast
 from iotdb.ainode.core.inference.telemetry.metrics import DEFINITIONS, PREFIX
 from support.golden import WAVE
+from support.manual import PAGES, statements
 from support.nodes import ROOT, TESTS, ask, eventually
 from support.programs import require
 from support.sql import tree
@@ -128,6 +131,17 @@ def test_the_series_can_be_read_back_with_sql(cluster, node):
 
 
 def test_the_manuals_sql_example(cluster, node):
-    manual = (ROOT / "docs" / "user-guide" / "monitoring.md").read_text()
-    (sql,) = re.findall(r"```sql\n(.*?);\n```", manual, re.DOTALL)
+    (sql,) = statements(PAGES["monitoring.md"])
     assert eventually(lambda: tree(cluster, sql)["Value"].astype(float).tolist()) == [1]
+
+
+def test_a_fleets_series_are_counted_by_their_status(node):
+    """Last in this file, since the tests above expect batches of one."""
+    wave = pd.DataFrame({"time": pd.date_range("2026", periods=len(WAVE), freq="h"), "kw": WAVE})
+    # Two fail in the node, for lack of rows, and one in the engine, for its values.
+    meters = [wave, wave, wave[:1], wave[:50], wave.assign(kw=WAVE * 1e300)]
+    data = pd.concat(each.assign(meter=number) for number, each in enumerate(meters))
+    arguments = {"model_id": "timer_xl", "keys": "meter", "output_length": 1, "progress": False}
+    result = fleet_forecast(data, f"127.0.0.1:{node.port}", **arguments)
+    assert (result["status"] == "ok").tolist() == [True, True, False, False, False]
+    assert [node.metric("fleet_series_total", outcome=each) for each in ("ok", "failed")] == [2, 3]

@@ -9,6 +9,7 @@ from iotdb.ainode.core.inference.api import limits
 from iotdb.ainode.core.inference.telemetry.metrics import DEFINITIONS
 from iotdb.ainode.core.inference.tuning.keys import KEYS
 from iotdb.ainode.core.inference.tuning.profiles import PROFILES
+from support.manual import PAGES, SQL_BLOCK
 from support.nodes import ROOT
 from support.settings import settings_from
 
@@ -95,7 +96,7 @@ def test_a_changed_limit_is_noticed(name, change, monkeypatch):
 
 
 def test_every_link_leads_somewhere():
-    for file in [ROOT / "README.md", *(ROOT / "docs").rglob("*.md")]:
+    for file in PAGES.values():
         for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", file.read_text()):
             target = file.parent / path if path else file
             assert target.exists(), (file.name, path)
@@ -109,3 +110,11 @@ def test_every_link_leads_somewhere():
 
 def test_the_readme_shows_the_statement_that_the_demo_runs():
     assert f"{STATEMENT};" in (ROOT / "README.md").read_text()
+
+
+@pytest.mark.parametrize("name", PAGES)
+def test_sql_is_written_where_the_cluster_tests_find_it(name):
+    text = PAGES[name].read_text()
+    assert all(block.rstrip().endswith(";") for block in SQL_BLOCK.findall(text))
+    verbs = "SELECT|INSERT|CREATE|DROP|CALL|SHOW|LOAD|UNLOAD|REMOVE"
+    assert re.findall(rf"^\s*(?:{verbs}) .*", SQL_BLOCK.sub("", text), re.MULTILINE) == []

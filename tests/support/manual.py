@@ -1,0 +1,15 @@
+import re
+
+from .nodes import ROOT
+
+PAGES = {file.name: file for file in [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]}
+SQL_BLOCK = re.compile(r"```sql\n(.*?)```", re.DOTALL)
+
+
+def statements(page):
+    """Each ends with a semicolon at the end of a line. One inside a string does not end it."""
+    return [
+        statement.strip()
+        for block in SQL_BLOCK.findall(page.read_text())
+        for statement in re.split(r";[ \t]*(?:--.*)?$", block, flags=re.MULTILINE)[:-1]
+    ]
