@@ -23,6 +23,7 @@ from support.nodes import (
     BLOCKS,
     ROOT,
     STAND_IN,
+    WITH_TEST_PLUGINS,
     ask,
     eventually,
     stand_in_node,
@@ -152,6 +153,19 @@ def test_with_metrics_off_and_no_port_set_only_the_rpc_port_is_open(tmp_path):
         assert [each.laddr.port for each in sockets if each.status == "LISTEN"] == [node.port]
 
 
+def test_a_blocked_event_loop_is_unhealthy_until_it_turns_again(weights, tmp_path):
+    command = [sys.executable, "-m", "support.stalling", "start"]
+    keys = {"ain_inference_scheduler": "support.stalling:BlocksAtTheGate"}
+    models = {"timer_xl": weights["timer_xl"]}
+    node = LocalNode(tmp_path, models, keys, None, command, WITH_TEST_PLUGINS)
+    with node, node.client() as client:
+        (tmp_path / "gate").touch()
+        client.send("forecast", forecast_request("timer_xl", WAVE, 2))
+        assert eventually(lambda: get(node.metrics_port, "/health")[1].startswith("stalled"))
+        (tmp_path / "gate").unlink()
+        assert eventually(lambda: get(node.metrics_port, "/health")[0] == 200)
+
+
 def test_a_node_that_drains_is_healthy_but_not_ready(tmp_path):
     with stand_in_node(tmp_path) as node, node.client() as client:
         client.send("forecast", forecast_request("last", [1.0, 2.0, BLOCKS], 2))
@@ -168,6 +182,8 @@ def test_without_a_config_node_it_waits_unready_and_stops_in_good_order(host, tm
     python = request.getfixturevalue("stock_python") if host == "stock" else sys.executable
     env = STAND_IN if host == "stand-in" else {}
     node = LocalNode(tmp_path, {}, {}, free_port(), start_command(python), env)
+    (tmp_path / "data/ainode/system").mkdir(parents=True)
+    (tmp_path / "data/ainode/system/system.properties").write_text("#cut short\nainode_id=")
     node.launch()
     try:
         node.process.wait_until(lambda: "Waiting for the ConfigNode" in node.log())

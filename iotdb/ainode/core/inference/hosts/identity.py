@@ -17,6 +17,7 @@ class StartError(Exception):
 
 
 def saved_id(settings: Settings) -> int | None:
+    """A damaged file is moved aside, since stock AINode cannot read its settings beside one."""
     file = _file(settings)
     if not file.exists():
         return None
@@ -25,7 +26,8 @@ def saved_id(settings: Settings) -> int | None:
             {each.key: each.value for each in parse_properties(file.read_bytes())}["ainode_id"]
         )
     except (KeyError, ValueError):
-        _log.warning("%s holds no ainode_id, so the ConfigNode is asked for one", file)
+        aside = file.replace(file.with_suffix(".damaged"))
+        _log.warning("%s held no ainode_id, and is now %s", file, aside.name)
         return None
 
 

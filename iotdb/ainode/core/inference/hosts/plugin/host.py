@@ -9,6 +9,7 @@ from __future__ import annotations
 import logging
 
 from ...tuning.settings import Settings
+from .. import identity
 from ..node import Node
 from ..store import ModelStore
 from . import stock
@@ -24,6 +25,8 @@ def open_store(settings: Settings) -> ModelStore:
 
 def run(settings: Settings, in_cluster: bool) -> None:
     node, node_id = Node(settings), 0
+    # Before stock reads that file, in case it is damaged.
+    identity.saved_id(settings)
     if misread := stock.attach(settings):
         _log.warning(
             "Stock AINode's own parser misreads %s in this file. The plugin has given it the right "
