@@ -13,6 +13,7 @@ import numpy as np
 
 from ..api import Footprint, ModelFacts, Series
 from ..api.batch import Batch
+from ..batching.origin import Origin
 from ..batching.registry import Strategy
 
 HEADER = struct.Struct(">Q")
@@ -29,6 +30,8 @@ class ModelSpec:
     loader: str | None = None
     """`module:function`, called as (model_id, device, **arguments) for the host's pipeline."""
     arguments: Mapping[str, Any] = field(default_factory=dict)
+    origin: Origin | None = None
+    """What the first pool copies to `folder`, if that does not exist yet."""
 
 
 @dataclass(frozen=True)

@@ -115,6 +115,8 @@ def model_opener(spec: ModelSpec, device_id: str) -> Callable[[ModelFacts], Mode
 
         if device != "cpu":
             torch.cuda.set_device(device)
+    if spec.origin:
+        spec.origin.copy_to(spec.folder)
     if spec.loader:
         open_pipeline = partial(pkgutil.resolve_name(spec.loader), device=device, **spec.arguments)
     return lambda facts: Model(facts, spec.folder, device, open_pipeline, spec.model_id)
