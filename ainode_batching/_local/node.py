@@ -10,7 +10,8 @@ from typing import Self
 from prometheus_client.parser import text_string_to_metric_families
 
 from iotdb.ainode.core.inference.api.errors import describe
-from iotdb.ainode.core.inference.hosts.standalone.store import MODELS, download
+from iotdb.ainode.core.inference.batching.families import families
+from iotdb.ainode.core.inference.hosts.models.downloads import download
 from iotdb.ainode.core.inference.hosts.store import has_checkpoint
 from iotdb.ainode.core.inference.telemetry.metrics import PREFIX
 from iotdb.ainode.core.inference.tuning.derive import PROPERTIES_FILE
@@ -28,11 +29,14 @@ def cached_model(model_id: str) -> Path:
     """A built-in model's folder, downloaded once, with progress shown."""
     folder = cache_folder() / "models" / model_id
     if not has_checkpoint(folder):
-        print(f"Fetching {MODELS[model_id][1]} into {folder}", flush=True)
+        family = families()[model_id]
+        assert family.download
+        repository = family.download.repository
+        print(f"Fetching {repository} into {folder}", flush=True)
         try:
-            download(model_id, folder)
+            download(family, folder)
         except Exception as error:
-            raise LocalError(f"Cannot download {MODELS[model_id][1]}: {describe(error)}") from None
+            raise LocalError(f"Cannot download {repository}: {describe(error)}") from None
     return folder
 
 

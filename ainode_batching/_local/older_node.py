@@ -10,8 +10,8 @@ from pathlib import Path
 from iotdb.ainode.core.inference.engine.messages import ModelSpec
 from iotdb.ainode.core.inference.hosts.node import Node
 from iotdb.ainode.core.inference.hosts.standalone.membership import join_cluster
-from iotdb.ainode.core.inference.hosts.standalone.store import BuiltInStore
 from iotdb.ainode.core.inference.hosts.startup import read_settings, start_logging
+from iotdb.ainode.core.inference.hosts.store import ModelStore
 from iotdb.ainode.core.inference.tuning.probe import probe
 
 COMMAND = (sys.executable, "-m", f"{__package__}.older_node")
@@ -21,7 +21,7 @@ HORIZON = 96
 """The node's default: that release sends `outputLength` in a field that has since moved."""
 
 
-class _Store(BuiltInStore):
+class _Store(ModelStore):
     def knows(self, model_id: str) -> bool:
         return model_id == CHRONOS2_ID
 

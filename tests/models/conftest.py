@@ -7,7 +7,7 @@ import torch
 from iotdb.ainode.core.inference.batching import Model, PackedBatcher
 from iotdb.ainode.core.inference.batching.executors import chronos2_rows, lineup, sundial_sampler
 from iotdb.ainode.core.inference.engine.worker.worker import model_opener
-from iotdb.ainode.core.inference.hosts.standalone.store import BuiltInStore
+from iotdb.ainode.core.inference.hosts.store import ModelStore
 from support.small_models import brief_sundial, small_chronos2
 
 
@@ -20,7 +20,7 @@ def open_model(weights, tmp_path_factory):
         (folder / "builtin" / name).symlink_to(source)
 
     def opened(name, device="cpu") -> Model:
-        spec = BuiltInStore(folder).spec(name)
+        spec = ModelStore(folder).spec(name)
         return model_opener(spec, device)(spec.readings[0])
 
     return opened

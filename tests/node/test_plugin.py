@@ -12,6 +12,7 @@ import pytest
 from ainode_batching._local.client import Refused, forecast_request
 from ainode_batching._local.processes import free_port
 from iotdb.ainode.core.inference.hosts.rpc import structs, tsblock
+from support.model_folders import create, plain_copy
 from support.nodes import (
     BLOCKS,
     CRASHES,
@@ -84,8 +85,9 @@ def test_an_unreachable_metrics_target_is_one_warning_without_the_password(node)
     assert "hunter2" not in node.log()
 
 
-def test_a_model_that_is_still_downloading_answers_with_its_state(node):
-    assert last(node, 1, "toto").message.startswith("Model toto is activating.")
+def test_a_model_that_only_stock_runs_is_fetched_too(node):
+    eventually(lambda: "toto is inactive, as its download failed" in node.log())
+    assert "toto/config.json is missing" in last(node, 1, "toto").message
 
 
 def test_identical_shapes_that_queue_behind_a_run_form_one_batch(node):
@@ -143,11 +145,10 @@ def test_a_model_id_never_becomes_a_path_outside_the_model_folder(node, tmp_path
     assert set(node.home.glob("data/**/*")) == before
 
 
-def test_a_copy_whose_own_pipeline_disagrees_with_our_executor_keeps_its_own_answers(node, weights):
-    with node.client() as client:
-        client.call(
-            "registerModel", structs.RegisterRequest("tuned", f"file://{weights['timer_xl']}")
-        )
+def test_a_copy_whose_own_pipeline_disagrees_with_our_executor_keeps_its_own_answers(
+    node, tmp_path
+):
+    create(node, "tuned", plain_copy(tmp_path, pipeline_cls="own.Last"))
     node.load("tuned")
     assert "tuned: the packed strategy failed its self-check" in node.log()
     # Three points, which Timer-XL itself would refuse.

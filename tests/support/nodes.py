@@ -26,7 +26,7 @@ def start_command(python=sys.executable):
 
 def user_model(folder, **config):
     folder.mkdir(parents=True)
-    (folder / "config.json").write_text(json.dumps(config))
+    (folder / "config.json").write_text(json.dumps({"pipeline_cls": "own.Last", **config}))
     (folder / "model.safetensors").write_bytes(b"")
     return folder
 

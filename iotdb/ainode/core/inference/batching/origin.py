@@ -27,6 +27,12 @@ class Origin:
             {n: (s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for n, s in stats.items()},
         )
 
+    def is_current(self) -> bool:
+        try:
+            return Origin.of(self.folder, self.stamps) == self
+        except OSError:
+            return False
+
     def copy_to(self, target: Path) -> None:
         """The target appears whole or not at all, and one that exists is kept. Raises OSError."""
         if target.exists():
@@ -37,7 +43,7 @@ class Origin:
             for name in self.stamps:
                 (draft / name).parent.mkdir(parents=True, exist_ok=True)
                 _copy(self.folder / name, draft / name)
-            if Origin.of(self.folder, self.stamps) != self:
+            if not self.is_current():
                 raise OSError(f"the files in {self.folder} changed while they were read; try again")
             try:
                 draft.rename(target)

@@ -1,7 +1,7 @@
 from __future__ import annotations
 
 import asyncio
-import re
+import logging
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -21,6 +21,7 @@ from ..api.errors import (
 from ..api.events import Listener, RequestsEnded
 from ..api.limits import MAX_MODEL_ID_CHARS
 from ..api.options import whole
+from ..batching.family import is_model_id
 from ..engine.call import Call, Result
 from ..engine.engine import Engine
 from ..engine.terms import find_option, without
@@ -30,7 +31,10 @@ from .fleet_call import FleetCalls
 from .rpc import structs, tsblock
 from .rpc.server import Cancel, Respond, status_of
 from .rpc.structs import OK, Status, Struct
+from .serving import ServedModels
 from .store import ModelStore
+
+_log = logging.getLogger(__name__)
 
 _HORIZON, _DEFAULT_HORIZON = "outputLength", 96
 _INFERENCE_CALLS = ("forecast", "inference")
@@ -52,6 +56,7 @@ class Handler:
         self._settings, self._engine, self._store = settings, engine, store
         self._notify, self._leave_cluster = notify, leave_cluster
         self._fleets = FleetCalls(settings, engine, notify)
+        self._served = ServedModels(settings, engine, store)
         # One thread, so that a DROP has finished before a CREATE of the same id begins.
         self._files = ThreadPoolExecutor(1)
         self._immediate: dict[str, Callable[[Any], Struct]] = {
@@ -59,20 +64,22 @@ class Handler:
             "showAIDevices": self._show_devices,
             "showModels": self._show_models,
             "showLoadedModels": self._show_loaded,
-            "loadModel": self._load,
-            "unloadModel": self._unload,
             "createTuningTask": self._tune,
             "stopAINode": self._stop,
+        }
+        self._deferred: dict[str, Callable[[Any, Respond], None]] = {
+            "registerModel": self._register,
+            "deleteModel": self._delete,
+            "loadModel": self._load,
+            "unloadModel": self._unload,
         }
         psutil.cpu_percent()
 
     def handle(self, method: str, argument: Any, respond: Respond) -> Cancel | None:
         if method in _INFERENCE_CALLS:
             return self._infer(argument, respond)
-        if method == "registerModel":
-            self._register(argument, respond)
-        elif method == "deleteModel":
-            self._delete(argument.model_id, respond)
+        if method in self._deferred:
+            self._deferred[method](argument, respond)
         else:
             respond(self._immediate[method](argument))
         return None
@@ -80,11 +87,15 @@ class Handler:
     def is_heavy(self, method: str, argument: Any) -> bool:
         return method in _INFERENCE_CALLS and tsblock.values_in(argument.block) > _HEAVY_VALUES
 
+    def close(self) -> None:
+        """Once every pool has ended."""
+        self._served.close()
+
     def _infer(self, request: Any, respond: Respond) -> Cancel | None:
         model_id = request.model_id
         self._require_known(model_id)
         try:
-            spec = self._engine.spec_in_use(model_id) or self._store.spec(model_id)
+            spec = self._served.spec(model_id)
             if is_fleet(request.block) and isinstance(request, structs.ForecastRequest):
                 return self._fleets.serve(spec, request, respond)
             call = _read_call(request)
@@ -113,33 +124,38 @@ class Handler:
 
     def _show_models(self, request: structs.ModelRequest) -> Struct:
         rows = [row for row in self._store.rows() if request.model_id in ("", row.model_id)]
+        # A model serves on from its pools' copy, whatever has become of its folder.
+        in_use = self._engine.spec_in_use
         return structs.ModelsReply(
             Status(),
             [row.model_id for row in rows],
             {row.model_id: row.model_type for row in rows},
             {row.model_id: row.category for row in rows},
-            {row.model_id: row.state for row in rows},
+            {row.model_id: "active" if in_use(row.model_id) else row.state for row in rows},
         )
 
     def _show_loaded(self, request: structs.DevicesRequest) -> Struct:
         devices = self._devices(request.devices) or list(self._settings.devices)
         return structs.LoadedReply(Status(), {d: self._engine.loaded_models(d) for d in devices})
 
-    def _load(self, request: structs.PlacementRequest) -> Struct:
+    def _load(self, request: structs.PlacementRequest, respond: Respond) -> None:
         devices = self._placement(request, LoadRefused)
         try:
-            self._engine.load(self._store.spec(request.model_id), devices)
+            saved = self._served.load(request.model_id, devices)
         except InferenceError as error:
+            _log.error("LOAD MODEL %s is refused. %s", request.model_id, error)
             raise LoadRefused(str(error)) from None
-        return Status(OK, "The model is loading. SHOW LOADED MODELS lists it once it serves.")
+        status = Status(OK, "The model is loading. SHOW LOADED MODELS lists it once it serves.")
+        saved.add_done_callback(lambda _: respond(status))
 
-    def _unload(self, request: structs.PlacementRequest) -> Struct:
-        self._engine.unload(request.model_id, self._placement(request, UnloadRefused))
-        return Status(OK, "The model unloads once it has answered what it was given.")
+    def _unload(self, request: structs.PlacementRequest, respond: Respond) -> None:
+        saved = self._served.unload(request.model_id, self._placement(request, UnloadRefused))
+        status = Status(OK, "The model unloads once it has answered what it was given.")
+        saved.add_done_callback(lambda _: respond(status))
 
     def _register(self, request: structs.RegisterRequest, respond: Respond) -> None:
         # The store makes a folder of the id, and may later delete that folder.
-        if not re.fullmatch(rf"[\w-]{{1,{MAX_MODEL_ID_CHARS}}}", request.model_id):
+        if not is_model_id(request.model_id):
             raise CreateRefused(
                 f"Model id [{printable(request.model_id)}] must be 1 to {MAX_MODEL_ID_CHARS} "
                 "letters, digits, underscores or hyphens."
@@ -147,13 +163,14 @@ class Handler:
         work = partial(self._store.register, request.model_id, request.uri)
         self._off_the_loop(work, lambda status: respond(structs.RegisterReply(status)))
 
-    def _delete(self, model_id: str, respond: Respond) -> None:
+    def _delete(self, request: structs.ModelRequest, respond: Respond) -> None:
         def deleted(status: Status) -> None:
             if status.code == OK:
-                self._engine.drop(model_id)
-            respond(status)
+                self._served.drop(request.model_id).add_done_callback(lambda _: respond(status))
+            else:
+                respond(status)
 
-        self._off_the_loop(partial(self._store.delete, model_id), deleted)
+        self._off_the_loop(partial(self._store.delete, request.model_id), deleted)
 
     def _tune(self, _: object) -> Struct:
         raise InferenceError("This AINode does not fine-tune models.")

@@ -80,6 +80,7 @@ class Node:
         await drained.wait()
         server.close()
         await asyncio.sleep(_FLUSH_REPLIES_S)
+        handler.close()
         reporting.close()
         _log.info("Stopped")
 

@@ -61,6 +61,7 @@ FAMILIES = (
         name="moirai2",
         model_type="moirai",
         facts=Moirai2Facts,
+        recognises=lambda config: "num_predict_token" in config,
         download=Download("Salesforce/moirai-2.0-R-small"),
     ),
 )

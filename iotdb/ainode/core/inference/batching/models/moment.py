@@ -46,6 +46,7 @@ FAMILIES = (
         name="moment",
         model_type="moment",
         facts=MomentFacts,
+        recognises=lambda config: "transformer_backbone" in config,
         download=Download("AutonLab/MOMENT-1-large"),
     ),
 )

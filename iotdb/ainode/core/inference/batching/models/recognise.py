@@ -13,6 +13,7 @@ from typing import Any
 from ...api import InferenceError, ModelFacts
 from ...api.errors import describe
 from ..families import families, family_of
+from ..family import ModelFamily
 from .declared import CONFIG_KEY, DeclaredFacts
 from .packable import PackableFacts
 
@@ -20,16 +21,20 @@ _log = logging.getLogger(__name__)
 
 
 def recognise(
-    model_id: str, folder: Path, built_in: bool, has_pipeline: bool
+    model_id: str,
+    folder: Path,
+    built_in: bool,
+    has_pipeline: bool,
+    family: ModelFamily | None = None,
 ) -> tuple[ModelFacts, ...]:
     """The readings of a model, to be tried in order.
 
-    A user's copy of a known architecture has two: it keeps the first only if its own pipeline
-    agrees with our executor.
+    One that its family's code runs has one. A user's copy of a known architecture with a pipeline
+    of its own has two: it keeps the first only if that pipeline agrees with our executor.
     """
     try:
         config = json.loads((folder / "config.json").read_text(encoding="utf-8-sig"))
-        if built_in and (family := families().get(model_id)):
+        if family := families().get(model_id) if built_in else family:
             return (_within_reach(model_id, family.read_facts(config), has_pipeline),)
         return (*_as_a_copy(config), DeclaredFacts.from_config(config))
     except (OSError, ValueError, KeyError, TypeError, AttributeError, ArithmeticError) as error:

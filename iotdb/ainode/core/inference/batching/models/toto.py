@@ -50,6 +50,7 @@ FAMILIES = (
         name="toto",
         model_type="toto",
         facts=TotoFacts,
+        recognises=lambda config: "spacewise_every_n_layers" in config,
         download=Download("Datadog/Toto-Open-Base-1.0"),
     ),
 )

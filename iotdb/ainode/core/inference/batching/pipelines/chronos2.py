@@ -11,7 +11,7 @@ from torch import Tensor
 
 class _Pipeline:
     def __init__(self, folder: str, device: str) -> None:
-        self._chronos = Chronos2Pipeline.from_pretrained(folder)
+        self._chronos = Chronos2Pipeline.from_pretrained(folder, trust_remote_code=False)
         self._chronos.model.to(device)
 
     def preprocess(self, inputs: list[dict[str, Any]], **_: Any) -> list[Any]:

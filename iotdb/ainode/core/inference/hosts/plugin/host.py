@@ -34,6 +34,7 @@ def run(settings: Settings, in_cluster: bool) -> None:
             ", ".join(misread),
         )
     store = StockStore(settings)
+    store.download_missing()
     if in_cluster:
         from ..standalone.membership import join_cluster
 

@@ -1,12 +1,14 @@
-"""Opens stock AINode's pipelines inside a pool.
+"""Opens stock AINode's pipelines inside a pool, on the folder that the pool is pinned to.
 
-A pool is given the model's description rather than a ModelManager, since building one starts six
-downloads.
+Stock finds a model's files at <ain_models_dir>/<its category's value>/<its id>.
 """
 
 from __future__ import annotations
 
+import tempfile
 from collections.abc import Mapping
+from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -15,19 +17,29 @@ from . import stock
 
 # At import, so that stock's libraries are not counted as the model's memory.
 _load_pipeline = stock.module("inference.pipeline.pipeline_loader").load_pipeline
+_model_info = stock.module("model.model_info")
 
 
-def open_pipeline(
-    model_id: str, device: str, config: Mapping[str, Any], info: Mapping[str, Any]
+def open_built_in(
+    model_id: str, device: str, folder: str, config: Mapping[str, Any], name: str
 ) -> Any:
+    """The pipeline of the built-in model `name`, for that model or for a user's copy of it."""
+    with tempfile.TemporaryDirectory() as models_folder:
+        link = Path(models_folder, "builtin", name)
+        link.parent.mkdir()
+        link.symlink_to(folder)
+        stock.configure({**config, "ain_models_dir": models_folder})
+        info = _model_info.BUILTIN_HF_TRANSFORMERS_MODEL_MAP[name]
+        return _load_pipeline(info, torch.device(device))
+
+
+def open_own_code(
+    model_id: str, device: str, folder: str, config: Mapping[str, Any], info: Mapping[str, Any]
+) -> Any:
+    # The user's code may look for other models, so ain_models_dir stays. An absolute category
+    # overrides it for this model alone.
     stock.configure(config)
-    constants = stock.module("model.model_constants")
-    fields = {
-        **info,
-        "model_id": model_id,
-        "category": constants.ModelCategory(info["category"]),
-        "state": constants.ModelStates.ACTIVE,
-    }
-    return _load_pipeline(
-        stock.module("model.model_info").ModelInfo(**fields), torch.device(device)
-    )
+    category = SimpleNamespace(name="USER_DEFINED", value=str(Path(folder).parent))
+    state = stock.module("model.model_constants").ModelStates.ACTIVE
+    described = _model_info.ModelInfo(model_id=model_id, category=category, state=state, **info)
+    return _load_pipeline(described, torch.device(device))

@@ -15,9 +15,8 @@ from ..identity import StartError
 _CORE = "iotdb.ainode.core"
 SEAMS = (
     "config:AINodeDescriptor",
-    "manager.model_manager:ModelManager",
+    "model.model_info:BUILTIN_HF_TRANSFORMERS_MODEL_MAP",
     "model.model_info:ModelInfo",
-    "model.model_constants:ModelCategory",
     "model.model_constants:ModelStates",
     "inference.pipeline.pipeline_loader:load_pipeline",
 )

@@ -3,15 +3,14 @@ from __future__ import annotations
 from ...tuning.settings import Settings
 from ..node import Node
 from ..store import ModelStore
-from .store import BuiltInStore
 
 
 def open_store(settings: Settings) -> ModelStore:
-    return BuiltInStore(settings.path("ain_models_dir"))
+    return ModelStore(settings.path("ain_models_dir"))
 
 
 def run(settings: Settings, in_cluster: bool) -> None:
-    node, store, node_id = Node(settings), BuiltInStore(settings.path("ain_models_dir")), 0
+    node, store, node_id = Node(settings), open_store(settings), 0
     store.download_missing()
     if in_cluster:
         from .membership import join_cluster

@@ -1,0 +1,116 @@
+"""Built-in models, from a hub that misbehaves."""
+
+import json
+import os
+
+import pytest
+
+from ainode_batching._local.client import Refused
+from iotdb.ainode.core.inference.batching.families import families
+from support.golden import GOLDEN, WAVE
+from support.hub import Hub
+from support.model_folders import (
+    LFS_POINTER,
+    MODELS,
+    cut,
+    deeper_timer,
+    kill,
+    node_with_drift,
+    plain_copy,
+    states,
+)
+from support.nodes import ask, eventually
+
+FILES = ("config.json", "model.safetensors")
+
+
+@pytest.fixture
+def hub(tmp_path):
+    with Hub(tmp_path / "cache") as hub:
+        yield hub
+
+
+def refusal(node, model):
+    return ask(node, model, WAVE, 24).message
+
+
+def assert_becomes_the_published(node, model):
+    eventually(lambda: states(node)[model] == "active")
+    for name, read in zip(FILES, (json.loads, bytes), strict=True):
+        stored = node.home / MODELS / "builtin" / model / name
+        assert read(stored.read_bytes()) == read((GOLDEN / model / name).read_bytes())
+
+
+@pytest.mark.parametrize("host", ["standalone", "plugin"])
+def test_damaged_files_are_named_and_fetched_again(host, hub, tmp_path):
+    built_in = tmp_path / MODELS / "builtin"
+    cut(plain_copy(built_in / "timer_xl") / "model.safetensors")
+    sundial = plain_copy(built_in / "sundial", GOLDEN / "sundial")
+    (sundial / "model.safetensors").write_text(LFS_POINTER)
+    hub.flowing.clear()
+    with node_with_drift(tmp_path, host, hub.env) as node:
+        assert states(node)["timer_xl"] == "activating"
+        assert "timer_xl/model.safetensors is cut short" in refusal(node, "timer_xl")
+        assert "sundial/model.safetensors is only a Git LFS pointer" in refusal(node, "sundial")
+        hub.flowing.set()
+        assert_becomes_the_published(node, "timer_xl")
+        assert_becomes_the_published(node, "sundial")
+        cut(sundial / "config.json")
+        assert "sundial/config.json is cut short" in refusal(node, "sundial")
+        assert_becomes_the_published(node, "sundial")
+
+
+@pytest.mark.parametrize("host", ["standalone", "plugin"])
+def test_load_model_retries_a_download_that_failed(host, hub, tmp_path):
+    hub.status = 503
+    node = node_with_drift(tmp_path, host, hub.env)
+    # So that only LOAD MODEL can be what retries, and the hub's client gives up without its pauses.
+    (tmp_path / "site/sitecustomize.py").write_text(
+        "import time, ainode_batching\n"
+        "from iotdb.ainode.core.inference.hosts.models import downloads\n"
+        "downloads._FIRST_RETRY_S = 3600\n"
+        "time.sleep = lambda seconds: None\n"
+    )
+    with node, node.client() as client:
+        eventually(lambda: states(node)["timer_xl"] == states(node)["sundial"] == "inactive")
+        assert "ERROR timer_xl is inactive, as its download failed" in node.log()
+        hub.status = 200
+        hub.flowing.clear()
+        with pytest.raises(Refused, match=r"1509.*503.*being retried"):
+            client.load("timer_xl")
+        hub.flowing.set()
+        assert_becomes_the_published(node, "timer_xl")
+        assert states(node)["sundial"] == "inactive"
+
+
+def test_what_must_not_be_installed_is_not_and_a_failure_is_retried_unasked(hub, tmp_path):
+    own = deeper_timer(tmp_path / MODELS / "builtin/timer_xl")
+    cut(own / "config.json")
+    before = [(own / name).read_bytes() for name in FILES]
+    hub.files |= {("chronos-2", name): hub.files["timer-base-84m", name] for name in FILES}
+    whole = hub.files["sundial-base-128m", FILES[1]]
+    hub.files["sundial-base-128m", FILES[1]] = whole[:1000]
+    with node_with_drift(tmp_path, env=hub.env) as node:
+        eventually(lambda: "sent a damaged model.safetensors" in refusal(node, "sundial"))
+        hub.files["sundial-base-128m", FILES[1]] = whole
+        eventually(lambda: "whose SHA-256 is not" in refusal(node, "chronos2"))
+        eventually(lambda: "is not the published file" in refusal(node, "timer_xl"))
+        assert_becomes_the_published(node, "sundial")
+    assert [(own / name).read_bytes() for name in FILES] == before
+    assert os.listdir(own.with_name("chronos2")) == [".cache"]
+    revisions = [revision for repository, revision, _ in hub.asked if repository == "chronos-2"]
+    assert revisions[0] == families()["chronos2"].download.revision != "main"
+
+
+def test_a_sigkill_during_a_download_leaves_no_half_model(hub, tmp_path):
+    hub.flowing.clear()
+    with node_with_drift(tmp_path, env=hub.env) as node:
+        eventually(lambda: list(tmp_path.glob(f"{MODELS}/*/timer_xl/**/*.incomplete")))
+        assert hub.stalled.wait(60)
+        kill(node)
+        # Stock AINode takes any file of the right name for a whole one.
+        assert not list(tmp_path.glob(f"{MODELS}/*/*/model.safetensors"))
+        node.start()
+        assert states(node)["timer_xl"] == "activating"
+        hub.flowing.set()
+        assert_becomes_the_published(node, "timer_xl")
