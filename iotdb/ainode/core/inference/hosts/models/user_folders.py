@@ -64,7 +64,9 @@ class UserFolders:
 
 def folder_at(uri: str) -> Path:
     """Raises Unusable."""
-    match = re.fullmatch(r"file:(?://(?:localhost(?=/))?|(?=/[^/]))(.+)", uri.strip(), re.IGNORECASE)
+    match = re.fullmatch(
+        r"file:(?://(?:localhost(?=/))?|(?=/[^/]))(.+)", uri.strip(), re.IGNORECASE
+    )
     if not match:
         raise Unusable(
             f"The URI must be file:// and a folder on the AINode's machine, not '{printable(uri)}'."
