@@ -12,8 +12,8 @@ from .lanes import Lanes
 
 
 def open_executor(facts: ModelFacts, folder: Path, device: str, setup: Setup = PLAIN) -> Executor:
-    (name,) = (f.executor for f in our_families().values() if f.executor and f.facts is type(facts))
-    executor = pkgutil.resolve_name(name)(facts, Checkpoint(folder, device, setup))
+    names: dict[object, str] = {f.facts: f.executor for f in our_families().values() if f.executor}
+    executor = pkgutil.resolve_name(names[type(facts)])(facts, Checkpoint(folder, device, setup))
     return (
         Lanes(executor, facts) if device == "cpu" and isinstance(facts, PackableFacts) else executor
     )
