@@ -27,12 +27,13 @@ from support.model_folders import (
     plain_copy,
     states,
 )
-from support.nodes import all_gone, ask, eventually, pools_of
+from support.nodes import all_gone, ask, eventually, pools_of, user_model
 
 LOADS = "data/ainode/system/loaded_models.json"
 COPIES = "data/ainode/system/loaded_model_files"
 HOSTS = ["standalone", "plugin"]
 ODD_FAMILIES = """
+from iotdb.ainode.core.inference.api import ModelFacts
 from iotdb.ainode.core.inference.batching import ModelFamily
 
 def family(name, **fields):
@@ -55,6 +56,7 @@ SEVERAL = [
     family("lacking", files=(), requires=("not_installed",), install="odd[all]"),
     family("choosy", recognises=lambda config: config["absent"]),
     family("faulty", files=(), facts=Faulty),
+    family("local", files=(), facts=type("Unnamed", (ModelFacts,), {})()),
 ]
 """
 
@@ -72,6 +74,7 @@ def test_another_packages_families_serve_beside_broken_ones(host, tmp_path):
     node, site = node_with_drift(tmp_path, host), tmp_path / "site"
     install_package(site, "odd", ODD_FAMILIES, a="odd:SEVERAL", b="odd:Zero", c="absent:FAMILY")
     install_package(site, "exits", "raise SystemExit(3)", d="exits:FAMILY")
+    install_package(site, "garbled", "", **{"no sign\ne": "garbled:FAMILY"})
     with node:
         create(node, "mine", drift_model(tmp_path / "saved", 0.5))
         assert drifted(node, "mine") == [[4, 4.5]]
@@ -79,10 +82,12 @@ def test_another_packages_families_serve_beside_broken_ones(host, tmp_path):
         assert drifted(node, "zero") == [[0, 0]]
         assert "pip install 'odd[all]'" in ask(node, "lacking", np.ones(9), 2).message
         assert "no facts" in ask(node, "faulty", np.ones(9), 2).message
+        assert "Unnamed" in ask(node, "local", np.ones(9), 2).message
         shown = states(node)
     assert [shown[name] for name in ("mine", "zero", "lacking", "faulty")] == [
         *("active", "active", "inactive", "inactive")
     ]
+    assert "The entry points of garbled cannot be read" in node.log()
     for culprit in "odd:Zero", "absent:FAMILY", "exits:FAMILY", "sundial of odd:SEVERAL":
         assert f"{culprit} is left out" in node.log()
 
@@ -158,6 +163,24 @@ def test_a_loaded_model_keeps_its_files_whatever_becomes_of_its_folder(tmp_path)
         assert np.abs(anew - case.expected[:, :96]).max() > 0.01 * case.series.std()
         drop(node, "deeper")
         eventually(lambda: len(os.listdir(tmp_path / COPIES)) == 1)
+
+
+def test_a_models_own_code_is_copied_whole_with_what_is_added_later(tmp_path):
+    saved = user_model(tmp_path / "saved")
+    for name in "own.py", "layers/attention.py", ".git/HEAD":
+        (saved / name).parent.mkdir(exist_ok=True)
+        (saved / name).touch()
+    (saved / "layers/loop").symlink_to(saved)
+    with node_with_drift(tmp_path, "plugin") as node:
+        create(node, "mine", saved)
+        assert states(node)["mine"] == "active"
+        (tmp_path / MODELS / "user_defined/mine/forgotten.py").touch()
+        assert drifted(node, "mine") == [[3, 3]]
+        (copy,) = (tmp_path / COPIES).glob("*/mine")
+        assert {str(each.relative_to(copy)) for each in copy.rglob("*")} == {
+            *("config.json", "model.safetensors", "__init__.py", "own.py", "forgotten.py"),
+            *("layers", "layers/attention.py"),
+        }
 
 
 def huge_model(folder, size=8 * 1024**3):

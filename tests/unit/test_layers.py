@@ -66,6 +66,7 @@ def test_only_the_plugin_reaches_into_stock_ainode():
 
 def test_the_node_itself_imports_neither_torch_nor_pandas():
     code = f"import sys, ainode_batching.cli, {PACKAGE}.hosts.standalone.host\n"
+    code += f"from {PACKAGE}.batching.families import families\nfamilies()\n"
     code += "sys.exit('torch' in sys.modules or 'pandas' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], cwd=ROOT).returncode == 0
 

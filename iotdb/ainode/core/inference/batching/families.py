@@ -7,7 +7,7 @@ import importlib
 import logging
 import pkgutil
 from collections.abc import Iterator, Mapping
-from importlib.metadata import entry_points
+from importlib.metadata import EntryPoint, distributions
 from typing import Any
 
 from ..api.errors import describe
@@ -50,7 +50,7 @@ def family_of(config: Mapping[str, Any]) -> ModelFamily | None:
 
 
 def _from_entry_points() -> Iterator[tuple[str, ModelFamily]]:
-    for point in sorted(entry_points(group=ENTRY_POINT_GROUP), key=lambda point: point.name):
+    for point in sorted(_entry_points(), key=lambda point: point.name):
         try:
             loaded = point.load()
             offered = loaded if isinstance(loaded, list | tuple) else [loaded]
@@ -62,3 +62,12 @@ def _from_entry_points() -> Iterator[tuple[str, ModelFamily]]:
             _log.error("The model family at %s is left out: %s", point.value, describe(error))
         else:
             yield from ((point.value, family) for family in offered)
+
+
+def _entry_points() -> Iterator[EntryPoint]:
+    """Package by package, since `entry_points` fails whole on one line that it cannot parse."""
+    for package in distributions():
+        try:
+            yield from package.entry_points.select(group=ENTRY_POINT_GROUP)
+        except Exception as error:
+            _log.warning("The entry points of %s cannot be read: %s", package.name, describe(error))

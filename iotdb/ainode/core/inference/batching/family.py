@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 import importlib.util
+import pickle
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -63,13 +64,22 @@ class ModelFamily:
             raise ValueError(f"files must be empty or include {CONFIG_FILE}")
         if not all(re.fullmatch(r"\w[\w.-]*", name) for name in self.files):
             raise ValueError("files must be plain names")
+        if not isinstance(self.model_type, str):
+            raise TypeError("model_type must be text")
+        if isinstance(self.requires, str) or not all(map(str.isidentifier, self.requires)):
+            raise ValueError("requires must be a tuple of top-level modules")
 
     @property
     def has_built_in_model(self) -> bool:
         return self.download is not None or not self.files
 
     def read_facts(self, config: Mapping[str, Any]) -> ModelFacts:
-        return self.facts if isinstance(self.facts, ModelFacts) else self.facts.from_config(config)
+        facts = self.facts if isinstance(self.facts, ModelFacts) else self.facts.from_config(config)
+        if not isinstance(facts, ModelFacts):
+            raise TypeError("from_config must return a ModelFacts")
+        # They travel to each pool. Failing here fails this model, and not the engine's turn.
+        pickle.dumps(facts)
+        return facts
 
     def claims(self, config: Mapping[str, Any]) -> bool:
         if self.recognises:

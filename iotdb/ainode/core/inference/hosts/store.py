@@ -62,7 +62,8 @@ class ModelStore:
             n: f for n, f in self._built_in_families().items() if n not in self._users
         }
         self._downloaders: dict[str, Downloader] = {}
-        self._specs: dict[str, ModelSpec] = {}
+        self._specs: dict[str, tuple[set[str], ModelSpec]] = {}
+        """With the names that were in a user's folder, whose code may need any of them."""
 
     def download_missing(self) -> None:
         """In the background, as stock AINode does at start, and from now on what gets damaged."""
@@ -164,10 +165,12 @@ class ModelStore:
 
     def _stored_spec(self, model_id: str) -> ModelSpec:
         """Read again only if the files change. Raises Unusable."""
-        spec = self._specs.get(model_id)
-        if spec is None or (spec.origin and not spec.origin.is_current()):
-            spec = self._read(model_id, self._folder(model_id), self._built_in.get(model_id))
-            self._specs[model_id] = spec
+        folder, family = self._folder(model_id), self._built_in.get(model_id)
+        names = set() if family else set(all_files(folder))
+        names_then, spec = self._specs.get(model_id, (None, None))
+        if not spec or names != names_then or (spec.origin and not spec.origin.is_current()):
+            spec = self._read(model_id, folder, family)
+            self._specs[model_id] = names, spec
         return spec
 
     def _read(self, model_id: str, folder: Path, family: ModelFamily | None) -> ModelSpec:

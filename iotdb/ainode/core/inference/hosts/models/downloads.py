@@ -71,7 +71,7 @@ class Downloader:
 
 
 def download(family: ModelFamily, folder: Path) -> None:
-    """Replaces what is missing or damaged, and nothing else. An interrupted one resumes."""
+    """Replaces what is missing or damaged, and nothing else."""
     assert family.download
     incoming = folder / _INCOMING
     for name in family.files:

@@ -71,7 +71,7 @@ def all_files(folder: Path) -> Iterator[str]:
             if name not in _NOT_THE_MODELS and os.path.realpath(Path(parent, name)) not in seen
         ]
         files = (Path(parent, name) for name in names)
-        yield from (str(file.relative_to(folder)) for file in files if file.is_file())
+        yield from (str(file.relative_to(folder)) for file in files if os.path.isfile(file))
 
 
 def weight_files(names: Iterable[str]) -> list[str]:
