@@ -13,6 +13,7 @@ from iotdb.ainode.core.inference.batching import Batcher, Model, selfcheck
 from iotdb.ainode.core.inference.batching.acceleration import FAST_SHIFTS
 from iotdb.ainode.core.inference.batching.models.declared import DeclaredFacts
 from iotdb.ainode.core.inference.batching.packed import accelerate
+from iotdb.ainode.core.inference.batching.probes import probe_requests
 from iotdb.ainode.core.inference.batching.registry import ladder
 from iotdb.ainode.core.inference.engine.worker.worker import model_opener
 from iotdb.ainode.core.inference.hosts.startup import read_settings, start_logging
@@ -95,7 +96,7 @@ def _requests(facts: ModelFacts, model_id: str) -> list[Request]:
         if targets == 1 or (facts.fills_horizon and not facts.univariate)
     ]
     accepted = []
-    for request in selfcheck.probe_requests(facts, probes, model_id):
+    for request in probe_requests(facts, probes, model_id):
         if facts.accepts_gaps and not isinstance(facts, DeclaredFacts) and request.points == 250:
             request.series[:, 100:140] = np.nan
         with contextlib.suppress(InvalidRequest):

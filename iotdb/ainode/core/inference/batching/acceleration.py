@@ -22,7 +22,7 @@ from .executors.linear import fastest_cpu_kernel, seconds_per_row
 from .executors.overflow import OverflowGuard
 from .models.packable import PackableFacts
 from .packer import ExecutorPipeline
-from .selfcheck import extra_requests, probe_requests, shift_of
+from .probes import extra_requests, probe_requests
 
 _log = logging.getLogger(__name__)
 
@@ -122,7 +122,7 @@ class _Trial:
 
     def _try(self, setup: Setup) -> tuple[int, str] | None:
         executor = self._build(setup)
-        shift = max(map(shift_of, self._inputs, self._answers(executor), self._expected))
+        shift = max(map(_shift_of, self._inputs, self._answers(executor), self._expected))
         if shift > FAST_SHIFTS.get(setup.arithmetic, _EXACT_SHIFT):
             return logging.WARNING, f"answers shift by {shift:.2g} standard deviations"
         # Graphs are for small passes, and all else for large ones.
@@ -142,6 +142,14 @@ class _Trial:
         alone = [forecast([request])[0] for request in self._varied]
         (bulk,) = executor.finish_pass([self._bulk])
         return [*forecast(self._varied), *alone, bulk.predicted.reshape(len(bulk.produced), -1)]
+
+
+def _shift_of(series: Series, answer: Series, expected: Series) -> float:
+    """The largest difference, in standard deviations of the input."""
+    if answer.shape != expected.shape or not np.isfinite(answer).all():
+        return float("inf")
+    by_target = np.abs(answer - expected).reshape(len(series), -1).max(axis=1)
+    return float((by_target / np.nanstd(series, axis=1)).max())
 
 
 def _seconds(executor: Executor, cohort: Cohort) -> float:

@@ -5,8 +5,7 @@ from __future__ import annotations
 import logging
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,13 +13,12 @@ from ..api import Footprint, ModelFacts, Request, Series
 from ..api.errors import describe
 from .base import Batcher
 from .model import Model
+from .probes import extra_requests, probe_requests
 from .registry import Strategy, find_batcher
 
 _log = logging.getLogger(__name__)
 
-Probe = tuple[int, int, int, dict[str, Any]]
 UNLIMITED_WORK = 2**62
-_LEVELS = (0.1, 0.27, 0.9)
 
 
 class Sound(NamedTuple):
@@ -42,44 +40,6 @@ def error_in_bounds(series: Series, answer: Series, expected: Series) -> float:
     rows_each, uneven = divmod(len(answer), len(bound))
     bound = bound.min(keepdims=True) if uneven else bound.repeat(rows_each)
     return float((np.abs(answer - expected).max(axis=1) / bound).max())
-
-
-def shift_of(series: Series, answer: Series, expected: Series) -> float:
-    """The largest difference, in standard deviations of the input."""
-    if answer.shape != expected.shape or not np.isfinite(answer).all():
-        return float("inf")
-    by_target = np.abs(answer - expected).reshape(len(series), -1).max(axis=1)
-    return float((by_target / np.nanstd(series, axis=1)).max())
-
-
-def probe_requests(facts: ModelFacts, probes: Sequence[Probe], model_id: str) -> list[Request]:
-    """Seasonal series with noise. The ids are negative, so they meet no real request's."""
-    rng, requests = np.random.default_rng(0), []
-    for index, (targets, points, horizon, options) in enumerate(probes):
-        phase = np.arange(points) / rng.uniform(2, 9, (targets, 1))
-        series = (
-            rng.uniform(-9, 9) + rng.uniform(1, 5) * np.sin(phase) + rng.normal(size=phase.shape)
-        )
-        series = facts.context(series, options)
-        requests.append(Request(-1 - index, model_id, series, horizon, options))
-    return requests
-
-
-def extra_requests(facts: ModelFacts, model_id: str) -> list[Request]:
-    """The model's own probes with the quantiles and the covariates that it takes."""
-    if not (facts.gives_quantiles or facts.takes_covariates):
-        return []
-    rng, requests = np.random.default_rng(1), []
-    for index, request in enumerate(probe_requests(facts, facts.probes()[-3:], model_id)):
-        request = replace(request, quantiles=_LEVELS[index:] if facts.gives_quantiles else ())
-        if facts.takes_covariates and index:
-            # One whose future is known, with a gap, and one whose future is not.
-            values = rng.normal(3, 2, (2, request.points + request.horizon))
-            values[0, request.points + 2] = values[1, request.points :] = np.nan
-            past, future = np.split(values, [request.points], axis=1)
-            request = replace(request, past_covariates=past, future_covariates=future)
-        requests.append(request)
-    return requests
 
 
 def reference_answers(model: Model, requests: Sequence[Request]) -> list[Series]:

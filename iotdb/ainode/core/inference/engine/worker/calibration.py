@@ -12,8 +12,9 @@ from ...api import Footprint, Request
 from ...api.batch import Batch, Piece
 from ...api.errors import describe
 from ...batching import Batcher
+from ...batching.probes import probe_requests
 from ...batching.runner import runner_for, takes_ranges
-from ...batching.selfcheck import UNLIMITED_WORK, probe_requests, run_together
+from ...batching.selfcheck import UNLIMITED_WORK, run_together
 from ..messages import Calibrate, Calibrated
 from .memory import Meter
 

@@ -1,0 +1,44 @@
+"""Made-up requests, on which a pool checks and times itself."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ..api import ModelFacts, Request
+
+Probe = tuple[int, int, int, dict[str, Any]]
+_LEVELS = (0.1, 0.27, 0.9)
+
+
+def probe_requests(facts: ModelFacts, probes: Sequence[Probe], model_id: str) -> list[Request]:
+    """Seasonal series with noise. The ids are negative, so they meet no real request's."""
+    rng, requests = np.random.default_rng(0), []
+    for index, (targets, points, horizon, options) in enumerate(probes):
+        phase = np.arange(points) / rng.uniform(2, 9, (targets, 1))
+        series = (
+            rng.uniform(-9, 9) + rng.uniform(1, 5) * np.sin(phase) + rng.normal(size=phase.shape)
+        )
+        series = facts.context(series, options)
+        requests.append(Request(-1 - index, model_id, series, horizon, options))
+    return requests
+
+
+def extra_requests(facts: ModelFacts, model_id: str) -> list[Request]:
+    """The model's own probes with the quantiles and the covariates that it takes."""
+    if not (facts.gives_quantiles or facts.takes_covariates):
+        return []
+    rng, requests = np.random.default_rng(1), []
+    for index, request in enumerate(probe_requests(facts, facts.probes()[-3:], model_id)):
+        request = replace(request, quantiles=_LEVELS[index:] if facts.gives_quantiles else ())
+        if facts.takes_covariates and index:
+            # One whose future is known, with a gap, and one whose future is not.
+            values = rng.normal(3, 2, (2, request.points + request.horizon))
+            values[0, request.points + 2] = values[1, request.points :] = np.nan
+            past, future = np.split(values, [request.points], axis=1)
+            request = replace(request, past_covariates=past, future_covariates=future)
+        requests.append(request)
+    return requests
