@@ -117,7 +117,8 @@ class LocalCluster:
         command = [
             "java",
             f"-Xmx{heap}",
-            "-XX:MaxDirectMemorySize=512m",
+            # Only a ceiling. Each data region takes its own buffers, and 512m holds few databases.
+            "-XX:MaxDirectMemorySize=2g",
             "-XX:+UseSerialGC",
             # Quicker to warm up, which suits a cluster that lives for a minute.
             "-XX:TieredStopAtLevel=1",
