@@ -1,5 +1,6 @@
 """Installed outside the checkout, beside the real IoTDB client's `iotdb` package."""
 
+import contextlib
 import importlib.metadata
 import shutil
 import subprocess
@@ -11,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from ainode_batching._local.node import LocalNode
+from support.demo import kept_demo
 from support.golden import assert_within_bound, cases
 from support.nodes import ROOT, ask
 from support.programs import require
@@ -21,7 +23,8 @@ def run(*command, folder=None):
 
 
 def files_in(folder):
-    return {file.relative_to(folder): file.read_bytes() for file in folder.rglob("*.*")}
+    files = (file for file in folder.rglob("*.*") if file.suffix != ".pyc")
+    return {file.relative_to(folder): file.read_bytes() for file in files}
 
 
 @pytest.fixture
@@ -49,32 +52,46 @@ def source(tmp_path):
     return folder
 
 
-@pytest.mark.parametrize("form", ["wheel", "git"])
-def test_an_installed_copy_serves_a_forecast_and_uninstalls_cleanly(
-    form, source, weights, tmp_path
-):
-    target = tmp_path / "venv"
+@contextlib.contextmanager
+def installed(package, target):
+    """Yields the new environment's `bin`. It must hold all our files, and uninstall cleanly."""
     venv.create(target)
     packages = Path(sysconfig.get_path("purelib", vars={"base": target}))
     # The client is copied, to share its folder with us. The large dependencies are borrowed.
     client = importlib.metadata.distribution("apache-iotdb").locate_file("iotdb")
-    shutil.copytree(client, packages / "iotdb")
+    shutil.copytree(client, packages / "iotdb", ignore=shutil.ignore_patterns("__pycache__"))
     (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
-    before = set((packages / "iotdb").rglob("*.py"))
+    before = files_in(packages / "iotdb")
     pip = [sys.executable, "-m", "pip", "--python", target / "bin" / "python"]
-    if form == "wheel":
-        run(sys.executable, "-m", "build", "--outdir", tmp_path / "dist", source)
-    package = next(tmp_path.glob("dist/*.whl")) if form == "wheel" else f"git+file://{source}"
-    run(*pip, "install", "--no-deps", "--ignore-installed", package)
-
-    command, case = [str(target / "bin" / "ainode-batching"), "start"], cases("timer_xl")[3]
-    models = {"timer_xl": weights["timer_xl"]}
-    with LocalNode(tmp_path / "home", models, command=command, env={"PYTHONPATH": ""}) as node:
-        assert_within_bound(
-            case.series, ask(node, "timer_xl", case.series, case.horizon), case.expected
-        )
-
-    assert (packages / "iotdb/ainode/core/inference/api/py.typed").exists()
+    run(*pip, "install", "--no-deps", "--no-compile", "--ignore-installed", package)
+    for name in "ainode_batching", "iotdb/ainode":
+        assert files_in(packages / name) == files_in(ROOT / name)
     assert files_in(target / "share/ainode-batching") == files_in(ROOT / "conf")
+    yield target / "bin"
     run(*pip, "uninstall", "--yes", "ainode-batching")
-    assert set((packages / "iotdb").rglob("*.py")) == before
+    assert files_in(packages / "iotdb") == before
+
+
+def test_a_wheel_runs_the_demo_which_without_java_says_so_and_drives_the_port(
+    source, weights, tmp_path
+):
+    run(sys.executable, "-m", "build", "--outdir", tmp_path / "dist", source)
+    (wheel,) = tmp_path.glob("dist/*.whl")
+    with (
+        installed(wheel, tmp_path / "venv") as commands,
+        kept_demo(tmp_path, commands / "python", PATH=str(commands), PYTHONPATH="") as demo,
+    ):
+        printed, children = demo
+        assert len(children) == 2
+    assert "Java is not installed" in printed
+    assert "6 meters have 144 rows of forecast" in printed
+    assert "Largest difference from the unbatched answers" in printed
+
+
+def test_a_git_url_gives_a_command_that_serves(source, weights, tmp_path):
+    case, models = cases("timer_xl")[3], {"timer_xl": weights["timer_xl"]}
+    with installed(f"git+file://{source}", tmp_path / "venv") as commands:
+        command = [str(commands / "ainode-batching"), "start"]
+        with LocalNode(tmp_path / "home", models, command=command, env={"PYTHONPATH": ""}) as node:
+            answer = ask(node, "timer_xl", case.series, case.horizon)
+    assert_within_bound(case.series, answer, case.expected)

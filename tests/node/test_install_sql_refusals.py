@@ -1,7 +1,6 @@
 """What `ainode-batching install-sql` says before it reaches any IoTDB."""
 
 import os
-import shutil
 import subprocess
 import sys
 import zipfile
@@ -9,8 +8,7 @@ import zipfile
 import pytest
 
 from ainode_batching._local.processes import LOOPBACK, free_port
-from ainode_batching._sql.build import SOURCE, Builder, InstallError
-from support.nodes import ROOT
+from ainode_batching._sql.build import Builder, InstallError
 from support.programs import require
 
 TABLE_FUNCTIONS = "org/apache/iotdb/udf/api/relational/TableFunction.class"
@@ -68,16 +66,3 @@ def test_an_iotdb_whose_classes_differ(tmp_path):
 @pytest.mark.parametrize("address", ["127.0.0.1:99999", "http://127.0.0.1:6667", ":6667"])
 def test_a_bad_address(tmp_path, address):
     assert "must be a host and a port" in refusal(tmp_path, "--address", address)
-
-
-def test_the_wheel_holds_the_java_source(tmp_path):
-    source = tmp_path / "source"
-    shutil.copytree(ROOT / "ainode_batching", source / "ainode_batching")
-    for name in ("setup.py", "pyproject.toml", "README.md", "LICENSE"):
-        shutil.copy(ROOT / name, source)
-    build = [sys.executable, "-m", "build", "--outdir", tmp_path, source]
-    subprocess.run(build, check=True, capture_output=True)
-    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
-        shipped = {name for name in wheel.namelist() if name.endswith(".java")}
-    assert "ainode_batching/_sql/java/FleetForecast.java" in shipped
-    assert shipped == {f"ainode_batching/_sql/java/{file.name}" for file in SOURCE.iterdir()}

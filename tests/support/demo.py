@@ -17,9 +17,9 @@ cli.main(["demo", "--keep"])
 
 
 @contextlib.contextmanager
-def kept_demo(folder, **env):
+def kept_demo(folder, python=sys.executable, **env):
     """`demo --keep` on 8 sensors, as (what it printed, its children). Ctrl-C must end them all."""
-    command = [sys.executable, "-c", _SMALL_DEMO]
+    command = [str(python), "-c", _SMALL_DEMO]
     demo = Process("The demo", command, folder / "demo.log", WITH_TEST_PLUGINS | env)
     try:
         demo.wait_until(lambda: "Press Ctrl-C" in demo.log.read_text(), patience_s=500)
