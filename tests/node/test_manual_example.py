@@ -2,7 +2,7 @@ import re
 
 from ainode_batching._local.node import LocalNode
 from support.golden import assert_within_bound, cases
-from support.nodes import ROOT, ask, at_once
+from support.nodes import ROOT, answer_to, at_once
 
 
 def test_the_manuals_scheduler_and_batcher_serve_right_answers(weights, tmp_path):
@@ -13,7 +13,9 @@ def test_the_manuals_scheduler_and_batcher_serve_right_answers(weights, tmp_path
     keys = dict(re.findall(r"^(ain_\w+)=(.*)$", manual, re.MULTILINE))
     crowd = [(model, case) for model in ("timer_xl", "chronos2") for case in cases(model)[:9]]
     with LocalNode(tmp_path, weights, keys, env={"PYTHONPATH": f"{ROOT}:{tmp_path}"}) as node:
-        answers = at_once(lambda each: ask(node, each[0], each[1].series, each[1].horizon), crowd)
+        answers = at_once(
+            lambda each: answer_to(node, each[0], each[1].series, each[1].horizon), crowd
+        )
     for (_, case), answer in zip(crowd, answers, strict=True):
         assert_within_bound(case.series, answer, case.expected)
     assert "scheduler=my_batching:ShortestFirst" in node.log() and "ERROR" not in node.log()

@@ -12,7 +12,7 @@ from ainode_batching._local.fleet import sensor
 from ainode_batching._local.node import LocalNode
 from support.classic import CLASSIC, DETECTORS, FORECASTERS
 from support.golden import assert_within_bound
-from support.nodes import TESTS, ask, at_once, start_command
+from support.nodes import TESTS, answer_to, at_once, start_command
 
 STRATEGIES = {
     **dict.fromkeys(["chronos2", "timer_xl", "sundial", "tuned_timer"], "packed"),
@@ -93,7 +93,7 @@ def test_every_model_gives_stocks_solo_answer(batcher, stock_python, weights, tm
     with node:
         for model in {each[0] for each in asked}:
             node.load(model)
-        answers = at_once(lambda each: ask(node, *each[:3], **each[3]), asked)
+        answers = at_once(lambda each: answer_to(node, *each[:3], **each[3]), asked)
         for model, strategy in strategies.items():
             assert f"{model} on cpu, strategy {strategy}," in node.log()
             assert node.metric("batch_size_sum", model=model) > node.metric(
@@ -104,5 +104,5 @@ def test_every_model_gives_stocks_solo_answer(batcher, stock_python, weights, tm
 
     expected = pickle.loads((tmp_path / "answers.pickle").read_bytes())
     for (model, series, *rest), answer, wanted in zip(asked, answers, expected, strict=True):
-        print(model, series.shape, *rest, answer if isinstance(answer, Exception) else "")
+        print(model, series.shape, *rest)
         assert_within_bound(series, answer, corrected(model, rest[0], wanted))

@@ -12,13 +12,12 @@ import trustme
 
 from ainode_batching._local.client import Client, Refused, forecast_request
 from ainode_batching._local.node import LocalNode
-from ainode_batching._local.overload import wait_out_overload
 from iotdb.ainode.core.inference.api.limits import MAX_CONNECTIONS, MAX_FRAME_BYTES
 from iotdb.ainode.core.inference.hosts.rpc import structs, tsblock
 from iotdb.ainode.core.inference.hosts.rpc.envelope import Envelope
 from iotdb.ainode.core.inference.hosts.rpc.server import raise_descriptor_limit
 from support.golden import WAVE, assert_within_bound, cases
-from support.nodes import WITH_TEST_PLUGINS, ask, at_once, eventually
+from support.nodes import WITH_TEST_PLUGINS, answer_to, ask, at_once, eventually
 
 CASE = cases("timer_xl")[3]
 
@@ -53,12 +52,8 @@ def test_three_models_at_once_give_stocks_answers(node):
     random.Random(0).shuffle(crowd)
 
     def patiently(each):
-        """On a slow machine, the crowd passes the bound on waiting."""
         model, case = each
-        with node.client() as client:
-            return wait_out_overload(
-                lambda: client.forecast(model, case.series, case.horizon, **case.options)
-            )
+        return answer_to(node, model, case.series, case.horizon, **case.options)
 
     answers = at_once(patiently, crowd)
     for (_, case), answer in zip(crowd, answers, strict=True):
@@ -232,7 +227,9 @@ def test_with_a_broken_executor_callers_still_get_right_answers(weights, tmp_pat
     keys = {"ain_inference_batcher": "support.plugins:BrokenExecutor"}
     with LocalNode(tmp_path, weights, keys, env=WITH_TEST_PLUGINS) as node:
         chosen = cases("chronos2")[:8]
-        answers = at_once(lambda case: ask(node, "chronos2", case.series, case.horizon), chosen)
+        answers = at_once(
+            lambda case: answer_to(node, "chronos2", case.series, case.horizon), chosen
+        )
         assert "BrokenExecutor strategy failed its self-check" in node.log()
     for case, answer in zip(chosen, answers, strict=True):
         assert_within_bound(case.series, answer, case.expected)

@@ -11,6 +11,7 @@ import psutil
 
 from ainode_batching._local.client import Refused
 from ainode_batching._local.node import LocalNode
+from ainode_batching._local.overload import wait_out_overload
 
 TESTS = Path(__file__).parents[1]
 ROOT = TESTS.parent
@@ -80,6 +81,12 @@ def ask(node, model, series, horizon, **options):
             return client.forecast(model, series, horizon, **options)
         except Refused as refusal:
             return refusal
+
+
+def answer_to(node, model, series, horizon, **options):
+    """For one of a crowd, which on a slow machine passes the bound on waiting."""
+    with node.client() as client:
+        return wait_out_overload(lambda: client.forecast(model, series, horizon, **options))
 
 
 def at_once(function, items, threads=None):
