@@ -33,6 +33,10 @@ def pytest_configure(config):
         processes._PORTS = processes._PORTS[number :: worker["workercount"]]
         # As in the pools: OpenMP's threads would spin on the cores that the other worker needs.
         os.environ.setdefault("GOMP_SPINCOUNT", "20000")
+        # Not by OMP_NUM_THREADS, which the nodes would inherit.
+        import torch
+
+        torch.set_num_threads(max(1, torch.get_num_threads() // worker["workercount"]))
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -42,7 +42,9 @@ def test_packed_alone_and_pausing_between_layers(model, packed):
 @pytest.mark.parametrize("strategy", ["padded", "exact"])
 def test_through_the_pipeline(model, strategy, open_model):
     short = [case for case in cases(model) if case.series.size <= 512 and case.horizon <= 720]
-    assert_golden(find_batcher(strategy)(open_model(model)), cases(model) + short)
+    # Under `exact` only a case's twin shares its batch, and the long ones would just run alone.
+    others = cases(model) if strategy == "padded" else short
+    assert_golden(find_batcher(strategy)(open_model(model)), others + short)
 
 
 def test_the_accelerators_attention_and_kernel_on_the_cpu(model, open_model, monkeypatch):

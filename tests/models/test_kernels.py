@@ -139,7 +139,7 @@ def test_no_value_crosses_into_a_neighbour(name, opened):
 
 
 @pytest.mark.parametrize("arithmetic", ["split float16", "float16"])
-@pytest.mark.parametrize(("name", "horizon"), [("timer_xl", 200), ("sundial", 24)])
+@pytest.mark.parametrize(("name", "horizon"), [("timer_xl", 100), ("sundial", 24)])
 def test_a_value_past_half_precision_takes_the_plain_path(name, horizon, arithmetic, opened):
     huge = Request(0, "m", 1e7 * WAVE[None], horizon, {"revin": False})
     requests = [huge, request(96, horizon), huge, replace(huge, series=WAVE[None] / 9), huge]

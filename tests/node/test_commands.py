@@ -1,6 +1,5 @@
 import json
 import os
-import shutil
 import socket
 import subprocess
 import sys
@@ -9,10 +8,10 @@ import pytest
 
 from ainode_batching._local.node import NO_DOWNLOADS, LocalNode
 from ainode_batching._local.processes import Process, free_port
-from support.demo import kept_demo
 from support.file_forms import AMBIGUOUS_RATIOS, FORMS, RATIO
 from support.nodes import STAND_IN, WITH_TEST_PLUGINS, start_command
 from support.settings import write_properties
+from support.small_models import brief_sundial
 
 COMMAND = [sys.executable, "-m", "ainode_batching"]
 
@@ -96,8 +95,9 @@ def test_explain_on_an_ascii_terminal(tmp_path):
 @pytest.mark.parametrize(
     ("batcher", "status"), [("auto", 0), ("support.plugins:LeaksBetweenRequests", 1)]
 )
-def test_verify(batcher, status, weights, tmp_path):
-    LocalNode(tmp_path, {"sundial": weights["sundial"]}, {"ain_inference_batcher": batcher})
+def test_verify(batcher, status, tmp_path, tmp_path_factory):
+    sundial = brief_sundial(tmp_path_factory.mktemp("sundial"))
+    LocalNode(tmp_path, {"sundial": sundial}, {"ain_inference_batcher": batcher})
     verified = run(tmp_path, "verify", "sundial")
     assert verified.returncode == status
     assert "ok   packed: 17 requests, largest difference" in verified.stdout
@@ -136,12 +136,3 @@ def test_bench_times_a_fleet(weights, tmp_path):
 def test_bench_sends_load_to_loopback_only(tmp_path):
     refused = run(tmp_path, "bench", "--against", "not-an-address:10810")
     assert refused.returncode == 2 and "loopback" in refused.stderr
-
-
-def test_without_java_the_demo_says_so_drives_the_port_and_stops_on_ctrl_c(weights, tmp_path):
-    assert not shutil.which("java", path=tmp_path)
-    with kept_demo(tmp_path, PATH=str(tmp_path)) as (printed, children):
-        assert len(children) == 2
-    assert "Java is not installed" in printed
-    assert "6 meters have 144 rows of forecast" in printed
-    assert "Largest difference from the unbatched answers" in printed

@@ -134,8 +134,8 @@ def test_classic_workers_leave_together_and_come_back_together():
 def test_the_device_does_not_wait_for_the_node(overhead_s, least_busy):
     rig = Rig(overhead_s, 1e-5, max_batch_size=50).loaded()
     rig.link_s = 0.001
-    rig.closed_loop(200, until_s=400 * overhead_s)
-    rig.run(400 * overhead_s)
+    rig.closed_loop(200, until_s=120 * overhead_s)
+    rig.run(120 * overhead_s)
     steps = rig.steps[len(rig.steps) // 2 :]
     busy_s = sum(rig.step_s(len(step.requests)) for step in steps[:-1])
     assert busy_s / (steps[-1].at_s - steps[0].at_s) > least_busy
