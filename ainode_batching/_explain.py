@@ -6,8 +6,10 @@ import sys
 from dataclasses import replace
 
 from iotdb.ainode.core.inference.hosts.identity import StartError
+from iotdb.ainode.core.inference.hosts.remote.survey import survey
 from iotdb.ainode.core.inference.hosts.rpc.tls import tls_context
 from iotdb.ainode.core.inference.hosts.startup import read_settings
+from iotdb.ainode.core.inference.tuning import keys
 from iotdb.ainode.core.inference.tuning.describe import explained, summary_line, value_text
 from iotdb.ainode.core.inference.tuning.probe import Device, Resources, probe
 
@@ -15,13 +17,14 @@ from iotdb.ainode.core.inference.tuning.probe import Device, Resources, probe
 def run(arguments: argparse.Namespace) -> int:
     settings = read_settings(arguments.home, _supposed(probe(), arguments))
     tls_context(settings, server=True)
-    for warning in settings.warnings:
+    remote, problems = survey(settings) if settings[keys.RAY_ADDRESS] else ([], [])
+    for warning in *settings.warnings, *problems:
         print(f"Warning: {warning}", file=sys.stderr)
-    entries = explained(settings)
+    entries = explained(settings, remote)
     if arguments.json:
         print(json.dumps(entries, indent=2))
         return 0
-    print(summary_line(settings), end="\n\n")
+    print(summary_line(settings, remote), end="\n\n")
     width = max(map(len, entries))
     for name, entry in entries.items():
         print(f"{name:{width}}  {value_text(entry['value']):24}  {entry['source']}")

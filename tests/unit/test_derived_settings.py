@@ -192,8 +192,9 @@ def test_each_key_changes_behaviour_and_explain_names_its_source(name):
 
 
 def test_no_inference_key_lacks_such_a_test():
-    # The statistics line needs a running node; see tests/node.
-    tested = {f"ain_inference_{name}" for name in [*BEHAVIOURS, "stats_log_interval_in_sec"]}
+    # These need a running node; see tests/node.
+    elsewhere = "stats_log_interval_in_sec", "ray_address"
+    tested = {f"ain_inference_{name}" for name in [*BEHAVIOURS, *elsewhere]}
     assert tested == {name for name in KEYS if name.startswith("ain_inference_")}
 
 

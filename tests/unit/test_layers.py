@@ -64,11 +64,19 @@ def test_only_the_plugin_reaches_into_stock_ainode():
     assert reaching == {"plugin"}
 
 
-def test_the_node_itself_imports_neither_torch_nor_pandas():
+def test_the_node_itself_imports_neither_torch_nor_pandas_nor_ray():
     code = f"import sys, ainode_batching.cli, {PACKAGE}.hosts.standalone.host\n"
     code += f"from {PACKAGE}.batching.families import families\nfamilies()\n"
-    code += "sys.exit('torch' in sys.modules or 'pandas' in sys.modules)"
+    code += "sys.exit(bool({'torch', 'pandas', 'ray'} & sys.modules.keys()))"
     assert subprocess.run([sys.executable, "-c", code], cwd=ROOT).returncode == 0
+
+
+def test_only_the_relay_imports_ray():
+    files = [*FOLDER.rglob("*.py"), *(ROOT / "ainode_batching").rglob("*.py")]
+    names = {file: {name.split(".")[0] for name in imports(file)} for file in files}
+    assert {file.parent.name for file in files if "ray" in names[file]} == {"_ray"}
+    users = (f for f in files if any(n.startswith("ainode_batching._ray") for n in imports(f)))
+    assert {file.parent.name for file in users} == {"_ray"}
 
 
 def test_no_module_imports_itself_through_others():

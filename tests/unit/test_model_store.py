@@ -8,7 +8,7 @@ import pytest
 
 from iotdb.ainode.core.inference.api import InferenceError
 from iotdb.ainode.core.inference.api.errors import CreateRefused
-from iotdb.ainode.core.inference.hosts.models.loads_file import read_loads, write_loads
+from iotdb.ainode.core.inference.hosts.models.loads_file import loads_file
 from iotdb.ainode.core.inference.hosts.store import ModelStore
 from support.golden import GOLDEN
 from support.model_folders import LFS_POINTER, cut, plain_copy
@@ -186,7 +186,7 @@ def test_files_that_changed_since_they_were_described_are_not_copied(root, tmp_p
 )
 def test_a_file_of_loads_that_is_not_understood_is_reported_and_kept(text, tmp_path, caplog):
     (file := tmp_path / "loaded_models.json").write_text(text)
-    assert read_loads(file) == {} and str(file) in caplog.text
-    write_loads(file, {"m": ["cpu"]})
-    assert read_loads(file) == {"m": ["cpu"]}
+    assert loads_file(file).read() == {} and str(file) in caplog.text
+    loads_file(file).write({"m": ["cpu"]})
+    assert loads_file(file).read() == {"m": ["cpu"]}
     assert (tmp_path / "loaded_models.unreadable").read_text() == text

@@ -57,6 +57,13 @@ class PoolStarted:
 
 
 @dataclass(frozen=True, slots=True)
+class RemoteDeviceChanged:
+    device: str
+    kind: str
+    up: bool
+
+
+@dataclass(frozen=True, slots=True)
 class PoolLevel:
     device: str
     pools: int
@@ -73,5 +80,7 @@ class ModelLevels:
     devices: tuple[PoolLevel, ...]
 
 
-Event: TypeAlias = RequestsEnded | FleetAnswered | BatchRan | DeadlinesMissed | PoolStarted
+Event: TypeAlias = (
+    RequestsEnded | FleetAnswered | BatchRan | DeadlinesMissed | PoolStarted | RemoteDeviceChanged
+)
 Listener: TypeAlias = Callable[[Event], None]

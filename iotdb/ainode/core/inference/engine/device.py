@@ -2,11 +2,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 
 from ..tuning.settings import DeviceBudget
 from .budget import Budget
 from .model_queue import ModelQueue
 from .pool import Pool, State, Surroundings
+from .ports import Elsewhere
 from .turns import Turns
 
 IDLE_EVICTION_S = 600
@@ -20,6 +22,7 @@ class Device:
     """The pools that share one processor, with its memory budget, its threads and its turns."""
 
     probes_its_pools = True
+    remote = takes_overflow = False
     _usual_pools = 1
 
     def __init__(
@@ -33,7 +36,7 @@ class Device:
         self.pools: list[Pool] = []
         self.loaded: dict[tuple[str, str], ModelQueue] = {}
         """For each LOAD MODEL in force, by the model and the device that it named."""
-        self._limits, self._around, self._slots = limits, around, slots
+        self.limits, self._around, self._slots = limits, around, slots
         self._budget, self._turns = Budget(limits, around.settings, free_bytes), Turns(slots)
 
     def pools_of(self, queue: ModelQueue) -> list[Pool]:
@@ -41,6 +44,9 @@ class Device:
 
     def room_bytes(self) -> int:
         return self._budget.room_bytes(self.pools)
+
+    def has_spare_room(self, queue: ModelQueue) -> bool:
+        return self._budget.reservation(queue) <= self.room_bytes()
 
     def require_room(self, queue: ModelQueue) -> None:
         """Raises LoadRefused."""
@@ -86,16 +92,17 @@ class Device:
         return due_s
 
     def dispatch(self, spare_cores: int, now_s: float) -> float:
-        return self._turns.dispatch(self.pools, self.threads(spare_cores), now_s)
+        wake_s = self._turns.dispatch(self.pools, self.threads(spare_cores), now_s)
+        return min([wake_s, *[pool.next_due_s(now_s) for pool in self.pools]])
 
     def busy_cores(self) -> int:
         """What it takes from the CPU's pools."""
-        if self._limits.device.is_gpu:
+        if self.limits.device.is_gpu:
             return sum([pool.computing or pool.state is State.LOADING for pool in self.pools])
         return sum([pool.state is State.LOADING for pool in self.pools])
 
     def threads(self, spare_cores: int) -> int:
-        return 1 if self._limits.device.is_gpu else max(1, spare_cores)
+        return 1 if self.limits.device.is_gpu else max(1, spare_cores)
 
     def _make_room(self, queue: ModelQueue, needed_bytes: int) -> None:
         staying = [pool for pool in self.pools if pool.staying]
@@ -139,7 +146,25 @@ class Device:
     def _share_memory(self) -> None:
         for pool in self.pools:
             pool.working_bytes = self._budget.working_bytes(pool, self.pools)
-            pool.max_rows = self._limits.max_batch_size
+            pool.max_rows = self.limits.max_batch_size
+
+
+class RemoteDevice(Device):
+    """One on another machine, with that machine's cores."""
+
+    remote = True
+
+    def __init__(self, limits: DeviceBudget, around: Surroundings, way: Elsewhere) -> None:
+        home = limits.device.home
+        assert home
+        super().__init__(limits, replace(around, launch=way.launch, remote=True), way.free_bytes)
+        self._cores, self.takes_overflow = home.cores, not home.is_the_nodes
+
+    def busy_cores(self) -> int:
+        return 0
+
+    def threads(self, spare_cores: int) -> int:
+        return super().threads(self._cores - super().busy_cores())
 
 
 class Workers(Device):

@@ -12,12 +12,12 @@ from ..batching.models.classic import ClassicFacts
 from ..tuning.settings import DeviceBudget, Settings
 from . import outlook, placement
 from .call import Call, Reply
-from .device import Device, Workers
+from .device import Device, RemoteDevice, Workers
 from .messages import ModelSpec
 from .model_queue import ModelQueue
 from .outbox import Outbox
 from .pool import Pool, State, Surroundings
-from .ports import Clock, Launcher, Timer
+from .ports import Clock, Elsewhere, Launcher, Timer
 from .ticket import Ticket
 
 DRAIN_S = 10
@@ -91,10 +91,15 @@ class Engine:
     def load(self, spec: ModelSpec, device_ids: Sequence[str]) -> None:
         """Raises InferenceError."""
         queue = self._queue(spec, retry=True)
+        if queue is self._queues.get(None) and any(
+            self._device(None, n).remote for n in device_ids
+        ):
+            raise InferenceError(f"Model {spec.model_id} runs on the node's own machine only.")
         placement.load(queue, spec.model_id, {n: self._device(queue, n) for n in device_ids})
         self._changed()
 
     def unload(self, model_id: str, device_ids: Sequence[str]) -> None:
+        device_ids = [device_id for device_id in device_ids if device_id in self.devices()]
         places = [(model_id, device_id) for device_id in device_ids]
         loaded = [device.loaded.pop(place, None) for device in self._devices for place in places]
         for queue in filter(None, {self._queues.get(model_id), *loaded}):
@@ -107,9 +112,16 @@ class Engine:
         if queue := self._queues.pop(model_id, None):
             self._abandon(queue, InferenceError(f"Model {model_id} was dropped."))
 
-    def attach(self, limits: DeviceBudget) -> None:
-        free_bytes = partial(self._free_bytes, limits.device.id)
-        self._devices.append(Device(limits, self._around, free_bytes))
+    def devices(self) -> dict[str, DeviceBudget]:
+        """Those attached now, by id."""
+        return {device.id: device.limits for device in self._candidates(None)}
+
+    def attach(self, limits: DeviceBudget, way: Elsewhere | None = None) -> None:
+        if way:
+            self._devices.append(RemoteDevice(limits, self._around, way))
+        else:
+            free_bytes = partial(self._free_bytes, limits.device.id)
+            self._devices.append(Device(limits, self._around, free_bytes))
 
     def detach(self, device_id: str) -> None:
         """What it was running starts again elsewhere."""
@@ -117,6 +129,10 @@ class Engine:
         self._devices.remove(device)
         for pool in device.pools:
             pool.stop()
+        # What comes back under this id may have been changed.
+        for queue in self._queues.values():
+            queue.checked_on.discard(device_id)
+            queue.unusable.pop(device_id, None)
         self._changed()
 
     def loaded_models(self, device_id: str) -> dict[str, int]:
@@ -144,9 +160,11 @@ class Engine:
         due = [self._closing_s if now_s < self._closing_s else math.inf]
         due += [self._tend(queue, now_s) for queue in self._queues.values()]
         busy = [device for device in self._devices if device.pools]
-        due += [device.tend(self._spare_cores(), now_s) for device in busy]
-        due += [device.dispatch(self._spare_cores(), now_s) for device in busy]
+        due += [device.tend(self._spare_cores(device), now_s) for device in busy]
+        due += [device.dispatch(self._spare_cores(device), now_s) for device in busy]
         self._outbox.send(now_s)
+        if any(device.remote for device in self._devices):
+            self._spread(now_s)
         self._wake_at(min(due))
         while self._on_closed and not any(device.pools for device in self._devices):
             self._on_closed.pop()()
@@ -166,6 +184,11 @@ class Engine:
                 pool.just_calibrated = False
                 outlook.review(queue, self._on_trust.pop(queue, []), self._devices, now_s)
         return due_s
+
+    def _spread(self, now_s: float) -> None:
+        for queue in self._queues.values():
+            if placement.spread(queue, self._candidates(queue), now_s):
+                self._changed()
 
     def _changed(self) -> None:
         # Once per turn of the loop, so that calls which arrive together are planned together.
@@ -225,7 +248,10 @@ class Engine:
         """A classic model runs in the workers, whichever device is named."""
         return next(d for d in self._candidates(queue) if d is self._workers or d.id == device_id)
 
-    def _spare_cores(self) -> int:
+    def _spare_cores(self, user: Device) -> int:
+        """Of the node's own machine."""
+        if user.remote:
+            return 0
         return self._cores - sum([device.busy_cores() for device in self._devices if device.pools])
 
     def _abandon(self, queue: ModelQueue, error: InferenceError) -> None:

@@ -32,6 +32,8 @@ class ModelSpec:
     arguments: Mapping[str, Any] = field(default_factory=dict)
     origin: Origin | None = None
     """What the first pool copies to `folder`, if that does not exist yet."""
+    family: str | None = None
+    """Its name, by which another machine finds its own way to run the model."""
 
 
 @dataclass(frozen=True)
@@ -152,6 +154,6 @@ Command: TypeAlias = Load | Calibrate | Step | Release
 Report: TypeAlias = Loaded | LoadFailed | Calibrated | Stepped | Broken | Logged
 
 
-def frame(message: Command | Report) -> bytes:
+def frame(message: object) -> bytes:
     body = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
     return HEADER.pack(len(body)) + body

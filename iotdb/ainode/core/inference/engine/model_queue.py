@@ -42,6 +42,8 @@ class ModelQueue:
         self.unusable: dict[str, tuple[float, str]] = {}
         """When and why it could not be loaded, by device."""
         self.high_seen_s = -math.inf
+        self.backed_up_s = math.inf
+        """Since when its pools have left work in the queue at every turn."""
         self.deaths = 0
         """How often one of its pools has died under a step."""
         self._settings, self._outbox, self._notify = settings, outbox, notify
@@ -209,9 +211,13 @@ class ModelQueue:
                 reason = f"The model's process failed twice while running this request: it {cause}."
                 self._fail(part, InferenceError(reason))
 
+    def would_lose(self, strategy: Strategy, extras: bool, device: str) -> bool:
+        """Whether adopting this device's result would set back others that did better."""
+        return not self._is_matched_by(strategy, extras) and bool(self.checked_on - {device})
+
     def adopt(self, strategy: Strategy, extras: bool) -> None:
         """Fall back to what passed a pool's self-check. Every ticket begins again under it."""
-        if strategy == self.strategy and (extras or not self.extras):
+        if self._is_matched_by(strategy, extras):
             return
         for ticket in self.tickets.values():
             self._withdraw(ticket)
@@ -230,6 +236,9 @@ class ModelQueue:
         self._withdraw(ticket)
         ticket.refuse(errors)
         self._queue_ticket(ticket)
+
+    def _is_matched_by(self, strategy: Strategy, extras: bool) -> bool:
+        return strategy == self.strategy and (extras or not self.extras)
 
     def _intake_for(self, model_id: str) -> Intake:
         return self._guests.get(model_id, self._intake)

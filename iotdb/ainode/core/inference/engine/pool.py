@@ -30,6 +30,8 @@ _ids = itertools.count(1)
 _LOAD_PATIENCE_S = 600
 _CALIBRATION_PATIENCE_S = 60
 _STUCK_AFTER_STEPS = 5
+# Longer than a machine's lease, so that a request is not blamed for a lost machine.
+_REMOTE_PATIENCE_S = 8
 _FIRST_BACK_OFF_S, _LONGEST_BACK_OFF_S = 0.5, 30
 _DEATHS_WHILE_LOADING = 3
 # A second step in flight pays once the node's turn-round idles the device for this share of a step.
@@ -48,6 +50,7 @@ class Surroundings:
     launch: Launcher
     notify: Listener
     changed: Callable[[], None]
+    remote: bool = False
 
 
 class State(Enum):
@@ -165,6 +168,9 @@ class Pool:
             self.owed &= self.queue.tickets.keys()
             if not self.owed:
                 self.stop()
+        return self.next_due_s(now_s)
+
+    def next_due_s(self, now_s: float) -> float:
         return self._due_s if self._due_s > now_s else math.inf
 
     def calibrate(self, threads: int, now_s: float) -> None:
@@ -219,17 +225,21 @@ class Pool:
     def _probe(self, longest_step_s: float, threads: int, now_s: float) -> None:
         assert self._link
         self._calibrating, self._sound_after = True, self.queue.deaths
-        self._begin(CALIBRATION_S, _CALIBRATION_PATIENCE_S, now_s)
+        patience_s = max(self._around.settings.timeout_s, _CALIBRATION_PATIENCE_S)
+        self._begin(CALIBRATION_S, patience_s, now_s)
         self._link.send(messages.Calibrate(threads, longest_step_s, self.working_bytes // 2))
 
     def _begin_step(self, now_s: float) -> None:
         assert self.pace
         expected_s = self.pace.cost.seconds(self.flights[0].work)
-        self._begin(expected_s, _STUCK_AFTER_STEPS * expected_s, now_s)
+        # Only packed steps are predicted well enough to be given up before their callers do.
+        brief = self._around.remote and self.queue.strategy.batcher == "packed"
+        least_s = _REMOTE_PATIENCE_S if brief else self._around.settings.timeout_s
+        self._begin(expected_s, max(least_s, _STUCK_AFTER_STEPS * expected_s), now_s)
 
     def _begin(self, expected_s: float, patience_s: float, now_s: float) -> None:
         self.began_s, self.expected_s = now_s, expected_s
-        self._due_s = now_s + max(self._around.settings.timeout_s, patience_s)
+        self._due_s = now_s + patience_s
 
     def _heard(self, report: messages.Report) -> None:
         now_s = self._around.clock.time()
@@ -255,6 +265,9 @@ class Pool:
         queue, chosen = self.queue, self._offered[report.strategy]
         if chosen not in queue.strategies:
             self._start_afresh()
+            return
+        if self._around.remote and queue.would_lose(chosen, report.extras, self.device):
+            self._give_up("it failed a self-check there that it passes on other devices")
             return
         queue.adopt(chosen, report.extras)
         queue.checked_on.add(self.device)

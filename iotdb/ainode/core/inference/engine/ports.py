@@ -34,3 +34,13 @@ class Link(Protocol):
 class Launcher(Protocol):
     def __call__(self, on_report: Callable[[Report], None], on_exit: Callable[[str], None]) -> Link:
         """Start a pool process."""
+
+
+class Elsewhere(Protocol):
+    """The way to a device on another machine."""
+
+    def launch(self, on_report: Callable[[Report], None], on_exit: Callable[[str], None]) -> Link:
+        """Start a pool there."""
+
+    def free_bytes(self) -> int:
+        """As last heard."""

@@ -1,4 +1,4 @@
-"""Pools as child processes, joined to the event loop by a socket pair."""
+"""Child processes, such as pools, joined to the event loop by a socket pair."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ import subprocess
 import sys
 import threading
 from collections.abc import Callable
+from typing import Generic, TypeVar
 
 from .messages import HEADER, Command, Report, frame
 
@@ -18,9 +19,16 @@ from .messages import HEADER, Command, Report, frame
 _ENTRY = "ainode_batching._pool"
 _BUFFER_BYTES = 4 * 1024**2
 
+_Sent = TypeVar("_Sent")
+_Heard = TypeVar("_Heard")
 
-class PoolProcess(asyncio.Protocol):
-    def __init__(self, on_report: Callable[[Report], None], on_exit: Callable[[str], None]) -> None:
+
+class Child(asyncio.Protocol, Generic[_Sent, _Heard]):
+    """Runs a module, whose one argument is its end of the socket pair."""
+
+    def __init__(
+        self, entry: str, on_report: Callable[[_Heard], None], on_exit: Callable[[str], None]
+    ) -> None:
         self._on_report, self._on_exit = on_report, on_exit
         self._loop = asyncio.get_running_loop()
         self._transport: asyncio.WriteTransport | None = None
@@ -34,7 +42,7 @@ class PoolProcess(asyncio.Protocol):
                 end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _BUFFER_BYTES)
         with theirs:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", _ENTRY, str(theirs.fileno())],
+                [sys.executable, "-P", "-m", entry, str(theirs.fileno())],
                 pass_fds=[theirs.fileno()],
                 # The child exits when this pipe closes, even if the node was killed.
                 stdin=subprocess.PIPE,
@@ -47,7 +55,7 @@ class PoolProcess(asyncio.Protocol):
         )
         threading.Thread(target=self._await_exit, daemon=True).start()
 
-    def send(self, command: Command) -> None:
+    def send(self, command: _Sent) -> None:
         if self._transport is None:
             self._unsent.append(frame(command))
         elif not self._transport.is_closing():
@@ -90,13 +98,24 @@ class PoolProcess(asyncio.Protocol):
         self._on_exit(f"signal {-status}" if status < 0 else f"exit status {status}")
 
 
-def _environment() -> dict[str, str]:
+def start_pool(
+    on_report: Callable[[Report], None], on_exit: Callable[[str], None]
+) -> Child[Command, Report]:
+    return Child(_ENTRY, on_report, on_exit)
+
+
+def pool_defaults() -> dict[str, str]:
+    """Environment variables, which torch reads when it is imported."""
     # OpenMP's threads spin for milliseconds by default. When another process wants the cores, as a
     # DataNode on the same machine does, that makes a step several times slower.
     defaults = {"GOMP_SPINCOUNT": "20000"}
     if sys.platform == "linux":
         # Huge pages under the weights save a few percent of each step.
         defaults["THP_MEM_ALLOC_ENABLE"] = "1"
+    return defaults
+
+
+def _environment() -> dict[str, str]:
     # The pool must find the same AINode, and the same user's classes, as the node did.
     path = os.pathsep.join(map(os.path.abspath, sys.path))
-    return {**defaults, **os.environ, "PYTHONPATH": path}
+    return {**pool_defaults(), **os.environ, "PYTHONPATH": path}

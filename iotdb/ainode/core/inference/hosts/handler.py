@@ -26,6 +26,7 @@ from ..engine.call import Call, Result
 from ..engine.engine import Engine
 from ..engine.terms import find_option, without
 from ..fleet.frame import is_fleet
+from ..tuning.describe import kind_text
 from ..tuning.settings import Settings
 from .fleet_call import FleetCalls
 from .rpc import structs, tsblock
@@ -87,6 +88,9 @@ class Handler:
     def is_heavy(self, method: str, argument: Any) -> bool:
         return method in _INFERENCE_CALLS and tsblock.values_in(argument.block) > _HEAVY_VALUES
 
+    def device_joined(self, device_id: str) -> None:
+        self._served.restore([device_id])
+
     def close(self) -> None:
         """Once every pool has ended."""
         self._served.close()
@@ -119,8 +123,8 @@ class Handler:
         return reply
 
     def _show_devices(self, _: object) -> Struct:
-        gpus = {device: "cuda" for device in self._settings.devices if device != "cpu"}
-        return structs.DevicesReply(Status(), {"cpu": "cpu"} | gpus)
+        kinds = {n: kind_text(limits.device) for n, limits in self._engine.devices().items()}
+        return structs.DevicesReply(Status(), kinds)
 
     def _show_models(self, request: structs.ModelRequest) -> Struct:
         rows = [row for row in self._store.rows() if request.model_id in ("", row.model_id)]
@@ -135,7 +139,7 @@ class Handler:
         )
 
     def _show_loaded(self, request: structs.DevicesRequest) -> Struct:
-        devices = self._devices(request.devices) or list(self._settings.devices)
+        devices = self._devices(request.devices) or list(self._engine.devices())
         return structs.LoadedReply(Status(), {d: self._engine.loaded_models(d) for d in devices})
 
     def _load(self, request: structs.PlacementRequest, respond: Respond) -> None:
@@ -149,7 +153,10 @@ class Handler:
         saved.add_done_callback(lambda _: respond(status))
 
     def _unload(self, request: structs.PlacementRequest, respond: Respond) -> None:
-        saved = self._served.unload(request.model_id, self._placement(request, UnloadRefused))
+        # A device that is away would take the model again when it returned.
+        remembered = self._served.devices_of(request.model_id)
+        devices = self._placement(request, UnloadRefused, remembered)
+        saved = self._served.unload(request.model_id, devices)
         status = Status(OK, "The model unloads once it has answered what it was given.")
         saved.add_done_callback(lambda _: respond(status))
 
@@ -191,17 +198,21 @@ class Handler:
             raise UnknownModel(model_id)
 
     def _placement(
-        self, request: structs.PlacementRequest, refusal: type[InferenceError]
+        self,
+        request: structs.PlacementRequest,
+        refusal: type[InferenceError],
+        absent: Sequence[str] = (),
     ) -> list[str]:
         self._require_known(request.model_id)
         if len(set(request.devices)) < len(request.devices):
             # IoTDB's own tests match this text.
             raise refusal("Device ID list contains duplicate entries.")
-        return self._devices(request.devices)
+        return self._devices(request.devices, absent)
 
-    def _devices(self, device_ids: Sequence[str]) -> list[str]:
+    def _devices(self, device_ids: Sequence[str], absent: Sequence[str] = ()) -> list[str]:
+        known = {*self._engine.devices(), *absent}
         for device_id in device_ids:
-            if device_id not in self._settings.devices:
+            if device_id not in known:
                 raise UnknownDevice(device_id)
         return list(device_ids)
 

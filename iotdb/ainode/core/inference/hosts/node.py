@@ -6,13 +6,16 @@ import logging
 
 from ..engine import libc
 from ..engine.engine import Engine
-from ..engine.process import PoolProcess
+from ..engine.process import start_pool
 from ..telemetry.health import Health
+from ..tuning import keys
 from ..tuning.probe import free_now
 from ..tuning.settings import Settings
 from . import identity, signals
 from .handler import Handler
 from .identity import StartError
+from .remote.devices import RemoteDevices
+from .remote.relay_link import start_relay
 from .reporting import Reporting
 from .rpc.server import Server, listen, raise_descriptor_limit
 from .rpc.tls import tls_context
@@ -59,9 +62,12 @@ class Node:
 
     async def _serve(self, store: ModelStore, node_id: int) -> None:
         settings, reporting = self._settings, self._reporting
-        engine = Engine(settings, self._loop, PoolProcess, reporting.notify, self._free_bytes)
+        engine = Engine(settings, self._loop, start_pool, reporting.notify, self._free_bytes)
         reporting.start(node_id, engine.levels)
         handler = Handler(settings, engine, store, reporting.notify, self._leave_cluster)
+        remote = settings[keys.RAY_ADDRESS] and RemoteDevices(
+            settings, self._loop, start_relay, engine, reporting.notify, handler.device_joined
+        )
         server = Server(handler, raise_descriptor_limit())
         await server.start(self._listener, self._tls)
         # A full collection over every imported module would hold up all callers.
@@ -79,6 +85,8 @@ class Node:
         engine.close(drained.set)
         await drained.wait()
         server.close()
+        if remote:
+            remote.close()
         await asyncio.sleep(_FLUSH_REPLIES_S)
         handler.close()
         reporting.close()

@@ -2,15 +2,17 @@ from __future__ import annotations
 
 import asyncio
 import logging
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from ..api import InferenceError
 from ..engine.engine import Engine
 from ..engine.messages import ModelSpec
+from ..tuning import keys
 from ..tuning.settings import Settings
 from .models.copies import PoolCopies
-from .models.loads_file import read_loads, write_loads
+from .models.loads_file import loads_file
+from .remote.ids import is_remote
 from .store import ModelStore
 
 _log = logging.getLogger(__name__)
@@ -29,10 +31,17 @@ class ServedModels:
         self._settings, self._engine, self._store = settings, engine, store
         self._loop, self._writer = asyncio.get_running_loop(), ThreadPoolExecutor(1)
         self._copies = PoolCopies(settings.path("ain_system_dir") / _COPIES_FOLDER)
-        self._file = settings.path("ain_system_dir") / _LOADS_FILE
-        self._loads = read_loads(self._file)
+        self._file = loads_file(settings.path("ain_system_dir") / _LOADS_FILE)
+        self._loads = self._file.read()
+        self.restore({device for devices in self._loads.values() for device in devices})
+
+    def devices_of(self, model_id: str) -> list[str]:
+        """Those that LOAD MODEL named, whether they are attached or not."""
+        return self._loads.get(model_id, [])
+
+    def restore(self, devices: Collection[str]) -> None:
         for model_id in list(self._loads):
-            self._restore(model_id)
+            self._restore(model_id, devices)
 
     def spec(self, model_id: str) -> ModelSpec:
         """For a known model. Raises InferenceError."""
@@ -61,11 +70,11 @@ class ServedModels:
     def _remember(self, model_id: str, devices: set[str]) -> asyncio.Future[None]:
         loads = self._loads | {model_id: sorted(devices)}
         self._loads = {name: own for name, own in loads.items() if own}
-        return self._loop.run_in_executor(self._writer, write_loads, self._file, self._loads)
+        return self._loop.run_in_executor(self._writer, self._file.write, self._loads)
 
-    def _restore(self, model_id: str, reported: bool = False) -> None:
+    def _restore(self, model_id: str, among: Collection[str], reported: bool = False) -> None:
         """A model that is not active yet is loaded when it is, unless it is unloaded first."""
-        if model_id not in self._loads:
+        if not (devices := [device for device in self.devices_of(model_id) if device in among]):
             return
         if not self._store.knows(model_id):
             _log.error("%s is not loaded again, since there is no such model now", model_id)
@@ -76,11 +85,15 @@ class ServedModels:
         except InferenceError as error:
             if not reported:
                 _log.error("%s is loaded again once it is active. %s", model_id, error)
-            self._loop.call_later(_LOOK_AGAIN_S, self._restore, model_id, True)
+            self._loop.call_later(_LOOK_AGAIN_S, self._restore, model_id, among, True)
             return
-        for device in self._loads[model_id]:
+        for device in devices:
+            absent = device not in self._engine.devices()
+            if absent and is_remote(device) and self._settings[keys.RAY_ADDRESS]:
+                _log.info("%s is loaded on %s again once that device has joined", model_id, device)
+                continue
             try:
-                if device not in self._settings.devices:
+                if absent:
                     raise InferenceError("There is no such device now.")
                 self._engine.load(spec, [device])
                 _log.info("Loading %s on %s again", model_id, device)

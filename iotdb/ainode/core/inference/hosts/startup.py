@@ -10,7 +10,7 @@ from pathlib import Path
 from ..batching.registry import find_batcher
 from ..scheduler.registry import find_scheduler
 from ..tuning import keys
-from ..tuning.derive import load_settings
+from ..tuning.derive import CheckValue, load_settings
 from ..tuning.probe import Resources
 from ..tuning.settings import Settings
 from .log_files import open_files
@@ -18,9 +18,17 @@ from .log_files import open_files
 
 def read_settings(home: Path, resources: Resources) -> Settings:
     """Raises SettingsError."""
-    return load_settings(
-        home, resources, {keys.SCHEDULER: find_scheduler, keys.BATCHER: _check_batcher}
-    )
+    checks: dict[str, CheckValue] = {
+        keys.SCHEDULER: find_scheduler,
+        keys.BATCHER: _check_batcher,
+        keys.RAY_ADDRESS: _check_ray,
+    }
+    return load_settings(home, resources, checks)
+
+
+def _check_ray(_: str) -> None:
+    if importlib.util.find_spec("ray") is None:
+        raise ValueError("Ray is not installed; install this package with its `ray` extra")
 
 
 def _check_batcher(name: str) -> None:

@@ -136,17 +136,7 @@ class ModelStore:
 
     def _loader(self, family: ModelFamily) -> Loader:
         """Raises Unusable."""
-        missing = family.missing_modules()
-        if family.pipeline and not missing:
-            return Loader(family.pipeline, {})
-        if family.executor:
-            return Loader(None, {})
-        if missing:
-            raise Unusable(
-                f"It needs the Python module {', '.join(missing)}: "
-                f"pip install '{family.install or missing[0]}'"
-            )
-        raise NeedsPlugin(f"only stock AINode has the code of {family.name}")
+        return standalone_loader(family)
 
     def _loader_of_own_code(self, config: Mapping[str, Any]) -> Loader:
         """For a model that brings its pipeline in its folder. Raises Unusable."""
@@ -211,7 +201,8 @@ class ModelStore:
         readings = recognise(model_id, folder, False, loader.function is not None, family)
         size = sum((folder / name).stat().st_size for name in weight_files(names))
         arguments = {**loader.arguments, "folder": str(folder)}
-        return ModelSpec(model_id, folder, readings, size, loader.function, arguments, origin)
+        name = family.name if family else None
+        return ModelSpec(model_id, folder, readings, size, loader.function, arguments, origin, name)
 
     def _state(self, model_id: str) -> str:
         try:
@@ -238,6 +229,21 @@ class ModelStore:
             f"Model {model_id} is activating. {str(fault).partition('. ')[0]}, and is being "
             "downloaded; SHOW MODELS says when it is active."
         )
+
+
+def standalone_loader(family: ModelFamily) -> Loader:
+    """With what this machine has installed. Raises Unusable."""
+    missing = family.missing_modules()
+    if family.pipeline and not missing:
+        return Loader(family.pipeline, {})
+    if family.executor:
+        return Loader(None, {})
+    if missing:
+        raise Unusable(
+            f"It needs the Python module {', '.join(missing)}: "
+            f"pip install '{family.install or missing[0]}'"
+        )
+    raise NeedsPlugin(f"only stock AINode has the code of {family.name}")
 
 
 def has_checkpoint(folder: Path) -> bool:

@@ -17,6 +17,7 @@ from ..api.events import (
     ModelLevels,
     PoolLevel,
     PoolStarted,
+    RemoteDeviceChanged,
     RequestsEnded,
 )
 from .histogram import Histogram
@@ -54,6 +55,7 @@ DEFINITIONS = {
     "batch_splits_total": Definition("counter", "IMPORTANT", _POOL, "Failed batches retried."),
     "pool_restarts_total": Definition("counter", "CORE", _POOL, "Pools that died or hung."),
     "busy_seconds_total": Definition("counter", "IMPORTANT", _POOL, "Time spent in steps."),
+    "remote_device_up": Definition("gauge", "CORE", ("device", "kind"), "1 while it is in reach."),
     "settings_info": Definition("gauge", "IMPORTANT", (), "The settings in force."),
 }
 
@@ -78,11 +80,15 @@ class Metrics:
         """By name and labels."""
         self._histograms: dict[tuple[str, ...], Histogram] = {}
         self._pools_seen: set[tuple[str, str]] = set()
+        self._remote: dict[str, RemoteDeviceChanged] = {}
         # Described, so that a scraper can ask for metrics by name.
         self.registry = CollectorRegistry(auto_describe=True)
         self.registry.register(self)
 
     def record(self, event: Event) -> None:
+        if isinstance(event, RemoteDeviceChanged):
+            self._remote[event.device] = event
+            return
         counts, model = self._counts, event.model
         match event:
             case RequestsEnded():
@@ -171,5 +177,7 @@ class Metrics:
             for name in ("running_requests", "pools", "memory_bytes"):
                 total = sum(getattr(pool, name) for pool in pools[model, device])
                 put(name, total, model=model, device=device)
+        for remote in self._remote.copy().values():
+            put("remote_device_up", int(remote.up), device=remote.device, kind=remote.kind)
         put("settings_info", 1, **self._settings)
         return gauges

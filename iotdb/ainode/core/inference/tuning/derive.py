@@ -59,6 +59,12 @@ def load_settings(
     return Settings(home, entries, frozenset(file.entries), devices, tuple(file.warnings))
 
 
+def remote_budget(device: Device, settings: Settings) -> DeviceBudget:
+    """What was derived for the node's own device does not apply to it."""
+    derived = {keys.RATIO, keys.MAX_BATCH_SIZE} - settings.written
+    return _budget(device, {**settings.entries, **dict.fromkeys(derived, Entry(None, "default"))})
+
+
 def _budget(device: Device, entries: Mapping[str, Entry]) -> DeviceBudget:
     ratio = entries[keys.RATIO].value or (GPU_RATIO if device.is_gpu else CPU_RATIO)
     budget = int(ratio * device.total_bytes)

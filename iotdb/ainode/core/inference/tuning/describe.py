@@ -2,38 +2,56 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 from ..api.errors import printable
 from ..api.units import size_text
 from . import keys
 from .keys import KEYS
-from .settings import Settings
+from .probe import Device
+from .settings import DeviceBudget, Settings
 
 _PREFIX = "ain_inference_"
 
 
-def summary_line(settings: Settings) -> str:
-    devices = "; ".join(
-        f"{'GPU ' + each.device.id + ' ' if each.device.is_gpu else ''}{each.device.name} "
-        f"{size_text(each.device.total_bytes)}, budget {size_text(each.budget_bytes)} "
-        f"(ratio {each.ratio:g}), {each.suggested_pools} pools fit, "
-        f"batch ceiling {each.max_batch_size}"
-        for each in settings.devices.values()
-    )
+def summary_line(settings: Settings, remote: Iterable[DeviceBudget] = ()) -> str:
+    devices = "; ".join(map(budget_text, settings.devices.values()))
+    elsewhere = "".join(f"remote device {each.device.id}: {budget_text(each)}; " for each in remote)
     overrides = [
         f"{name.removeprefix(_PREFIX)}={value_text(settings[name])}"
         for name in KEYS
         if name in settings.written and name.startswith(_PREFIX) and name != keys.PROFILE
     ]
     return (
-        f"Dynamic batching: {devices}; {settings['threads']} threads; "
+        f"Dynamic batching: {devices}; {settings['threads']} threads; {elsewhere}"
         f"profile {settings[keys.PROFILE]}, window {settings[keys.WINDOW]} ms, "
         f"deadline {settings[keys.DEADLINE]} ms; overrides: {', '.join(overrides) or 'none'}"
     )
 
 
-def explained(settings: Settings) -> dict[str, dict[str, Any]]:
+def budget_text(limits: DeviceBudget) -> str:
+    device = limits.device
+    if device.home:
+        power = device.name if device.is_gpu else f"{device.home.cores} threads"
+        what = f"{kind_text(device)}, {power},"
+    else:
+        what = f"GPU {device.id} {device.name}" if device.is_gpu else device.name
+    return (
+        f"{what} {size_text(device.total_bytes)}, budget {size_text(limits.budget_bytes)} "
+        f"(ratio {limits.ratio:g}), {limits.suggested_pools} pools fit, "
+        f"batch ceiling {limits.max_batch_size}"
+    )
+
+
+def kind_text(device: Device) -> str:
+    """As SHOW AI_DEVICES gives it."""
+    if home := device.home:
+        return f"{f'cuda:{home.slot}' if device.is_gpu else 'cpu'} on {home.machine}"
+    return "cuda" if device.is_gpu else "cpu"
+
+
+def explained(settings: Settings, remote: Iterable[DeviceBudget] = ()) -> dict[str, dict[str, Any]]:
     """`{key: {"value", "source"}}`, with passwords hidden."""
     return {
         name: {
@@ -43,6 +61,9 @@ def explained(settings: Settings) -> dict[str, dict[str, Any]]:
             "source": entry.source,
         }
         for name, entry in settings.entries.items()
+    } | {
+        f"remote_device_{each.device.id}": {"value": budget_text(each), "source": "Ray"}
+        for each in remote
     }
 
 

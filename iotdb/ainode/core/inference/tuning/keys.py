@@ -15,6 +15,7 @@ MAX_BATCH_SIZE = "ain_inference_max_batch_size"
 
 PRECISION = "ain_inference_precision"
 THREADS = "ain_inference_threads"
+RAY_ADDRESS = "ain_inference_ray_address"
 
 INTERVAL = "ain_inference_batch_interval_in_ms"
 EXTRA_MEMORY = "ain_inference_extra_memory_ratio"
@@ -62,6 +63,7 @@ _ALL = (
     Key(MAX_BATCH_SIZE, whole(1, 65_536), None, "64"),
     Key(PRECISION, one_of(["exact", "fast"]), "exact"),
     Key(THREADS, whole(1, 4096), None, "4"),
+    Key(RAY_ADDRESS, values.ray_address, None, "127.0.0.1:6379"),
     Key(INTERVAL, whole(0, _HOUR_MS), None, "15"),
     Key(EXTRA_MEMORY, values.decimal(1, 10, lowest_allowed=True), 1.2),
     Key(MEMORY_MAP, values.size_map, {}, '{"sundial": 1036 * 1024**2}'),

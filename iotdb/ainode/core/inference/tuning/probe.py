@@ -16,18 +16,32 @@ _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OMP_THREAD_LIMIT", "MKL_NUM_THREADS")
 
 
 @dataclass(frozen=True)
+class Home:
+    """Where a remote device is."""
+
+    machine: str
+    slot: str
+    """Its id on that machine."""
+    cores: int
+    is_the_nodes: bool = False
+    """Ray also offers what the node's own machine has, if it was started to."""
+
+
+@dataclass(frozen=True)
 class Device:
     id: str
-    """As in SQL: `cpu`, or a GPU's number."""
+    """As in SQL: `cpu`, a GPU's number, or the number that a remote device was given."""
     name: str
     total_bytes: int
     free_bytes: int
     uuid: str = ""
     """A GPU's."""
+    home: Home | None = None
+    """A remote device's."""
 
     @property
     def is_gpu(self) -> bool:
-        return self.id != "cpu"
+        return (self.home.slot if self.home else self.id) != "cpu"
 
 
 @dataclass(frozen=True)

@@ -42,6 +42,15 @@ def endpoint(text: str) -> str:
     return text
 
 
+def ray_address(text: str) -> str:
+    try:
+        return "auto" if text.lower() == "auto" else endpoint(text)
+    except ValueError:
+        raise ValueError(
+            "auto, or the host:port that `ray start --address` takes, with no ray:// or http://"
+        ) from None
+
+
 def address(text: str) -> str:
     if not re.fullmatch(r"[\w.:%-]+", text) or text.count(":") == 1:
         raise ValueError("a host name or an IP address, without a port")

@@ -13,39 +13,39 @@ import threading
 from collections.abc import Callable
 
 from .. import libc
-from ..messages import HEADER, Calibrate, Load, Logged, Release, Report, Step, frame
+from ..messages import HEADER, Logged, Report, frame
 
 
 def main(descriptor: int) -> None:
-    libc.die_with_parent()
-    threading.Thread(target=_exit_when_stdin_closes, daemon=True).start()
+    end_with_the_node()
     channel = socket.socket(fileno=descriptor)
     channel.setblocking(True)
 
     def send(report: Report) -> None:
         channel.sendall(frame(report))
 
-    log = logging.getLogger("iotdb.ainode.core.inference")
-    log.addHandler(_Forwarder(send))
-    log.setLevel(logging.INFO)
-    log.propagate = False
-
+    forward_log(send)
     from .worker import Worker  # Slow, so only once the exit watch is running.
 
     worker, bodies = Worker(), queue.SimpleQueue[bytes]()
     threading.Thread(target=_read_ahead, args=[channel, bodies], daemon=True).start()
     with contextlib.suppress(ConnectionError):
         while body := bodies.get():
-            match pickle.loads(body):
-                case Step() as command:
-                    send(worker.step(command))
-                case Release() as command:
-                    worker.release(command.ids)
-                case Load() as command:
-                    send(worker.load(command))
-                case Calibrate() as command:
-                    send(worker.calibrate(command))
+            if report := worker.obey(pickle.loads(body)):
+                send(report)
     os._exit(0)
+
+
+def end_with_the_node() -> None:
+    libc.die_with_parent()
+    threading.Thread(target=_exit_when_stdin_closes, daemon=True).start()
+
+
+def forward_log(send: Callable[[Report], None]) -> None:
+    log = logging.getLogger("iotdb.ainode.core.inference")
+    log.addHandler(_Forwarder(send))
+    log.setLevel(logging.INFO)
+    log.propagate = False
 
 
 def _read_ahead(channel: socket.socket, bodies: queue.SimpleQueue[bytes]) -> None:

@@ -20,10 +20,13 @@ from ..messages import (
     Broken,
     Calibrate,
     Calibrated,
+    Command,
     Load,
     Loaded,
     LoadFailed,
     ModelSpec,
+    Release,
+    Report,
     Step,
     Stepped,
 )
@@ -40,6 +43,18 @@ class Worker:
 
     _batcher: Batcher
     _meter: Meter
+
+    def obey(self, command: Command) -> Report | None:
+        match command:
+            case Step():
+                return self.step(command)
+            case Release():
+                self.release(command.ids)
+                return None
+            case Load():
+                return self.load(command)
+            case Calibrate():
+                return self.calibrate(command)
 
     def load(self, command: Load) -> Loaded | LoadFailed | Broken:
         try:

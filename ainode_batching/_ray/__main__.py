@@ -1,0 +1,82 @@
+"""The relay's process. It ends with the node, or when Ray's client gives up."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import os
+import pickle
+import socket
+import sys
+from collections.abc import Callable
+
+from iotdb.ainode.core.inference.api.errors import describe
+from iotdb.ainode.core.inference.engine.messages import HEADER, frame
+from iotdb.ainode.core.inference.engine.worker.main import end_with_the_node
+from iotdb.ainode.core.inference.hosts.remote.messages import Join, News, Order, Unreachable
+
+_CONNECT_PATIENCE_S, _TRY_AGAIN_S = 5, 2
+
+
+async def main(descriptor: int) -> None:
+    reader, writer = await asyncio.open_connection(sock=socket.socket(fileno=descriptor))
+
+    async def receive() -> Order:
+        (size,) = HEADER.unpack(await reader.readexactly(HEADER.size))
+        return pickle.loads(await reader.readexactly(size))
+
+    def send(news: News) -> None:
+        writer.write(frame(news))
+
+    join = await receive()
+    assert isinstance(join, Join)
+    try:
+        await _await_the_head(join.address, send)
+        _connect(join.address)
+        from .cluster import Cluster
+
+        cluster = Cluster(send)
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(cluster.follow())
+            while True:
+                cluster.obey(await receive())
+    except Exception as error:
+        send(Unreachable(_reason(error)))
+        await writer.drain()
+
+
+async def _await_the_head(address: str, send: Callable[[News], None]) -> None:
+    """Ray's own attempt would say nothing for minutes."""
+    host, _, port = address.rpartition(":")
+    while host:
+        try:
+            socket.create_connection((host, int(port)), _CONNECT_PATIENCE_S).close()
+            return
+        except OSError as error:
+            send(Unreachable(describe(error)))
+            await asyncio.sleep(_TRY_AGAIN_S)
+
+
+def _connect(address: str) -> None:
+    # Otherwise Ray asks the way to a public resolver, to learn an address that its worker on this
+    # machine already has.
+    os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
+    # It would override `auto`, and `local` there would start a cluster.
+    os.environ.pop("RAY_ADDRESS", None)
+    import ray
+
+    ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
+
+
+def _reason(error: BaseException) -> str:
+    if isinstance(error, ExceptionGroup):
+        return _reason(error.exceptions[0])
+    if "No node info found" in str(error.__cause__):
+        return "this machine is not part of it; run `ray start --address` here, with --num-cpus=0"
+    return describe(error.__cause__ or error)
+
+
+if __name__ == "__main__":
+    end_with_the_node()
+    asyncio.run(main(int(sys.argv[1])))
+    os._exit(1)

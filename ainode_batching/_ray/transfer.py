@@ -1,0 +1,38 @@
+"""Sends a machine the files of a model that its shelf lacks."""
+
+from __future__ import annotations
+
+import asyncio
+import functools
+import uuid
+from pathlib import Path
+from typing import Any
+
+from iotdb.ainode.core.inference.hosts.models.files import all_files
+
+from .shelf import digest_of
+
+# Small enough for the least object store that Ray allows, with several machines loading at once.
+_CHUNK_BYTES = 4 * 1024**2
+
+
+async def send_missing(folder: Path, shelf: Any) -> tuple[str, int]:
+    """`shelf` is an actor's handle. Returns the folder there, and the bytes that were sent."""
+    digests = await asyncio.to_thread(_digests, folder)
+    there, lacking = await shelf.lacking.remote(folder.name, digests)
+    sent = 0
+    for name in lacking:
+        size, draft = (folder / name).stat().st_size, uuid.uuid4().hex
+        with (folder / name).open("rb") as file:
+            for _ in range(0, max(size, 1), _CHUNK_BYTES):
+                chunk = await asyncio.to_thread(file.read, _CHUNK_BYTES)
+                await shelf.write.remote(draft, chunk)
+        await shelf.accept.remote(draft, there, name, digests[name])
+        sent += size
+    return there, sent
+
+
+@functools.lru_cache(maxsize=256)
+def _digests(folder: Path) -> dict[str, str]:
+    """Of the pools' private copy, which never changes."""
+    return {name: digest_of(folder / name) for name in all_files(folder)}

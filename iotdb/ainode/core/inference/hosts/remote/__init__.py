@@ -1,0 +1,1 @@
+"""Devices on other machines. Only the relay, a child process, imports Ray."""

@@ -1,0 +1,91 @@
+"""How a model's files reach a worker, and how the worker chooses to run them."""
+
+import asyncio
+import os
+import time
+from dataclasses import replace
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from ainode_batching._ray import pool_actor, release, shelf, transfer
+from iotdb.ainode.core.inference.hosts.models.files import Unusable
+from support.rig import spec
+
+STOCKS = "iotdb.ainode.core.inference.hosts.plugin.pipelines:open_built_in"
+
+
+def send(folder, root, spoil=lambda chunk: chunk):
+    own = shelf.Shelf(root)
+    methods = {"lacking": own.lacking, "accept": own.accept}
+    methods["write"] = lambda draft, chunk: own.write(draft, spoil(chunk))
+    handle = {
+        name: SimpleNamespace(remote=lambda *given, call=call: asyncio.to_thread(call, *given))
+        for name, call in methods.items()
+    }
+    return asyncio.run(transfer.send_missing(folder, SimpleNamespace(**handle)))
+
+
+def contents(folder):
+    return {f.relative_to(folder): f.read_bytes() for f in Path(folder).rglob("*") if f.is_file()}
+
+
+@pytest.fixture
+def model(tmp_path, monkeypatch):
+    monkeypatch.setattr(transfer, "_CHUNK_BYTES", 1000)
+    (tmp_path / "mine/layers").mkdir(parents=True)
+    for name, size in ("model.safetensors", 3500), ("__init__.py", 0), ("layers/a b.py", 1000):
+        (tmp_path / "mine" / name).write_bytes(os.urandom(size))
+    return tmp_path / "mine"
+
+
+def test_files_arrive_whole_and_once(model, tmp_path):
+    there, sent = send(model, tmp_path / "shelf")
+    assert contents(there) == contents(model) and Path(there).name == "mine" and sent == 4500
+    assert send(model, tmp_path / "shelf") == (there, 0)
+
+
+def test_a_file_that_changes_on_the_way_is_not_kept(model, tmp_path):
+    with pytest.raises(OSError, match="arrived with another digest"):
+        send(model, tmp_path / "shelf", lambda chunk: chunk[::-1])
+    assert not any(contents(tmp_path / "shelf").values())
+
+
+def test_only_what_is_old_is_cleared_out(model, tmp_path):
+    root, ages_s = tmp_path / "shelf", {"old": 31 * 86_400, "recent": 29 * 86_400}
+    ages_s |= {"broken.incoming": 7200, "running.incoming": 60}
+    root.mkdir()
+    for name, age_s in ages_s.items():
+        (root / name).touch() if "." in name else (root / name).mkdir()
+        os.utime(root / name, (time.time() - age_s,) * 2)
+    send(model, root)
+    assert [name for name in ages_s if (root / name).exists()] == ["recent", "running.incoming"]
+
+
+def test_other_code_under_the_same_version_is_a_mismatch(monkeypatch):
+    ours = release.installed()
+    assert release.mismatch(ours) is None
+    assert "does not have ainode-batching" in release.mismatch(None)
+    monkeypatch.setattr(release, "_CODE", release._CODE[1:])
+    assert f"it has ainode-batching {ours}" in release.mismatch(ours)
+
+
+@pytest.mark.parametrize(
+    ("family", "stock", "expected"),
+    [
+        ("chronos2", True, "plugin.pipelines"),
+        ("chronos2", False, "pipelines.chronos2"),
+        ("timer_xl", False, "None"),
+        ("toto", False, "needs stock AINode"),
+        (None, False, "needs stock AINode"),
+        ("drift", False, "the family drift is not installed"),
+    ],
+)
+def test_a_worker_of_the_plugin_host_uses_what_it_has(family, stock, expected, monkeypatch):
+    monkeypatch.setattr(pool_actor, "stock_is_present", lambda: stock)
+    try:
+        outcome = pool_actor._loader(replace(spec(), loader=STOCKS, family=family)).function
+    except Unusable as error:
+        outcome = error
+    assert expected in str(outcome)
