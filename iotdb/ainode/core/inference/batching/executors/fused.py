@@ -27,8 +27,8 @@ class FusedKernels(Kernels):
         exact = self._type == torch.float32 or self._parts > 1
         self._precision = "tf32x3" if exact else "tf32"
 
-    def linear_after_relu(self, weight: Tensor) -> Linear:
-        return self.linear(weight)
+    def linear_after_relu(self, weight: Tensor, bias: Tensor | None = None) -> Linear:
+        return self.linear(weight, bias)
 
     def operand(self, x: Tensor) -> Operand:
         if self._type == torch.float32:

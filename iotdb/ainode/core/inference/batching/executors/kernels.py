@@ -39,8 +39,8 @@ class Kernels:
     def linear(self, weight: Tensor, bias: Tensor | None = None) -> Linear:
         return self._make_linear(weight, bias)
 
-    def linear_after_relu(self, weight: Tensor) -> Linear:
-        return SparseInputLinear(weight) if weight.is_cpu else self.linear(weight)
+    def linear_after_relu(self, weight: Tensor, bias: Tensor | None = None) -> Linear:
+        return SparseInputLinear(weight, bias) if weight.is_cpu else self.linear(weight, bias)
 
     def operand(self, x: Tensor) -> Operand:
         return x

@@ -68,25 +68,30 @@ class SparseInputLinear(Linear):
     """
 
     _DENSE_ABOVE = 0.3
+    # A strip of this many outputs stays in the cache while every row reads it.
+    _STRIP = 96
 
-    def __init__(self, weight: Tensor) -> None:
-        self._by_input = weight.t().contiguous()
-        self._weight, self._bias = self._by_input.t(), None
+    def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
+        self._strips = [strip.t().contiguous() for strip in weight.split(self._STRIP)]
+        self._bias = bias
 
-    def plus(self, x: Tensor, residual: Tensor) -> Tensor:
+    def __call__(self, x: Tensor) -> Tensor:
         rows, inputs = x.shape
         flat = x.numpy().reshape(-1)
         active = np.flatnonzero(flat != 0)
         if len(active) > self._DENSE_ABOVE * len(flat):
-            return torch.addmm(residual, x, self._by_input)
-        starts = np.searchsorted(active, np.arange(rows) * inputs)
-        return functional.embedding_bag(
-            torch.from_numpy(active % inputs),
-            self._by_input,
-            torch.from_numpy(starts),
-            mode="sum",
-            per_sample_weights=torch.from_numpy(flat[active]),
-        ).add_(residual)
+            parts = [x @ strip for strip in self._strips]
+        else:
+            firsts = np.arange(rows + 1) * inputs
+            bounds = np.searchsorted(active, firsts)
+            columns = active - firsts[:-1].repeat(np.diff(bounds))
+            which, starts, values = map(torch.from_numpy, (columns, bounds[:-1], flat[active]))
+            parts = [
+                torch.embedding_bag(strip, which, starts, per_sample_weights=values)[0]
+                for strip in self._strips
+            ]
+        product = torch.cat(parts, dim=1)
+        return product if self._bias is None else product.add_(self._bias)
 
 
 def make_linear(weight: Tensor, bias: Tensor | None = None) -> Linear:

@@ -17,7 +17,8 @@ class PatchMlp:
     ) -> None:
         hidden = checkpoint.float32_linear(f"{name}.hidden_layer", bias=True)
         self._hidden, self._kernels = getattr(hidden, activation), kernels
-        self._output = kernels.linear(*checkpoint.layer(f"{name}.output_layer", bias=True))
+        linear = kernels.linear_after_relu if activation == "relu" else kernels.linear
+        self._output = linear(*checkpoint.layer(f"{name}.output_layer", bias=True))
         self._residual = checkpoint.float32_linear(f"{name}.residual_layer", bias=True)
 
     def __call__(self, x: Tensor) -> Tensor:
