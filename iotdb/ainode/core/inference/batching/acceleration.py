@@ -31,6 +31,8 @@ _EXACT_SHIFT = 5e-5
 FAST_SHIFTS = {"float16": 0.02, "bfloat16": 0.1, "int8": 0.5}
 # Accuracy is not given up for a difference that may be noise.
 _LEAST_FAST_GAIN = 1.1
+# One product has its weights in the cache. A whole pass does not, which favours the smaller ones.
+_HOPELESS = 2.5
 _GPU_TOKENS, _CPU_TOKENS = 8192, 512
 _POINTS, _HORIZON = 192, 16
 _ROUNDS = 3
@@ -80,9 +82,9 @@ def _may_pay_on_the_cpu(model_id: str, name: str) -> bool:
     except (AttributeError, RuntimeError) as error:
         _log.warning("%s: without %s (%s)", model_id, name, describe(error))
         return False
-    if slowness >= 1:
+    if slowness >= _HOPELESS:
         _log.info("%s: without %s (a product takes %.2g times as long)", model_id, name, slowness)
-    return slowness < 1
+    return slowness < _HOPELESS
 
 
 class _Trial:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -17,9 +17,8 @@ from .pipeline_patches import draw_per_request, forecast_stacked
 
 
 class HostPipeline:
-    def __init__(self, facts: ModelFacts, open_native: Callable[[str], Any], model_id: str) -> None:
-        self._facts = facts
-        self._native = open_native(model_id)
+    def __init__(self, facts: ModelFacts, native: Any) -> None:
+        self._facts, self._native = facts, native
 
     def forecast(self, requests: Sequence[Request]) -> list[Series]:
         if not self._facts.ignores_level(requests[0].options):

@@ -56,4 +56,4 @@ class Model:
             return native
         from .host_pipeline import HostPipeline
 
-        return HostPipeline(self.facts, lambda _: native, self.model_id)
+        return HostPipeline(self.facts, native)
