@@ -1,4 +1,4 @@
-"""The node and the pool that stand_in_gpu.py starts. All is real but the GPU and its executor."""
+"""The node and the pools of the stand-in benchmarks. Only the device and executor are not real."""
 
 import os
 import sys
@@ -38,7 +38,7 @@ class Sleeper(Executor):
         return passed
 
 
-def run_pool(descriptor: int) -> None:
+def make_pools_sleep() -> None:
     from iotdb.ainode.core.inference.batching.executors import registry
     from iotdb.ainode.core.inference.engine.worker.worker import Worker
 
@@ -48,6 +48,10 @@ def run_pool(descriptor: int) -> None:
         return real_load(worker, replace(command, spec=spec, device="cpu"))
 
     real_load, Worker.load, registry.open_executor = Worker.load, load, Sleeper
+
+
+def run_pool(descriptor: int) -> None:
+    make_pools_sleep()
     serve_as_a_pool(descriptor)
 
 

@@ -117,7 +117,7 @@ def test_the_devices_are_named_everywhere(lab, node):
     env = [f"{name}={value}" for name, value in lab.ray.client_env.items()]
     explained = json.loads(subprocess.check_output(["env", *env, *command]))
     for device, kind in kinds.items():
-        assert node.metric("remote_device_up", device=device, kind=kind) == 1
+        assert node.metric("device_up", device=device, kind=kind) == 1
         assert explained[f"remote_device_{device}"]["value"].startswith(f"{kind}, 1 threads")
         eventually(lambda: f"remote device {device}: {kind}, 1 threads" in node.log())  # noqa: B023
 
@@ -179,7 +179,7 @@ def test_a_pool_that_hangs_loses_no_series_and_is_replaced(lab, node, expected):
 def test_a_killed_worker_loses_no_series_and_returns_under_its_id(lab, node, expected):
     b, restarts = id_of(node, "b"), node.metric("pool_restarts_total")
     assert_same(forecast_through(lambda: lab.ray.kill("b"), lab, node), expected)
-    assert b not in devices(node) and node.metric("remote_device_up", device=b) == 0
+    assert b not in devices(node) and node.metric("device_up", device=b) == 0
     assert node.metric("pool_restarts_total") == restarts
     lab.add_worker("b")
     assert id_of(node, "b") == b

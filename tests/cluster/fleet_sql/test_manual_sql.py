@@ -17,8 +17,8 @@ from support.fleet_sql import HOUR_MS, Sql, removed_afterwards
 from support.manual import PAGES, statements
 from support.sql import execute, tree
 
-# test_guide.py and test_monitoring.py check their results too, and fail if a statement is added.
-TESTED_ELSEWHERE = ("fleet.md", "monitoring.md")
+# Their own tests check the results too, and fail if a statement is added.
+TESTED_ELSEWHERE = ("fleet.md", "monitoring.md", "scaling-out.md")
 WITH_SQL = [name for name in PAGES if name not in TESTED_ELSEWHERE and statements(PAGES[name])]
 HOURS = 13 * 24
 METERS = [(site, meter) for site in ("north", "south") for meter in ("m1", "m2")]

@@ -57,7 +57,7 @@ class PoolStarted:
 
 
 @dataclass(frozen=True, slots=True)
-class RemoteDeviceChanged:
+class DeviceChanged:
     device: str
     kind: str
     up: bool
@@ -81,6 +81,6 @@ class ModelLevels:
 
 
 Event: TypeAlias = (
-    RequestsEnded | FleetAnswered | BatchRan | DeadlinesMissed | PoolStarted | RemoteDeviceChanged
+    RequestsEnded | FleetAnswered | BatchRan | DeadlinesMissed | PoolStarted | DeviceChanged
 )
 Listener: TypeAlias = Callable[[Event], None]

@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections.abc import Callable, Sequence
 
-from ..api.events import Event, Listener, ModelLevels
+from ..api.events import DeviceChanged, Event, Listener, ModelLevels
 from ..telemetry.health import Health
 from ..telemetry.iotdb_series import IoTDBReporter, IoTDBTarget
 from ..telemetry.metrics import Metrics
@@ -12,7 +12,7 @@ from ..telemetry.routes import Routes
 from ..telemetry.stats_log import StatsLog
 from ..telemetry.web_server import WebServer
 from ..tuning import keys
-from ..tuning.describe import value_text
+from ..tuning.describe import kind_text, value_text
 from ..tuning.settings import Settings
 
 _log = logging.getLogger(__name__)
@@ -61,6 +61,8 @@ class Reporting:
         level = settings["ain_metric_level"]
         metrics = Metrics(settings["cluster_name"], node_id, level, shown, read_levels)
         self._listeners.append(metrics.record)
+        for device_id, limits in settings.devices.items():
+            metrics.record(DeviceChanged(device_id, kind_text(limits.device), up=True))
         self._routes.registry = metrics.registry
         if "IOTDB" in self._wanted:
             self._iotdb = IoTDBReporter(metrics, _iotdb_target(settings))

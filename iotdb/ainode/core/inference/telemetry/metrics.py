@@ -12,12 +12,12 @@ from ..api.events import (
     OUTCOMES,
     BatchRan,
     DeadlinesMissed,
+    DeviceChanged,
     Event,
     FleetAnswered,
     ModelLevels,
     PoolLevel,
     PoolStarted,
-    RemoteDeviceChanged,
     RequestsEnded,
 )
 from .histogram import Histogram
@@ -55,7 +55,7 @@ DEFINITIONS = {
     "batch_splits_total": Definition("counter", "IMPORTANT", _POOL, "Failed batches retried."),
     "pool_restarts_total": Definition("counter", "CORE", _POOL, "Pools that died or hung."),
     "busy_seconds_total": Definition("counter", "IMPORTANT", _POOL, "Time spent in steps."),
-    "remote_device_up": Definition("gauge", "CORE", ("device", "kind"), "1 while it is in reach."),
+    "device_up": Definition("gauge", "CORE", ("device", "kind"), "1 while it is in reach."),
     "settings_info": Definition("gauge", "IMPORTANT", (), "The settings in force."),
 }
 
@@ -80,14 +80,14 @@ class Metrics:
         """By name and labels."""
         self._histograms: dict[tuple[str, ...], Histogram] = {}
         self._pools_seen: set[tuple[str, str]] = set()
-        self._remote: dict[str, RemoteDeviceChanged] = {}
+        self._devices: dict[str, DeviceChanged] = {}
         # Described, so that a scraper can ask for metrics by name.
         self.registry = CollectorRegistry(auto_describe=True)
         self.registry.register(self)
 
     def record(self, event: Event) -> None:
-        if isinstance(event, RemoteDeviceChanged):
-            self._remote[event.device] = event
+        if isinstance(event, DeviceChanged):
+            self._devices[event.device] = event
             return
         counts, model = self._counts, event.model
         match event:
@@ -177,7 +177,7 @@ class Metrics:
             for name in ("running_requests", "pools", "memory_bytes"):
                 total = sum(getattr(pool, name) for pool in pools[model, device])
                 put(name, total, model=model, device=device)
-        for remote in self._remote.copy().values():
-            put("remote_device_up", int(remote.up), device=remote.device, kind=remote.kind)
+        for last in self._devices.copy().values():
+            put("device_up", int(last.up), device=last.device, kind=last.kind)
         put("settings_info", 1, **self._settings)
         return gauges

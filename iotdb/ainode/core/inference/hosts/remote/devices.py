@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from ...api.errors import printable
-from ...api.events import Listener, RemoteDeviceChanged
+from ...api.events import DeviceChanged, Listener
 from ...engine.engine import Engine
 from ...engine.messages import Report
 from ...engine.ports import Clock, Link, Timer
@@ -139,7 +139,7 @@ class RemoteDevices:
                 self._changed(device, up=False)
 
     def _changed(self, device: Device, up: bool) -> None:
-        self._notify(RemoteDeviceChanged(device.id, kind_text(device), up))
+        self._notify(DeviceChanged(device.id, kind_text(device), up))
         if self._summary is None:
             self._summary = self._clock.call_at(self._clock.time() + _SUMMARY_AFTER_S, self._sum_up)
 
