@@ -30,6 +30,8 @@ _GONE = (
 
 # It must run where this package is missing or older.
 ray.cloudpickle.register_pickle_by_value(release)
+# Now, since an upgrade changes the files under a running node.
+_OURS = release.installed()
 
 
 class Machine:
@@ -67,7 +69,7 @@ class Machine:
     async def _attend(self) -> None:
         try:
             theirs = await (await self.start(release.installed, max_retries=0))
-            if not (reason := release.mismatch(theirs)):
+            if not (reason := release.mismatch(theirs, _OURS)):
                 self._agent = await self.start(Agent, max_concurrency=_AGENT_THREADS)
                 reason = await self._agent.open.remote(self._home, self._gpus)
         except _GONE:

@@ -26,8 +26,8 @@ def installed() -> str | None:
     return f"{next(versions, 'UNKNOWN')} (code {digest.hexdigest()[:10]})"
 
 
-def mismatch(theirs: str | None) -> str | None:
-    if theirs == (ours := installed()):
+def mismatch(theirs: str | None, ours: str | None) -> str | None:
+    if theirs == ours:
         return None
     has = f"has ainode-batching {theirs}" if theirs else "does not have ainode-batching"
     return f"it {has}, and this node has {ours}. Install the same there"

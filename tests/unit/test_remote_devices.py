@@ -146,6 +146,13 @@ def test_a_backlog_spreads_a_model_to_other_machines_and_to_those_that_join(rig)
     assert rig.run(30) and used(rig) == {"cpu", "1000", "1002"} and fleet.answered
 
 
+def test_a_small_fleet_is_shared_among_idle_pools_unless_that_is_mostly_overhead(rig):
+    working_on(rig, "a", "b", "c", "d")
+    assert rig.send_fleet(400) and [len(s.requests) for s in rig.run(1).steps] == [100] * 4
+    rig.steps.clear()
+    assert rig.send_fleet(30) and [len(s.requests) for s in rig.run(1).steps] == [30]
+
+
 def test_a_model_stays_where_it_was_loaded(rig):
     rig.add_machine("a")
     rig.loaded().send_fleet(20_000)

@@ -65,10 +65,10 @@ def test_only_what_is_old_is_cleared_out(model, tmp_path):
 
 def test_other_code_under_the_same_version_is_a_mismatch(monkeypatch):
     ours = release.installed()
-    assert release.mismatch(ours) is None
-    assert "does not have ainode-batching" in release.mismatch(None)
+    assert release.mismatch(ours, release.installed()) is None
+    assert "does not have ainode-batching" in release.mismatch(None, ours)
     monkeypatch.setattr(release, "_CODE", release._CODE[1:])
-    assert f"it has ainode-batching {ours}" in release.mismatch(ours)
+    assert f"it has ainode-batching {ours}" in release.mismatch(ours, release.installed())
 
 
 @pytest.mark.parametrize(

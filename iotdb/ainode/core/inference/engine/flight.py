@@ -19,6 +19,8 @@ class Flight:
     backlogged: bool
     """Whether it left other requests in the queue."""
     found_it_idle: bool
+    at_cap: bool
+    """Whether it is as large as the pool allows, and so says something about that cap."""
     series: int = field(init=False)
     work: int = field(init=False)
     held_bytes: int = field(init=False)

@@ -5,7 +5,7 @@ import logging
 import math
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 
 from ..api import Capacity, Footprint, Priority, Trigger, Wait
@@ -39,6 +39,8 @@ _IDLE_SHARE = 0.03
 _ROUND_STEPS = 4
 # Under light load nothing is gained, and what is sent ahead can no longer batch or move elsewhere.
 _LEAST_SERIES_TO_SEND_AHEAD = 8
+# In overheads. A smaller share of a fleet would end little sooner, and cost more.
+_LEAST_SHARE = 2
 
 
 @dataclass(frozen=True)
@@ -186,10 +188,15 @@ class Pool:
                 self._probe(0, threads, now_s)
             return None
         capacity = self.capacity(pressure)
-        decision = self.queue.plan(capacity, now_s)
+        share = max(self.queue.share_of_work(), _LEAST_SHARE * self.pace.cost.overhead_work)
+        shared = share < capacity.max_work
+        offered = replace(capacity, max_work=math.ceil(share)) if shared else capacity
+        decision = self.queue.plan(offered, now_s)
         if not isinstance(decision, tuple):
             return decision
-        flight = Flight(*decision, self.queue.best_priority is not None, not self.flights)
+        self.queue.idle_pools -= not self.flights
+        at_cap = decision[0].trigger is Trigger.FULL and not shared
+        flight = Flight(*decision, self.queue.best_priority is not None, not self.flights, at_cap)
         self._link.send(flight.command(self._held, capacity.max_work, threads))
         for part in flight.parts if self._held else ():
             self._held.pop(part.id, None)
@@ -322,7 +329,7 @@ class Pool:
             cap = self.pace.ran_out_of_memory(useful + padded)
             _log.warning("%s ran out of memory; its cap is now %d tokens", self, cap)
         elif not report.splits and not isinstance(report.outcomes[0], messages.Failure):
-            self.pace.observe(useful + padded, report.seconds, plan.trigger is Trigger.FULL, now_s)
+            self.pace.observe(useful + padded, report.seconds, flight.at_cap, now_s)
             if flight.found_it_idle:
                 self._turn_round_s += (taken_s - report.seconds - self._turn_round_s) / _ROUND_STEPS
             if flight.backlogged:
