@@ -29,6 +29,10 @@ def working_on(rig, *names):
     return machines
 
 
+def sizes(rig):
+    return [len(step.requests) for step in rig.steps]
+
+
 def used(rig):
     return {event.device for event in rig.batch_events}
 
@@ -148,9 +152,19 @@ def test_a_backlog_spreads_a_model_to_other_machines_and_to_those_that_join(rig)
 
 def test_a_small_fleet_is_shared_among_idle_pools_unless_that_is_mostly_overhead(rig):
     working_on(rig, "a", "b", "c", "d")
-    assert rig.send_fleet(400) and [len(s.requests) for s in rig.run(1).steps] == [100] * 4
+    assert rig.send_fleet(400) and sizes(rig.run(1)) == pytest.approx([100] * 4, abs=3)
     rig.steps.clear()
-    assert rig.send_fleet(30) and [len(s.requests) for s in rig.run(1).steps] == [30]
+    assert rig.send_fleet(30) and sizes(rig.run(1)) == [30]
+
+
+def test_pools_of_unlike_speed_end_a_fleet_together(rig):
+    machines = working_on(rig, "a", "b", "c")
+    for each, slowness in zip(machines, (1, 1.7, 4), strict=True):
+        each.pools[0].slowness = slowness
+    for count in 12_000, 300, 2500:
+        fleet = rig.send_fleet(count)
+        assert rig.run(9) and fleet.answered
+        assert max(fleet.replied_s - each.pools[0].free_s for each in machines) < 0.25
 
 
 def test_a_model_stays_where_it_was_loaded(rig):

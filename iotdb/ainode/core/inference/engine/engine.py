@@ -172,7 +172,7 @@ class Engine:
     def _tend(self, queue: ModelQueue, now_s: float) -> float:
         pools = self._pools(queue)
         due_s = queue.expire(now_s, served=any(pool.serving for pool in pools))
-        queue.idle_pools = sum([pool.serving and not pool.computing for pool in pools])
+        queue.common_end_s = outlook.common_end_s(queue, pools, now_s)
         if self._closing_s < math.inf and (now_s >= self._closing_s or not queue.tickets):
             self._abandon(queue, InferenceError(_SHUTTING_DOWN))
         elif queue.tickets and not pools:

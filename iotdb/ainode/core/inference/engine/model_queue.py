@@ -44,8 +44,8 @@ class ModelQueue:
         self.high_seen_s = -math.inf
         self.backed_up_s = math.inf
         """Since when its pools have left work in the queue at every turn."""
-        self.idle_pools = 0
-        """Those that may yet take a step in this turn."""
+        self.common_end_s = math.inf
+        """When its pools would end a fleet together. No step is planned to go on for longer."""
         self.deaths = 0
         """How often one of its pools has died under a step."""
         self._settings, self._outbox, self._notify = settings, outbox, notify
@@ -67,18 +67,16 @@ class ModelQueue:
         """Of what is queued, if anything is."""
         return next((p for p in _PRIORITIES if self._work[p] or self._feeder.holds(p)), None)
 
+    @property
+    def holds_a_fleet(self) -> bool:
+        return bool(self._feeder)
+
     def work_ahead(self, high: bool, bulk: bool) -> int:
         """Of a newcomer. A single call overtakes what bulk calls have not been cut into jobs."""
         work = self._work[Priority.HIGH] if high else sum(self._work)
         if self._feeder and (bulk or not high):
             work += self._feeder.uncut_work(Priority.LOW if bulk and not high else Priority.HIGH)
         return work
-
-    def share_of_work(self) -> float:
-        """The most that one pool takes of a fleet, so that the other idle ones get some too."""
-        if self.idle_pools < 2 or not self._feeder:
-            return math.inf
-        return math.ceil(self.work_ahead(high=False, bulk=True) / self.idle_pools)
 
     def drain_s(self, work: int, high: bool, in_a_full_step_s: float, now_s: float) -> float:
         """How long that much of the queue takes one pool that has a device to itself."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Mapping, Sequence
 
 from ..api import Footprint, InferenceError, InvalidRequest, Priority
@@ -46,6 +47,17 @@ def review(
             wait_s = _wait_s(queue, ticket, pools, now_s, own_work=ticket.work())
             if overloaded := queue.admission.too_long(ticket, wait_s):
                 queue.close(ticket, overloaded)
+
+
+def common_end_s(queue: ModelQueue, pools: Sequence[Pool], now_s: float) -> float:
+    """If each pool took a share of the queue by its speed. Infinite with nothing to divide."""
+    if len(pools) < 2 or not queue.holds_a_fleet:
+        return math.inf
+    speeds = {pool: 1 / pool.token_s for pool in pools if pool.serving and pool.token_s}
+    if len(speeds) < 2:
+        return math.inf
+    flying = sum(speed * pool.busy_for_s(now_s) for pool, speed in speeds.items())
+    return now_s + (queue.work_ahead(high=False, bulk=True) + flying) / sum(speeds.values())
 
 
 def _serving(queue: ModelQueue, devices: Sequence[Device]) -> dict[Pool, Device]:

@@ -40,7 +40,7 @@ _ROUND_STEPS = 4
 # Under light load nothing is gained, and what is sent ahead can no longer batch or move elsewhere.
 _LEAST_SERIES_TO_SEND_AHEAD = 8
 # In overheads. A smaller share of a fleet would end little sooner, and cost more.
-_LEAST_SHARE = 2
+_LEAST_SHARE = 4
 
 
 @dataclass(frozen=True)
@@ -188,13 +188,13 @@ class Pool:
                 self._probe(0, threads, now_s)
             return None
         capacity = self.capacity(pressure)
-        share = max(self.queue.share_of_work(), _LEAST_SHARE * self.pace.cost.overhead_work)
+        share = (self.queue.common_end_s - now_s - self.busy_for_s(now_s)) / self.token_s
+        share = max(share, _LEAST_SHARE * self.pace.cost.overhead_work, 1)
         shared = share < capacity.max_work
         offered = replace(capacity, max_work=math.ceil(share)) if shared else capacity
         decision = self.queue.plan(offered, now_s)
         if not isinstance(decision, tuple):
             return decision
-        self.queue.idle_pools -= not self.flights
         at_cap = decision[0].trigger is Trigger.FULL and not shared
         flight = Flight(*decision, self.queue.best_priority is not None, not self.flights, at_cap)
         self._link.send(flight.command(self._held, capacity.max_work, threads))
@@ -205,6 +205,12 @@ class Pool:
         if len(self.flights) == 1:
             self._begin_step(now_s)
         return None
+
+    def busy_for_s(self, now_s: float) -> float:
+        if not self.flights:
+            return 0.0
+        ahead = sum([flight.work for flight in self.flights]) - self.flights[0].work
+        return max(0.0, self.began_s + self.expected_s - now_s) + ahead * self.token_s
 
     def wants_second_step(self) -> bool:
         """Whether the device would otherwise idle, and enough is queued not to thin the batches."""
