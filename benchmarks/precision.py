@@ -3,7 +3,7 @@
 precision.py FILE.csv [DEVICE]
 
 The file has a time column and then series, as ETTh1 does. DEVICE is cpu or cuda:0. A CPU keeps
-one product of each layer sparse and in float32; the rows "dense" narrow it too, as a GPU does."""
+the products after a ReLU sparse and in float32; the rows "dense" narrow them, as a GPU does."""
 
 import sys
 from unittest import mock
