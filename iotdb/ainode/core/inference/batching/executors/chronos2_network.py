@@ -25,7 +25,9 @@ class Chronos2Network(Network):
         own, self._patch = checkpoint.config["chronos_config"], facts.patch_points
         self._time_scale = own.get("time_encoding_scale") or own["context_length"]
         self._arcsinh = own.get("use_arcsinh", False)
-        self._embed = PatchMlp(checkpoint, "input_patch_embedding", "relu", checkpoint.kernels)
+        self._embed = PatchMlp(
+            checkpoint, "input_patch_embedding", "relu", checkpoint.kernels, sparse=True
+        )
         self._register = checkpoint["shared.weight"][1:2]
         self._encoder = Encoder(checkpoint)
         self._head = PatchMlp(checkpoint, "output_patch_embedding", "relu", Kernels())

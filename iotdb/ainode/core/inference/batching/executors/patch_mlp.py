@@ -13,11 +13,16 @@ class PatchMlp:
     """
 
     def __init__(
-        self, checkpoint: Checkpoint, name: str, activation: str, kernels: Kernels
+        self,
+        checkpoint: Checkpoint,
+        name: str,
+        activation: str,
+        kernels: Kernels,
+        sparse: bool = False,
     ) -> None:
         hidden = checkpoint.float32_linear(f"{name}.hidden_layer", bias=True)
         self._hidden, self._kernels = getattr(hidden, activation), kernels
-        linear = kernels.linear_after_relu if activation == "relu" else kernels.linear
+        linear = kernels.linear_after_relu if sparse else kernels.linear
         self._output = linear(*checkpoint.layer(f"{name}.output_layer", bias=True))
         self._residual = checkpoint.float32_linear(f"{name}.residual_layer", bias=True)
 
