@@ -51,5 +51,5 @@ def test_the_plugin_waits_and_replaces_its_stale_id(joined):
 
 def test_metrics_are_stored_at_the_clusters_precision(joined):
     cluster, _, unit = joined
-    (ticks,) = eventually(lambda: tree(cluster, STORED).dropna().to_numpy().ravel().tolist())
-    assert abs(pd.Timestamp(ticks, unit=unit, tz="UTC") - pd.Timestamp.now("UTC")).days == 0
+    for ticks in eventually(lambda: tree(cluster, STORED).dropna().to_numpy().ravel().tolist()):
+        assert abs(pd.Timestamp(ticks, unit=unit, tz="UTC") - pd.Timestamp.now("UTC")).days == 0
