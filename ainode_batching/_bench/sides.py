@@ -14,12 +14,10 @@ from iotdb.ainode.core.inference.tuning import keys
 
 from .._local.client import Client, Refused
 from .._local.cluster import LocalCluster
-from .._local.node import LocalNode
+from .._local.node import LOAD_PATIENCE_S, LocalNode
 from .._local.processes import LOOPBACK, LocalError
 from .arguments import OtherNode
 from .rpc_load import Target
-
-_LOAD_PATIENCE_S = 660
 
 
 @dataclass
@@ -77,7 +75,7 @@ def _variants(arguments: argparse.Namespace) -> list[dict[str, str]]:
 def _attach(other: OtherNode, model: str, device: str) -> Side:
     name = f"{other.host}:{other.port}"
     print(f"Loading {model} on {name}", flush=True)
-    give_up_s = time.monotonic() + _LOAD_PATIENCE_S
+    give_up_s = time.monotonic() + LOAD_PATIENCE_S
     try:
         with Client(other.port, other.host) as client:
             client.load(model, device)

@@ -22,7 +22,7 @@ from .processes import LOOPBACK, LocalError, Process, cache_folder, free_port
 # A node fetches or copies every built-in model that it lacks, and we have no use for those.
 NO_DOWNLOADS = {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": "no-cache"}
 # Longer than the node itself allows. A first load on a GPU compiles for minutes.
-_LOAD_PATIENCE_S = 660
+LOAD_PATIENCE_S = 660
 
 
 def cached_model(model_id: str) -> Path:
@@ -110,7 +110,7 @@ class LocalNode:
                 client.load(model_id, device)
             except Refused as refusal:
                 raise LocalError(refusal.message) from None
-            self.process.wait_until(serving, _LOAD_PATIENCE_S)
+            self.process.wait_until(serving, LOAD_PATIENCE_S)
 
     def log(self) -> str:
         return self.process.log.read_text(errors="replace")

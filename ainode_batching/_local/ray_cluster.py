@@ -32,7 +32,7 @@ scripts.main()
 class LocalRay:
     """A head that offers nothing, and the workers that are added to it."""
 
-    def __init__(self, ip: str = LOOPBACK, env: Mapping[str, str] | None = None) -> None:
+    def __init__(self, ip: str = LOOPBACK) -> None:
         self._ip, self._port = ip, free_port()
         self.address = f"{ip}:{self._port}"
         # Short, since Ray's socket paths begin with it.
@@ -51,7 +51,6 @@ class LocalRay:
             # Its workers would yield to the node and its callers, as if those were elsewhere.
             "RAY_worker_niceness": "0",
             "RAY_enable_worker_prestart": "0",
-            **(env or {}),
         }
         self.processes: dict[str, Process] = {}
 

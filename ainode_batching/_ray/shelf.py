@@ -10,13 +10,10 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 
+from iotdb.ainode.core.inference.hosts.models.files import digest_of
+
 KEPT_DAYS = 30
 _DRAFT, _DRAFT_KEPT_S = ".incoming", 3600
-
-
-def digest_of(file: Path) -> str:
-    with file.open("rb") as opened:
-        return hashlib.file_digest(opened, "sha256").hexdigest()
 
 
 class Shelf:

@@ -51,11 +51,11 @@ class ServedModels:
         """Raises InferenceError."""
         self._store.retry_download(model_id)
         self._engine.load(self.spec(model_id), devices)
-        return self._remember(model_id, {*self._loads.get(model_id, ()), *devices})
+        return self._remember(model_id, {*self.devices_of(model_id), *devices})
 
     def unload(self, model_id: str, devices: Sequence[str]) -> asyncio.Future[None]:
         self._engine.unload(model_id, devices)
-        return self._remember(model_id, {*self._loads.get(model_id, ())} - {*devices})
+        return self._remember(model_id, {*self.devices_of(model_id)} - {*devices})
 
     def drop(self, model_id: str) -> asyncio.Future[None]:
         self._engine.drop(model_id)

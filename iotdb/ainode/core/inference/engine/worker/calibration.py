@@ -16,11 +16,11 @@ from ...batching.probes import probe_requests
 from ...batching.runner import runner_for, takes_ranges
 from ...batching.selfcheck import UNLIMITED_WORK, run_together
 from ..messages import Calibrate, Calibrated
+from ..pace import CALIBRATION_S
 from .memory import Meter
 
 _log = logging.getLogger(__name__)
 
-LIMIT_S = 3.0
 _GROWTH = 4
 _MOST_REQUESTS = 1024
 _RUNS = 2
@@ -28,7 +28,7 @@ _RUNS = 2
 
 def calibrate(batcher: Batcher, command: Calibrate, meter: Meter) -> Calibrated:
     """Grows the batch until a step nears the deadline, the memory or the time allowed."""
-    facts, stop_s = batcher.model.facts, time.perf_counter() + LIMIT_S
+    facts, stop_s = batcher.model.facts, time.perf_counter() + CALIBRATION_S
     timings: list[tuple[int, float]] = []
     token_bytes, count = facts.token_bytes, 1
     try:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import filecmp
-import hashlib
 import logging
 import shutil
 import threading
@@ -12,7 +11,7 @@ from pathlib import Path
 
 from ...api.errors import describe
 from ...batching.family import CONFIG_FILE, Download, ModelFamily
-from .files import Unusable, fault_of, read_config
+from .files import Unusable, digest_of, fault_of, read_config
 
 _log = logging.getLogger(__name__)
 
@@ -130,12 +129,8 @@ def _revisions(source: Download, name: str) -> Iterator[str]:
 def _check(source: Download, name: str, folder: Path) -> None:
     if fault_of(folder, [name]):
         raise Unusable(f"{source.repository} sent a damaged {name}.")
-    if expected := source.sha256.get(name):
-        with (folder / name).open("rb") as file:
-            if hashlib.file_digest(file, "sha256").hexdigest() != expected:
-                raise Unusable(
-                    f"{source.repository} sent a {name} whose SHA-256 is not {expected}."
-                )
+    if (expected := source.sha256.get(name)) and digest_of(folder / name) != expected:
+        raise Unusable(f"{source.repository} sent a {name} whose SHA-256 is not {expected}.")
 
 
 def _is_sound(source: Download, name: str, folder: Path) -> bool:

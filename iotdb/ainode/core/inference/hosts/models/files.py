@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 import os
 from collections.abc import Iterable, Iterator
@@ -58,6 +59,11 @@ def fault_of(folder: Path, names: Iterable[str]) -> str | None:
     except Unusable as fault:
         return str(fault)
     return None
+
+
+def digest_of(file: Path) -> str:
+    with file.open("rb") as opened:
+        return hashlib.file_digest(opened, "sha256").hexdigest()
 
 
 def all_files(folder: Path) -> Iterator[str]:
