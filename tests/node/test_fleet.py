@@ -23,6 +23,7 @@ from iotdb.ainode.core.inference.fleet import frame
 from iotdb.ainode.core.inference.hosts.rpc.structs import ForecastRequest
 from support.fleets import fleet_of
 from support.golden import assert_within_bound
+from support.model_folders import plain_copy
 from support.nodes import BLOCKS, RAISES, ROOT, ask, eventually, pools_of, stand_in_node
 
 HOURS = pd.date_range("2026-01-05", periods=3200, freq="h", tz="Europe/Berlin")
@@ -36,7 +37,10 @@ def node(weights, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def plugin(tmp_path_factory):
-    with stand_in_node(tmp_path_factory.mktemp("plugin")) as node:
+    home = tmp_path_factory.mktemp("plugin")
+    for model in "moirai2", "toto":
+        plain_copy(home / "data/ainode/models/builtin" / model)
+    with stand_in_node(home) as node:
         yield node
 
 
@@ -179,6 +183,20 @@ def test_the_plugin_serves_classic_and_user_models_and_refuses_a_detector(plugin
     assert forecast(plugin, "naive_forecaster", data, **given).kw.tolist() == [5, RAISES, 8]
     with pytest.raises(FleetError, match="stray is a detector"):
         forecast(plugin, "stray", data)
+
+
+@pytest.mark.parametrize(("horizon", "calls"), [(64, 1), (65, 2)])
+def test_targets_go_one_by_one_past_the_horizon_of_a_joint_forecast(plugin, horizon, calls):
+    before = plugin.metric("request_seconds_count", model="moirai2")
+    data = readings([1, 2, 3]).assign(kvar=[4, 5, 6])
+    result = forecast(plugin, "moirai2", data, output_length=horizon)
+    assert result[["kw", "kvar", "status"]].values.tolist() == [[3, 6, "ok"]] * horizon
+    assert plugin.metric("request_seconds_count", model="moirai2") - before == calls
+
+
+def test_options_that_conflict_fail_the_call_and_not_each_series(plugin):
+    with pytest.raises(FleetError, match="multiple of samples_per_batch"):
+        forecast(plugin, "toto", readings([1, 2, 3]), model_options="num_samples=15")
 
 
 @pytest.fixture

@@ -53,7 +53,11 @@ class ModelFacts:
         return points
 
     def check(self, request: Request) -> None:
-        """Raise InvalidRequest for a shape or an option that only this model refuses."""
+        """Raise InvalidRequest for a shape that only this model refuses."""
+
+    def forecasts_jointly(self, horizon: int) -> bool:
+        """Whether one request may hold several targets. If not, a fleet sends them one by one."""
+        return not self.univariate
 
     def check_quantiles(self, levels: Sequence[float]) -> None:
         """Raise InvalidRequest for a level that this model cannot give."""

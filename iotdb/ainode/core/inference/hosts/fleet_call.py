@@ -42,7 +42,7 @@ class FleetCalls:
     def serve(self, spec: ModelSpec, request: ForecastRequest, respond: Respond) -> Cancel:
         """Raises InferenceError for what is wrong with the whole call."""
         fleet, facts = frame.decode_request(request.block), self._engine.facts(spec)
-        given, model = fleet.arguments, self._model(spec.model_id, facts)
+        given, model = fleet.arguments, self._model(spec.model_id, facts, request.horizon)
         job = FleetJob(fleet, request.horizon, model)
         rows = (given.targets if model.joint else 1) + given.covariates
         options = request.options or {}
@@ -71,7 +71,7 @@ class FleetCalls:
 
         return cancel
 
-    def _model(self, model_id: str, facts: ModelFacts) -> Model:
+    def _model(self, model_id: str, facts: ModelFacts, horizon: int) -> Model:
         if facts.labels_rows:
             raise InvalidRequest(
                 f"Model {model_id} is a detector, not a forecaster: it labels one series, "
@@ -79,7 +79,7 @@ class FleetCalls:
                 "quantiles, which shows the values that lie outside their band."
             )
         return Model(
-            joint=not facts.univariate,
+            joint=facts.forecasts_jointly(horizon),
             # A model that we know nothing about is sent gaps if asked, but may not survive them.
             takes_gaps=facts.accepts_gaps and facts.fills_horizon,
             min_points=facts.min_points,

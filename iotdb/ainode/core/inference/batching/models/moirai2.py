@@ -33,8 +33,11 @@ class Moirai2Facts(ModelFacts):
     def option_readers(self) -> Mapping[str, Reader]:
         return {}
 
+    def forecasts_jointly(self, horizon: int) -> bool:
+        return horizon <= self.pass_points
+
     def check(self, request: Request) -> None:
-        if request.targets > 1 and request.horizon > self.pass_points:
+        if request.targets > 1 and not self.forecasts_jointly(request.horizon):
             raise InvalidRequest(
                 f"Model {request.model_id} forecasts several columns at most "
                 f"{self.pass_points} points ahead, but {request.horizon} were asked for."
