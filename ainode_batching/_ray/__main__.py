@@ -16,6 +16,7 @@ from iotdb.ainode.core.inference.engine.worker.main import end_with_the_node
 from iotdb.ainode.core.inference.hosts.remote.messages import Join, News, Order, Unreachable
 
 _CONNECT_PATIENCE_S, _TRY_AGAIN_S = 5, 2
+_HEAD_PATIENCE_S = 15
 
 
 async def main(descriptor: int) -> None:
@@ -61,6 +62,8 @@ def _connect(address: str) -> None:
     # Otherwise Ray asks the way to a public resolver, to learn an address that its worker on this
     # machine already has.
     os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
+    # Ray would look for its worker on this machine for a minute, and the node gives up sooner.
+    os.environ.setdefault("RAY_gcs_server_request_timeout_seconds", str(_HEAD_PATIENCE_S))
     # It would override `auto`, and `local` there would start a cluster.
     os.environ.pop("RAY_ADDRESS", None)
     import ray

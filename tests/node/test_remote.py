@@ -1,6 +1,7 @@
 """Pools on other machines, through real Ray."""
 
 import json
+import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -76,6 +77,13 @@ def unload(node, model, device):
     eventually(lambda: not node.metric("pools", model=model, device=device))
 
 
+def explain(lab, env, within=()):
+    command = *within, sys.executable, "-m", "ainode_batching", "explain", "--home", lab.home
+    return subprocess.run(
+        [*command, "--json"], env=os.environ | env, capture_output=True, text=True, check=True
+    )
+
+
 def serves(node, device, model="timer_xl"):
     return node.metric("pools", model=model, device=device) == 1
 
@@ -113,13 +121,23 @@ def test_the_local_device_serves_until_ray_is_there(lab, lone_node, expected):
 def test_the_devices_are_named_everywhere(lab, node):
     kinds = {id_of(node, name): f"cpu on {name}" for name in "ab"}
     assert devices(node) == {"cpu": "cpu"} | kinds and sorted(kinds) == ["1000", "1001"]
-    command = sys.executable, "-m", "ainode_batching", "explain", "--home", lab.home, "--json"
-    env = [f"{name}={value}" for name, value in lab.ray.client_env.items()]
-    explained = json.loads(subprocess.check_output(["env", *env, *command]))
+    explained = json.loads(explain(lab, lab.ray.client_env).stdout)
     for device, kind in kinds.items():
         assert node.metric("device_up", device=device, kind=kind) == 1
-        assert explained[f"remote_device_{device}"]["value"].startswith(f"{kind}, 1 threads")
-        eventually(lambda: f"remote device {device}: {kind}, 1 threads" in node.log())  # noqa: B023
+        assert explained[f"remote_device_{device}"]["value"].startswith(f"{kind}, 1 thread,")
+        eventually(lambda: f"remote device {device}: {kind}, 1 thread," in node.log())  # noqa: B023
+
+
+def test_a_wrong_token_is_named(lab, node):
+    warnings = explain(lab, lab.ray.client_env | {"RAY_AUTH_TOKEN": "another"}).stderr
+    assert f"Ray at {lab.ray.address} is unreachable: AuthenticationError" in warnings
+
+
+def test_a_machine_that_has_not_joined_ray_is_told_to(lab, node):
+    # Ray looks for its own among the machine's processes.
+    elsewhere = *lab.network.on("old"), "unshare", "--pid", "--fork", "--mount-proc"
+    warnings = explain(lab, lab.ray.client_env, elsewhere).stderr
+    assert "this machine is not part of it; run `ray start --address` here" in warnings
 
 
 def test_a_fleet_over_two_workers_equals_one_local_pool(node, expected):

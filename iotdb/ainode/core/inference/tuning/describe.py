@@ -24,7 +24,7 @@ def summary_line(settings: Settings, remote: Iterable[DeviceBudget] = ()) -> str
         if name in settings.written and name.startswith(_PREFIX) and name != keys.PROFILE
     ]
     return (
-        f"Dynamic batching: {devices}; {settings['threads']} threads; {elsewhere}"
+        f"Dynamic batching: {devices}; {_threads_text(settings['threads'])}; {elsewhere}"
         f"profile {settings[keys.PROFILE]}, window {settings[keys.WINDOW]} ms, "
         f"deadline {settings[keys.DEADLINE]} ms; overrides: {', '.join(overrides) or 'none'}"
     )
@@ -33,15 +33,19 @@ def summary_line(settings: Settings, remote: Iterable[DeviceBudget] = ()) -> str
 def budget_text(limits: DeviceBudget) -> str:
     device = limits.device
     if device.home:
-        power = device.name if device.is_gpu else f"{device.home.cores} threads"
+        power = device.name if device.is_gpu else _threads_text(device.home.cores)
         what = f"{kind_text(device)}, {power},"
     else:
         what = f"GPU {device.id} {device.name}" if device.is_gpu else device.name
+    pools = "1 pool fits" if limits.suggested_pools == 1 else f"{limits.suggested_pools} pools fit"
     return (
         f"{what} {size_text(device.total_bytes)}, budget {size_text(limits.budget_bytes)} "
-        f"(ratio {limits.ratio:g}), {limits.suggested_pools} pools fit, "
-        f"batch ceiling {limits.max_batch_size}"
+        f"(ratio {limits.ratio:g}), {pools}, batch ceiling {limits.max_batch_size}"
     )
+
+
+def _threads_text(count: int) -> str:
+    return "1 thread" if count == 1 else f"{count} threads"
 
 
 def kind_text(device: Device) -> str:

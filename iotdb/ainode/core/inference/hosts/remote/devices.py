@@ -118,6 +118,7 @@ class RemoteDevices:
         count = len(self._ids.known)
         devices = [self._ids.number(device, name) for device in beat.devices]
         if len(self._ids.known) > count:
+            # On the loop, once for each new device: nobody may see an id that a crash could change.
             self._file.write(self._ids.known)
         machine = self._machines[beat.machine] = _Machine(name, devices, beat)
         self._refusals.pop(beat.machine, None)
