@@ -10,7 +10,7 @@ import numpy as np
 from iotdb.ainode.core.inference.api import InvalidRequest, ModelFacts, Request, Series
 from iotdb.ainode.core.inference.api.errors import UnknownDevice, UnknownModel, describe
 from iotdb.ainode.core.inference.batching import Batcher, Model, selfcheck
-from iotdb.ainode.core.inference.batching.acceleration import FAST_SHIFTS
+from iotdb.ainode.core.inference.batching.acceleration import FAST_SHIFTS, shift_of
 from iotdb.ainode.core.inference.batching.models.declared import DeclaredFacts
 from iotdb.ainode.core.inference.batching.packed import accelerate
 from iotdb.ainode.core.inference.batching.probes import probe_requests
@@ -77,7 +77,7 @@ def _judge(
     chosen = accelerate(batcher, precision)
     inputs, answers = [each.series for each in requests], selfcheck.run_together(batcher, requests)
     cases = list(zip(inputs, answers, expected, strict=True))
-    largest = max(np.abs(got - wanted).max() / np.nanstd(x) for x, got, wanted in cases)
+    largest = max(shift_of(*case) for case in cases)
     result = (
         f"{len(cases)} requests, largest difference {largest:.1e} of the input's standard deviation"
     )

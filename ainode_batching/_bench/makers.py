@@ -6,6 +6,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
+from iotdb.ainode.core.inference.engine.worker.worker import torch_device
+
 from .._local.processes import LocalError
 from .meters import metered
 from .samples import Figures
@@ -26,7 +28,7 @@ class Makers:
         except ImportError:
             raise LocalError(f"--makers needs the standalone extra, for {NAME}.") from None
         self._pipeline, self._gpu_uuid = Chronos2Pipeline.from_pretrained(weights), gpu_uuid
-        self._pipeline.model.to("cpu" if device == "cpu" else f"cuda:{device}")
+        self._pipeline.model.to(torch_device(device))
         self._sizes = _BATCH_SIZES["cpu" if device == "cpu" else "gpu"]
         self._warm = False
 

@@ -15,6 +15,7 @@ from iotdb.ainode.core.inference.batching.models.chronos2 import Chronos2Facts
 from iotdb.ainode.core.inference.batching.models.packable import PackableFacts
 from iotdb.ainode.core.inference.batching.models.recognise import recognise
 from iotdb.ainode.core.inference.batching.models.sundial import SundialFacts
+from iotdb.ainode.core.inference.engine.worker.worker import torch_device
 
 from .workloads import Order
 
@@ -31,7 +32,7 @@ def peak_flops(device: str, threads: int) -> float:
 
     torch.set_num_threads(threads)
     on_cpu, best = device == "cpu", 0.0
-    place = device if on_cpu else f"cuda:{device}"
+    place = torch_device(device)
     kernels: set[type[Linear]] = {Linear, fastest_cpu_kernel() if on_cpu else Linear}
     for kernel in kernels:
         layer = kernel(torch.randn(_HIDDEN, _WIDTH, device=place), None)

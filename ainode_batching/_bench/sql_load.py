@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from iotdb.ainode.core.inference.api.errors import InferenceError, Overloaded
+from iotdb.ainode.core.inference.hosts.membership import join_cluster
 from iotdb.ainode.core.inference.hosts.rpc.structs import OK
-from iotdb.ainode.core.inference.hosts.standalone.membership import join_cluster
 from iotdb.ainode.core.inference.hosts.startup import read_settings
 from iotdb.ainode.core.inference.tuning.derive import PROPERTIES_FILE
 from iotdb.ainode.core.inference.tuning.probe import Resources, probe_cpu

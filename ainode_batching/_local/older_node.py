@@ -9,7 +9,6 @@ from pathlib import Path
 
 from iotdb.ainode.core.inference.engine.messages import ModelSpec
 from iotdb.ainode.core.inference.hosts.node import Node
-from iotdb.ainode.core.inference.hosts.standalone.membership import join_cluster
 from iotdb.ainode.core.inference.hosts.startup import read_settings, start_logging
 from iotdb.ainode.core.inference.hosts.store import ModelStore
 from iotdb.ainode.core.inference.tuning.probe import probe
@@ -34,9 +33,7 @@ def _serve() -> None:
     parser.add_argument("--home", type=Path, required=True)
     settings = read_settings(parser.parse_args().home, probe())
     start_logging(None)
-    node, node_id = Node(settings), join_cluster(settings)
-    node.stop_on_signals()
-    node.serve(_Store(settings.path("ain_models_dir")), node_id)
+    Node(settings).run(_Store(settings.path("ain_models_dir")), in_cluster=True)
 
 
 if __name__ == "__main__":

@@ -124,7 +124,7 @@ class _Trial:
 
     def _try(self, setup: Setup) -> tuple[int, str] | None:
         executor = self._build(setup)
-        shift = max(map(_shift_of, self._inputs, self._answers(executor), self._expected))
+        shift = max(map(shift_of, self._inputs, self._answers(executor), self._expected))
         if shift > FAST_SHIFTS.get(setup.arithmetic, _EXACT_SHIFT):
             return logging.WARNING, f"answers shift by {shift:.2g} standard deviations"
         # Graphs are for small passes, and all else for large ones.
@@ -146,7 +146,7 @@ class _Trial:
         return [*forecast(self._varied), *alone, bulk.predicted.reshape(len(bulk.produced), -1)]
 
 
-def _shift_of(series: Series, answer: Series, expected: Series) -> float:
+def shift_of(series: Series, answer: Series, expected: Series) -> float:
     """The largest difference, in standard deviations of the input."""
     if answer.shape != expected.shape or not np.isfinite(answer).all():
         return float("inf")

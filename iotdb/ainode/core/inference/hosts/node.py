@@ -49,16 +49,20 @@ class Node:
         self._health = Health()
         self._reporting = Reporting(settings, self._health)
 
-    def serve(self, store: ModelStore, node_id: int) -> None:
+    def run(self, store: ModelStore, in_cluster: bool) -> None:
         """Blocks until the node has been stopped and has drained."""
+        node_id = 0
+        if in_cluster:
+            # Here, since the ConfigNode's generated client is slow to import.
+            from .membership import join_cluster
+
+            node_id = join_cluster(self._settings)
+        signals.call_on_stop(self.stop)
         self._loop.run_until_complete(self._serve(store, node_id))
 
     def stop(self) -> None:
         """From any thread, any number of times."""
         self._loop.call_soon_threadsafe(self._stopping.set)
-
-    def stop_on_signals(self) -> None:
-        signals.call_on_stop(self.stop)
 
     async def _serve(self, store: ModelStore, node_id: int) -> None:
         settings, reporting = self._settings, self._reporting

@@ -24,7 +24,7 @@ def open_store(settings: Settings) -> ModelStore:
 
 
 def run(settings: Settings, in_cluster: bool) -> None:
-    node, node_id = Node(settings), 0
+    node = Node(settings)
     # Before stock reads that file, in case it is damaged.
     identity.saved_id(settings)
     if misread := stock.attach(settings):
@@ -35,9 +35,4 @@ def run(settings: Settings, in_cluster: bool) -> None:
         )
     store = StockStore(settings)
     store.download_missing()
-    if in_cluster:
-        from ..standalone.membership import join_cluster
-
-        node_id = join_cluster(settings)
-    node.stop_on_signals()
-    node.serve(store, node_id)
+    node.run(store, in_cluster)

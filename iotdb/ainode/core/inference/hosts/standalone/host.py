@@ -10,11 +10,6 @@ def open_store(settings: Settings) -> ModelStore:
 
 
 def run(settings: Settings, in_cluster: bool) -> None:
-    node, store, node_id = Node(settings), open_store(settings), 0
+    node, store = Node(settings), open_store(settings)
     store.download_missing()
-    if in_cluster:
-        from .membership import join_cluster
-
-        node_id = join_cluster(settings)
-    node.stop_on_signals()
-    node.serve(store, node_id)
+    node.run(store, in_cluster)

@@ -21,14 +21,14 @@ from iotdb.thrift.common import ttypes as common
 from iotdb.thrift.confignode import IConfigNodeRPCService
 from iotdb.thrift.confignode import ttypes as confignode
 
-from ...api.errors import describe
-from ...telemetry.client_logs import silence_client_logs
-from ...tuning.settings import Settings
-from .. import identity
-from ..identity import StartError
-from ..rpc.structs import OK
-from ..rpc.tls import tls_context
-from ..version import version
+from ..api.errors import describe
+from ..telemetry.client_logs import silence_client_logs
+from ..tuning.settings import Settings
+from . import identity
+from .identity import StartError
+from .rpc.structs import OK
+from .rpc.tls import tls_context
+from .version import version
 
 _log = logging.getLogger(__name__)
 
