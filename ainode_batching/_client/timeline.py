@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numbers
+import warnings
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
@@ -125,14 +126,29 @@ def read_times(column: pd.Series, integer_unit: str) -> tuple[Timeline, Counts]:
             timeline = Timeline(integer_unit, integers=True)
         else:
             if not isinstance(column.array, pd.arrays.DatetimeArray):
-                column = pd.Series(pd.DatetimeIndex(pd.to_datetime(column, format="ISO8601")))
+                column = _parsed(column)
             timeline = Timeline(column.dt.unit, integers=False, tz=column.dt.tz)
     except (TypeError, ValueError):
         raise FleetError(
-            f"The time column {column.name!r} must hold datetimes of one time zone, whole numbers "
-            "or ISO 8601 text. Convert it with pandas.to_datetime."
+            f"The time column {column.name!r} must hold datetimes, whole numbers or ISO 8601 text. "
+            "Convert it with pandas.to_datetime."
         ) from None
     return timeline, timeline.ticks(column)
+
+
+def _parsed(column: pd.Series) -> pd.Series:
+    try:
+        # pandas 2 warns of the mixed offsets that pandas 3 refuses.
+        with warnings.catch_warnings(action="ignore", category=FutureWarning):
+            return pd.Series(pd.DatetimeIndex(pd.to_datetime(column, format="ISO8601")))
+    except (TypeError, ValueError):
+        pd.to_datetime(column, format="ISO8601", utc=True)
+    # Only the offsets were at fault. Days follow a zone's clock, so UTC would be a guess.
+    raise FleetError(
+        f"The time column {column.name!r} has several UTC offsets, which do not say what its time "
+        f"zone is. Convert it, with your own zone: pandas.to_datetime(frame[{column.name!r}], "
+        "format='ISO8601', utc=True).dt.tz_convert('Europe/Berlin')"
+    )
 
 
 def _is_count(value: Any) -> bool:

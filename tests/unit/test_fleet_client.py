@@ -68,6 +68,26 @@ def meters(keys=("a", "b"), times=TIMES[:6]):
     )
 
 
+ACROSS_A_CLOCK_CHANGE = pd.date_range("2026-03-28", periods=4, freq="D", tz="Europe/Berlin")
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "times",
+    [
+        ACROSS_A_CLOCK_CHANGE.astype(str),
+        [datetime.datetime.fromisoformat(str(time)) for time in ACROSS_A_CLOCK_CHANGE],
+    ],
+)
+def test_times_with_several_offsets_get_a_remedy_that_works(node, times):
+    data = meters(times=times)
+    with pytest.raises(FleetError, match="several UTC offsets") as raised:
+        node.forecast(data, keys="meter")
+    remedy = eval(str(raised.value).rpartition(": ")[2], {"pandas": pd, "frame": data})
+    clean = node.forecast(meters(times=ACROSS_A_CLOCK_CHANGE), keys="meter")
+    assert node.forecast(data.assign(time=remedy), keys="meter").equals(clean)
+
+
 def test_the_result_has_the_documented_columns(node):
     data = pd.concat([meters(), meters(["ab"], TIMES[:1])]).assign(site=7, note="x")
     result = node.forecast(data, keys=["site", "meter"], quantiles=[0.9, 0.025])
