@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Hashable
 from dataclasses import dataclass
@@ -16,6 +17,8 @@ from .arguments import listed, quantile_suffix
 from .error import FleetError
 
 ORIGIN, STATUS = "origin", "status"
+# What read_csv calls a saved index, or the empty column after a trailing comma.
+_NO_HEADER = re.compile(r"Unnamed: \d+")
 
 
 @dataclass(frozen=True)
@@ -55,7 +58,7 @@ def choose_columns(
     keys, covariates = _find_all(frame, "keys", keys), _find_all(frame, "covariates", covariates)
     if targets is None:
         taken = {time, *keys, *covariates}
-        targets = [name for name in own if name not in taken and _is_quantity(frame[name])]
+        targets = _usual_targets(frame, [name for name in own if name not in taken])
     else:
         targets = _find_all(frame, "targets", targets)
     if not targets:
@@ -65,6 +68,23 @@ def choose_columns(
             f"The column {repeated[0]!r} is named twice in timecol, keys, targets and covariates."
         )
     return frame, Columns(keys, time, targets, covariates)
+
+
+def why_not_numeric(column: pd.Series) -> str:
+    """One stray value is enough for read_csv to make a whole column text."""
+    present = column.dropna().astype(str)
+    strays = present[pd.to_numeric(present, errors="coerce").isna()]
+    held = repr(strays.iloc[0][:40]) if len(strays) else f"the type {column.dtype}"
+    return f"{column.name!r} holds {held}"
+
+
+def _usual_targets(frame: pd.DataFrame, free: list[Hashable]) -> list[Hashable]:
+    named = [name for name in free if not _NO_HEADER.fullmatch(str(name))]
+    targets = [name for name in named if _is_quantity(frame[name])]
+    if named and not targets:
+        reasons = "; ".join(why_not_numeric(frame[name]) for name in named[:5])
+        raise FleetError(f"There is nothing to forecast, as no other column is numeric: {reasons}.")
+    return targets
 
 
 def _with_index(frame: pd.DataFrame, timecol: Any) -> pd.DataFrame:

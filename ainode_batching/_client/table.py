@@ -12,7 +12,7 @@ from iotdb.ainode.core.inference.api import Series
 from iotdb.ainode.core.inference.api.ragged import Counts
 from iotdb.ainode.core.inference.fleet.frame import Arguments, Fleet, Forecasts
 
-from .columns import ORIGIN, STATUS, Columns
+from .columns import ORIGIN, STATUS, Columns, why_not_numeric
 from .error import FleetError
 from .grouping import group_rows, rising_order
 from .timeline import NO_TIME, Timeline
@@ -108,7 +108,7 @@ def _numbers(column: pd.Series) -> Series:
     if column.dtype.kind not in "biuf" and pd.api.types.infer_dtype(column) not in _NUMBERS:
         if column.notna().any():
             raise FleetError(
-                f"The column {column.name!r} must be numeric or boolean, not {column.dtype}."
+                f"Targets and covariates must be numeric or boolean, but {why_not_numeric(column)}."
             )
         return np.full(len(column), np.nan)
     return column.to_numpy(np.float64, na_value=np.nan)

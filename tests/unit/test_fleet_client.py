@@ -3,6 +3,7 @@
 import contextlib
 import datetime
 import decimal
+import io
 import socket
 import socketserver
 import threading
@@ -86,6 +87,22 @@ def test_times_with_several_offsets_get_a_remedy_that_works(node, times):
     remedy = eval(str(raised.value).rpartition(": ")[2], {"pandas": pd, "frame": data})
     clean = node.forecast(meters(times=ACROSS_A_CLOCK_CHANGE), keys="meter")
     assert node.forecast(data.assign(time=remedy), keys="meter").equals(clean)
+
+
+@pytest.mark.parametrize(
+    "csv", [meters().to_csv(), meters().to_csv(index=False).replace("\n", ",\n")]
+)
+def test_a_saved_index_and_trailing_commas_are_not_targets(node, csv):
+    clean = node.forecast(pd.read_csv(io.StringIO(meters().to_csv(index=False))), keys="meter")
+    assert node.forecast(pd.read_csv(io.StringIO(csv)), keys="meter").equals(clean)
+
+
+@pytest.mark.parametrize("targets", [None, "kw"])
+@pytest.mark.parametrize("written", ["-", "1,5"])
+def test_the_value_that_made_a_column_text_is_named(node, targets, written):
+    data = meters().assign(kw=["0", None, *["1.5"] * 9, written])
+    with pytest.raises(FleetError, match=f"'kw' holds '{written}'"):
+        node.forecast(data, keys="meter", targets=targets)
 
 
 def test_the_result_has_the_documented_columns(node):
@@ -295,7 +312,7 @@ def test_model_options_as_text_or_a_dict(node):
     ("arguments", "message"),
     [
         ({"targets": "kwh"}, "targets names 'kwh', but the frame's columns are 'meter', 'time'"),
-        ({"targets": "meter"}, "'meter' must be numeric or boolean"),
+        ({"targets": "meter"}, "must be numeric or boolean, but 'meter' holds 'a'"),
         ({"targets": "kw", "covariates": "kw"}, "'kw' is named twice"),
         ({"targets": []}, "nothing to forecast"),
         ({"keys": "status"}, "two columns named 'status'"),
