@@ -5,6 +5,7 @@ import random
 import socket
 import ssl
 import struct
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -17,7 +18,7 @@ from iotdb.ainode.core.inference.hosts.rpc import structs, tsblock
 from iotdb.ainode.core.inference.hosts.rpc.envelope import Envelope
 from iotdb.ainode.core.inference.hosts.rpc.server import raise_descriptor_limit
 from support.golden import WAVE, assert_within_bound, cases
-from support.nodes import WITH_TEST_PLUGINS, answer_to, ask, at_once, eventually
+from support.nodes import WITH_TEST_PLUGINS, answer_to, ask, at_once, eventually, frozen_pools
 
 CASE = cases("timer_xl")[3]
 
@@ -26,7 +27,8 @@ CASE = cases("timer_xl")[3]
 def node(weights, tmp_path_factory):
     properties = {"ain_inference_stats_log_interval_in_sec": 1}
     # A fixed work budget, so that batch sizes do not depend on how fast this machine is.
-    properties["ain_inference_max_batch_points"] = 4096
+    # It holds three of Sundial's requests.
+    properties["ain_inference_max_batch_points"] = 16_384
     with LocalNode(tmp_path_factory.mktemp("home"), weights, properties) as node:
         yield node
 
@@ -59,8 +61,26 @@ def test_three_models_at_once_give_stocks_answers(node):
     for (_, case), answer in zip(crowd, answers, strict=True):
         assert_within_bound(case.series, answer, case.expected)
     assert node.log().count("strategy packed") == 3
-    assert node.metric("batch_size_sum") > 1.5 * node.metric("batch_size_count")
     assert eventually(lambda: "Stats chronos2 on cpu: qps=" in node.log())
+
+
+@pytest.mark.parametrize("model", ["chronos2", "timer_xl", "sundial"])
+def test_requests_that_wait_together_share_steps(node, model):
+    """Few and short, behind a stopped pool, so that the machine's speed plays no part."""
+
+    def counts():
+        return np.array([node.metric(f"batch_size_{n}", model=model) for n in ("sum", "count")])
+
+    node.load(model)
+    crowd, before = 4 * [cases(model)[0], cases(model)[1]], counts()
+    with ThreadPoolExecutor(len(crowd)) as threads, frozen_pools(node):
+        replies = [threads.submit(ask, node, model, c.series, c.horizon) for c in crowd]
+        waiting = "queue_depth", "running_requests"
+        eventually(lambda: sum(node.metric(name, model=model) for name in waiting) == len(crowd))
+    for case, reply in zip(crowd, replies, strict=True):
+        assert_within_bound(case.series, reply.result(), case.expected)
+    series, steps = counts() - before
+    assert series == len(crowd) and series > 1.5 * steps
 
 
 def test_a_start_logs_its_host_and_exactly_one_summary_line(node):
