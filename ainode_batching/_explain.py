@@ -5,13 +5,13 @@ import json
 import sys
 from dataclasses import replace
 
-from iotdb.ainode.core.inference.hosts.identity import StartError
-from iotdb.ainode.core.inference.hosts.remote.survey import survey
-from iotdb.ainode.core.inference.hosts.rpc.tls import tls_context
-from iotdb.ainode.core.inference.hosts.startup import read_settings
+from iotdb.ainode.core.inference.node.identity import StartError
+from iotdb.ainode.core.inference.node.startup import read_settings
+from iotdb.ainode.core.inference.node.tls import tls_context
+from iotdb.ainode.core.inference.remote.survey import survey
 from iotdb.ainode.core.inference.tuning import keys
 from iotdb.ainode.core.inference.tuning.describe import explained, summary_line, value_text
-from iotdb.ainode.core.inference.tuning.probe import Device, Resources, probe
+from iotdb.ainode.core.inference.tuning.probe import DeviceInfo, Resources, probe
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -33,11 +33,13 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _supposed(found: Resources, arguments: argparse.Namespace) -> Resources:
     if arguments.memory:
-        found = replace(found, cpu=Device("cpu", "cpu", arguments.memory, arguments.memory))
+        found = replace(found, cpu=DeviceInfo("cpu", "cpu", arguments.memory, arguments.memory))
     if arguments.device_memory or arguments.gpus is not None:
         count = 1 if arguments.gpus is None else arguments.gpus
         size = arguments.device_memory or max((gpu.total_bytes for gpu in found.gpus), default=0)
         if count and not size:
             raise StartError("--gpus needs --device-memory on a machine without a GPU.")
-        found = replace(found, gpus=tuple(Device(str(n), "gpu", size, size) for n in range(count)))
+        found = replace(
+            found, gpus=tuple(DeviceInfo(str(n), "gpu", size, size) for n in range(count))
+        )
     return replace(found, cores=arguments.cores or found.cores)

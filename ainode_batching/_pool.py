@@ -2,7 +2,7 @@
 
 import sys
 
-from iotdb.ainode.core.inference.engine.worker.main import main
+from iotdb.ainode.core.inference.worker.main import main
 
 if __name__ == "__main__":
     main(int(sys.argv[1]))

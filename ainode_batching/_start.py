@@ -5,10 +5,10 @@ import importlib
 import logging
 from typing import Any, NoReturn
 
-from iotdb.ainode.core.inference.hosts import log_files, signals
-from iotdb.ainode.core.inference.hosts.identity import StartError
-from iotdb.ainode.core.inference.hosts.startup import read_settings, start_logging, stock_is_present
-from iotdb.ainode.core.inference.hosts.version import version
+from iotdb.ainode.core.inference.node import log_files, signals
+from iotdb.ainode.core.inference.node.identity import StartError
+from iotdb.ainode.core.inference.node.startup import read_settings, start_logging, stock_is_present
+from iotdb.ainode.core.inference.node.version import version
 from iotdb.ainode.core.inference.tuning.describe import summary_line
 from iotdb.ainode.core.inference.tuning.file import SettingsError
 from iotdb.ainode.core.inference.tuning.probe import probe
@@ -63,4 +63,5 @@ def choose_host(wanted: str | None) -> tuple[str, Any]:
             "--plugin needs stock AINode, and iotdb.ainode.core.ai_node is not installed."
         )
     name = wanted or ("plugin" if present else "standalone")
-    return name, importlib.import_module(f"iotdb.ainode.core.inference.hosts.{name}.host")
+    module = "plugin.host" if name == "plugin" else name
+    return name, importlib.import_module(f"iotdb.ainode.core.inference.hosts.{module}")

@@ -9,16 +9,17 @@ import numpy as np
 
 from iotdb.ainode.core.inference.api import InvalidRequest, ModelFacts, Request, Series
 from iotdb.ainode.core.inference.api.errors import UnknownDevice, UnknownModel, describe
-from iotdb.ainode.core.inference.batching import Batcher, Model, selfcheck
-from iotdb.ainode.core.inference.batching.acceleration import FAST_SHIFTS, shift_of
-from iotdb.ainode.core.inference.batching.models.declared import DeclaredFacts
+from iotdb.ainode.core.inference.batching import Batcher, Model
 from iotdb.ainode.core.inference.batching.packed import accelerate
-from iotdb.ainode.core.inference.batching.probes import probe_requests
 from iotdb.ainode.core.inference.batching.registry import ladder
-from iotdb.ainode.core.inference.engine.worker.worker import model_opener
-from iotdb.ainode.core.inference.hosts.startup import read_settings, start_logging
+from iotdb.ainode.core.inference.families.declared import DeclaredFacts
+from iotdb.ainode.core.inference.node.startup import read_settings, start_logging
 from iotdb.ainode.core.inference.tuning import keys
 from iotdb.ainode.core.inference.tuning.probe import probe
+from iotdb.ainode.core.inference.worker import selfcheck
+from iotdb.ainode.core.inference.worker.acceleration import FAST_SHIFTS, shift_of
+from iotdb.ainode.core.inference.worker.probes import probe_requests
+from iotdb.ainode.core.inference.worker.worker import model_opener
 
 from ._start import choose_host
 

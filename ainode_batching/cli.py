@@ -15,14 +15,14 @@ from typing import NoReturn
 
 from iotdb.ainode.core.inference.api import InferenceError
 from iotdb.ainode.core.inference.api.options import whole
-from iotdb.ainode.core.inference.hosts.identity import StartError
-from iotdb.ainode.core.inference.hosts.version import version
+from iotdb.ainode.core.inference.node.identity import StartError
+from iotdb.ainode.core.inference.node.version import version
 from iotdb.ainode.core.inference.tuning.file import SettingsError
 from iotdb.ainode.core.inference.tuning.values import byte_size
 
 from ._argument_types import typed
-from ._bench.arguments import add_bench_arguments
-from ._local.processes import LocalError
+from ._errors import CommandError
+from ._harness.bench.arguments import add_bench_arguments
 
 _INTERRUPTED = 130
 
@@ -38,7 +38,7 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
     except SettingsError as error:
         print("The settings cannot be used:", *error.problems, sep="\n  ", file=sys.stderr)
         status = 2
-    except (StartError, InferenceError, LocalError) as error:
+    except (StartError, InferenceError, CommandError) as error:
         print(error, file=sys.stderr)
         status = 2
     except KeyboardInterrupt:
@@ -89,12 +89,16 @@ def _parser() -> argparse.ArgumentParser:
         command("install-sql", "Add fleet_forecast to IoTDB's SQL, or upgrade it.", "_sql.command")
     )
 
-    demo = command("demo", "Forecast a fleet of meters through a local IoTDB.", "_demo.command")
+    demo = command(
+        "demo", "Forecast a fleet of meters through a local IoTDB.", "_harness.demo.command"
+    )
     demo.add_argument(
         "--keep", action="store_true", help="stay up afterwards, and print SQL to try"
     )
 
-    add_bench_arguments(command("bench", "Measure speed on this machine.", "_bench.command"))
+    add_bench_arguments(
+        command("bench", "Measure speed on this machine.", "_harness.bench.command")
+    )
     return parser
 
 

@@ -12,7 +12,7 @@ import pandas as pd
 from tqdm import tqdm
 
 from iotdb.ainode.core.inference.api import InvalidRequest
-from iotdb.ainode.core.inference.fleet.frame import Arguments
+from iotdb.ainode.core.inference.wire.frame import Arguments
 
 from ._client import arguments
 from ._client.columns import choose_columns

@@ -14,12 +14,12 @@ import tempfile
 import time
 from pathlib import Path
 
-from ainode_batching._bench.rpc_load import Target
-from ainode_batching._bench.samples import figures
-from ainode_batching._bench.swarm import swarm
-from ainode_batching._bench.workloads import MIXES
-from ainode_batching._local.node import LocalNode, cached_model
-from ainode_batching._local.processes import LOOPBACK
+from ainode_batching._harness.bench.rpc_load import Target
+from ainode_batching._harness.bench.samples import figures
+from ainode_batching._harness.bench.swarm import swarm
+from ainode_batching._harness.bench.workloads import MIXES
+from ainode_batching._harness.local.node import LocalNode, cached_model
+from ainode_batching._harness.local.processes import LOOPBACK
 
 MODEL, CLIENTS, SETTLE_S, SECONDS, ROUNDS, TRIALS = "chronos2", 32, 10, 3, 3, 3
 BURSTERS = 4 * multiprocessing.cpu_count()

@@ -15,12 +15,12 @@ from pathlib import Path
 
 import numpy as np
 
-from ainode_batching._bench.rpc_load import Target
-from ainode_batching._bench.samples import Sample, figures
-from ainode_batching._bench.swarm import swarm
-from ainode_batching._bench.workloads import MIXES, Mix, Order, orders
-from ainode_batching._local.node import LocalNode, cached_model
-from ainode_batching._local.processes import LOOPBACK, Process, free_port
+from ainode_batching._harness.bench.rpc_load import Target
+from ainode_batching._harness.bench.samples import Sample, figures
+from ainode_batching._harness.bench.swarm import swarm
+from ainode_batching._harness.bench.workloads import MIXES, Mix, Order, orders
+from ainode_batching._harness.local.node import LocalNode, cached_model
+from ainode_batching._harness.local.processes import LOOPBACK, Process, free_port
 
 CLIENTS, SECONDS, ROUNDS = 32, 4, 3
 

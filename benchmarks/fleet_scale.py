@@ -16,15 +16,16 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from ainode_batching._bench.frames import as_frame
-from ainode_batching._bench.workloads import MIXES, orders
-from ainode_batching._local import fleet
-from ainode_batching._local.cluster import LocalCluster, query
-from ainode_batching._local.jars import iotdb_jars
-from ainode_batching._local.node import LocalNode
-from ainode_batching._local.processes import free_port
-from ainode_batching._local.tables import store
-from ainode_batching._sql import Server, install_function
+from ainode_batching._harness.bench.frames import as_frame
+from ainode_batching._harness.bench.workloads import MIXES, orders
+from ainode_batching._harness.local import fleet
+from ainode_batching._harness.local.cluster import LocalCluster
+from ainode_batching._harness.local.jars import iotdb_jars
+from ainode_batching._harness.local.node import LocalNode
+from ainode_batching._harness.local.processes import free_port
+from ainode_batching._harness.local.tables import store
+from ainode_batching._sql.install import Server, install_function
+from ainode_batching._sql.query import query
 
 MODEL, SIZES, ROUNDS, HORIZON = "timer_xl", (2_000, 20_000), 3, 24
 SMALL = Path(__file__).parents[1] / "tests/data/golden" / MODEL

@@ -15,15 +15,15 @@ import time
 from collections import defaultdict
 from pathlib import Path
 
-from ainode_batching._bench.frames import as_frame
-from ainode_batching._bench.rpc_load import Target
-from ainode_batching._bench.swarm import swarm
-from ainode_batching._bench.workloads import MIXES, orders
-from ainode_batching._local.node import LocalNode
-from ainode_batching._local.processes import LOOPBACK
+from ainode_batching._harness.bench.frames import as_frame
+from ainode_batching._harness.bench.rpc_load import Target
+from ainode_batching._harness.bench.swarm import swarm
+from ainode_batching._harness.bench.workloads import MIXES, orders
+from ainode_batching._harness.local.node import LocalNode
+from ainode_batching._harness.local.processes import LOOPBACK
 from ainode_batching.client import fleet_forecast
-from iotdb.ainode.core.inference.hosts.rpc.server import raise_descriptor_limit
-from iotdb.ainode.core.inference.hosts.rpc.structs import OK
+from iotdb.ainode.core.inference.node.server import raise_descriptor_limit
+from iotdb.ainode.core.inference.wire.structs import OK
 
 ROOT, MODEL = Path(__file__).parents[1], "timer_xl"
 CALLERS, BASELINE, SECONDS, ROUNDS = (32, 128, 600, 800), 600, 3, 5

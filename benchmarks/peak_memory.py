@@ -15,11 +15,11 @@ from pathlib import Path
 
 import psutil
 
-from ainode_batching._bench.rpc_load import Target
-from ainode_batching._bench.swarm import swarm
-from ainode_batching._bench.workloads import MIXES
-from ainode_batching._local.client import Client
-from ainode_batching._local.processes import LOOPBACK, Process
+from ainode_batching._harness.bench.rpc_load import Target
+from ainode_batching._harness.bench.swarm import swarm
+from ainode_batching._harness.bench.workloads import MIXES
+from ainode_batching._harness.local.processes import LOOPBACK, Process
+from iotdb.ainode.core.inference.wire.client import Client
 
 MIB = 1024**2
 

@@ -11,14 +11,14 @@ from unittest import mock
 import numpy as np
 import pandas as pd
 
-from ainode_batching._local.node import cached_model
+from ainode_batching._harness.local.node import cached_model
 from iotdb.ainode.core.inference.api import Request
-from iotdb.ainode.core.inference.batching.acceleration import FAST_SHIFTS
-from iotdb.ainode.core.inference.batching.executors.checkpoint import Setup
-from iotdb.ainode.core.inference.batching.executors.kernels import Kernels
-from iotdb.ainode.core.inference.batching.executors.registry import open_executor
-from iotdb.ainode.core.inference.batching.models.recognise import recognise
+from iotdb.ainode.core.inference.batching.open_executor import open_executor
 from iotdb.ainode.core.inference.batching.packer import ExecutorPipeline
+from iotdb.ainode.core.inference.families.recognise import recognise
+from iotdb.ainode.core.inference.nn.checkpoint import Setup
+from iotdb.ainode.core.inference.nn.kernels import Kernels
+from iotdb.ainode.core.inference.worker.acceleration import FAST_SHIFTS
 
 POINTS, HORIZON, WINDOWS_A_COLUMN, BATCH = 512, 48, 30, 15
 LEVELS = np.arange(1, 10) / 10

@@ -20,16 +20,16 @@ import numpy as np
 import pandas as pd
 from safetensors.numpy import save_file
 
-from ainode_batching._bench.frames import as_frame
-from ainode_batching._bench.meters import cpu_costs, metered
-from ainode_batching._bench.workloads import MIXES, orders
-from ainode_batching._local.network import Network
-from ainode_batching._local.node import LocalNode, cached_model
-from ainode_batching._local.processes import LOOPBACK, interrupt_on_sigterm
-from ainode_batching._local.ray_cluster import LocalRay
+from ainode_batching._harness.bench.frames import as_frame
+from ainode_batching._harness.bench.meters import cpu_costs, metered
+from ainode_batching._harness.bench.workloads import MIXES, orders
+from ainode_batching._harness.local.network import Network
+from ainode_batching._harness.local.node import LocalNode, cached_model
+from ainode_batching._harness.local.processes import LOOPBACK, interrupt_on_sigterm
+from ainode_batching._harness.local.ray_cluster import LocalRay
 from ainode_batching.client import fleet_forecast
-from iotdb.ainode.core.inference.hosts.rpc.structs import PlacementRequest
 from iotdb.ainode.core.inference.tuning.probe import probe_cpu
+from iotdb.ainode.core.inference.wire.structs import PlacementRequest
 
 MODEL, HORIZON, ROUNDS, SECONDS, MOST_SERIES = "chronos2", 24, 3, 10, 100_000
 

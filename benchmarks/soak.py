@@ -15,10 +15,10 @@ from pathlib import Path
 
 import numpy as np
 
-from ainode_batching._local.client import Refused, forecast_request
-from ainode_batching._local.fleet import sensor
-from ainode_batching._local.node import LocalNode
-from iotdb.ainode.core.inference.batching.selfcheck import error_in_bounds
+from ainode_batching._harness.local.fleet import sensor
+from ainode_batching._harness.local.node import LocalNode
+from iotdb.ainode.core.inference.wire.client import Refused, forecast_request
+from iotdb.ainode.core.inference.worker.selfcheck import error_in_bounds
 
 REQUESTS, KILLS, CLIENTS, MODEL = 100_000, 20, 16, "timer_xl"
 WEIGHTS = Path(__file__).parents[1] / "tests/data/golden" / MODEL

@@ -8,12 +8,12 @@ from dataclasses import replace
 import numpy as np
 
 from ainode_batching import _start, cli
-from iotdb.ainode.core.inference.batching.executors.base import Executor, Passed
 from iotdb.ainode.core.inference.engine import process
-from iotdb.ainode.core.inference.engine.worker.main import main as serve_as_a_pool
-from iotdb.ainode.core.inference.tuning.probe import Device, probe
+from iotdb.ainode.core.inference.nn.executor import Executor, Passed
+from iotdb.ainode.core.inference.tuning.probe import DeviceInfo, probe
+from iotdb.ainode.core.inference.worker.main import main as serve_as_a_pool
 
-GPU = Device("0", "stand-in", 80 * 1024**3, 80 * 1024**3)
+GPU = DeviceInfo("0", "stand-in", 80 * 1024**3, 80 * 1024**3)
 STEP_S = 0.001
 TOKENS_OF_A_FLEET_SERIES, PATCH_POINTS = 15, 16
 
@@ -31,16 +31,16 @@ class Sleeper(Executor):
             points, horizons = np.array(batch.points), np.array(batch.horizons)
             tokens = 1 + np.ceil(points / PATCH_POINTS) + np.ceil(horizons / PATCH_POINTS)
             end_s += len(batch.values) * tokens.sum() * self._token_s
-            last = np.nan_to_num(batch.values[: batch.ask.targets, points.cumsum() - 1])
-            predicted = last.repeat(1 + len(batch.ask.quantiles), 0).repeat(horizons, 1)
+            last = np.nan_to_num(batch.values[: batch.params.targets, points.cumsum() - 1])
+            predicted = last.repeat(1 + len(batch.params.quantiles), 0).repeat(horizons, 1)
             passed.append(Passed(predicted, batch.horizons, None))
         time.sleep(max(0, end_s - time.perf_counter()))
         return passed
 
 
 def make_pools_sleep() -> None:
-    from iotdb.ainode.core.inference.batching.executors import registry
-    from iotdb.ainode.core.inference.engine.worker.worker import Worker
+    from iotdb.ainode.core.inference.batching import open_executor as registry
+    from iotdb.ainode.core.inference.worker.worker import Worker
 
     def load(worker, command):
         # With no pipeline of the host's, the self-check compares the executor with itself.

@@ -16,17 +16,17 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from ainode_batching._bench.frames import as_frame
-from ainode_batching._bench.meters import cpu_costs, metered
-from ainode_batching._bench.random_weights import random_model
-from ainode_batching._bench.rpc_load import Target
-from ainode_batching._bench.samples import Figures, figures
-from ainode_batching._bench.swarm import swarm
-from ainode_batching._bench.workloads import MIXES, orders
-from ainode_batching._local.node import LocalNode
-from ainode_batching._local.processes import LOOPBACK
+from ainode_batching._harness.bench.frames import as_frame
+from ainode_batching._harness.bench.meters import cpu_costs, metered
+from ainode_batching._harness.bench.random_weights import random_model
+from ainode_batching._harness.bench.rpc_load import Target
+from ainode_batching._harness.bench.samples import Figures, figures
+from ainode_batching._harness.bench.swarm import swarm
+from ainode_batching._harness.bench.workloads import MIXES, orders
+from ainode_batching._harness.local.node import LocalNode
+from ainode_batching._harness.local.processes import LOOPBACK
 from ainode_batching.client import fleet_forecast
-from iotdb.ainode.core.inference.hosts.rpc.server import raise_descriptor_limit
+from iotdb.ainode.core.inference.node.server import raise_descriptor_limit
 
 MODEL, HORIZON, SECONDS, ROUNDS = "chronos2", 24, 3, 5
 SERIES = {"fleet": 60_000, "mixed": 15_000}

@@ -9,12 +9,12 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from ainode_batching._bench.rpc_load import Target
-from ainode_batching._bench.samples import Sample, figures
-from ainode_batching._bench.swarm import swarm
-from ainode_batching._bench.workloads import MIXES
-from ainode_batching._local.node import LocalNode
-from ainode_batching._local.processes import LOOPBACK
+from ainode_batching._harness.bench.rpc_load import Target
+from ainode_batching._harness.bench.samples import Sample, figures
+from ainode_batching._harness.bench.swarm import swarm
+from ainode_batching._harness.bench.workloads import MIXES
+from ainode_batching._harness.local.node import LocalNode
+from ainode_batching._harness.local.processes import LOOPBACK
 
 MODELS, CLIENTS, SECONDS, ROUNDS = ("chronos2", "timer_xl"), 32, 5, 3
 

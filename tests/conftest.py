@@ -6,8 +6,8 @@ import pytest
 from hypothesis import settings
 
 import support  # noqa: F401
-from ainode_batching._local import processes
-from ainode_batching._local.node import cached_model
+from ainode_batching._harness.local import processes
+from ainode_batching._harness.local.node import cached_model
 from iotdb.ainode.core.inference.tuning.gpus import list_gpus
 
 # Seeded, and with no timing: the same examples on every machine.

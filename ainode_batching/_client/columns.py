@@ -11,7 +11,7 @@ from typing import Any
 import pandas as pd
 from pandas.api import types
 
-from iotdb.ainode.core.inference.fleet.frame import Arguments
+from iotdb.ainode.core.inference.wire.frame import Arguments
 
 from .arguments import listed, quantile_suffix
 from .error import FleetError

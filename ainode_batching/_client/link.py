@@ -10,10 +10,10 @@ from dataclasses import dataclass
 
 from iotdb.ainode.core.inference.api import InvalidRequest
 from iotdb.ainode.core.inference.api.errors import describe
-from iotdb.ainode.core.inference.fleet import frame
-from iotdb.ainode.core.inference.hosts.rpc.structs import ForecastRequest
+from iotdb.ainode.core.inference.wire import frame
+from iotdb.ainode.core.inference.wire.client import Client, Refused
+from iotdb.ainode.core.inference.wire.structs import ForecastRequest
 
-from .._local.client import Client, Refused
 from .error import FleetError
 
 _CONNECT_S = 10

@@ -12,9 +12,9 @@ import numpy as np
 from iotdb.ainode.core.inference.api.errors import Overloaded, TimedOut
 from iotdb.ainode.core.inference.api.limits import MAX_FRAME_BYTES
 from iotdb.ainode.core.inference.fleet import limits
-from iotdb.ainode.core.inference.fleet.frame import Arguments, Forecasts
+from iotdb.ainode.core.inference.wire.client import Refused
+from iotdb.ainode.core.inference.wire.frame import Arguments, Forecasts
 
-from .._local.client import Refused
 from .error import FleetError
 from .link import Link
 from .table import Table

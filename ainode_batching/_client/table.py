@@ -10,7 +10,7 @@ import pandas as pd
 
 from iotdb.ainode.core.inference.api import Series
 from iotdb.ainode.core.inference.api.ragged import Counts
-from iotdb.ainode.core.inference.fleet.frame import Arguments, Fleet, Forecasts
+from iotdb.ainode.core.inference.wire.frame import Arguments, Fleet, Forecasts
 
 from .columns import ORIGIN, STATUS, Columns, why_not_numeric
 from .error import FleetError

@@ -11,9 +11,9 @@ import sys
 from collections.abc import Callable
 
 from iotdb.ainode.core.inference.api.errors import describe
-from iotdb.ainode.core.inference.engine.messages import HEADER, frame
-from iotdb.ainode.core.inference.engine.worker.main import end_with_the_node
-from iotdb.ainode.core.inference.hosts.remote.messages import Join, News, Order, Unreachable
+from iotdb.ainode.core.inference.remote.messages import Join, News, Order, Unreachable
+from iotdb.ainode.core.inference.worker.main import end_with_the_node
+from iotdb.ainode.core.inference.worker.messages import HEADER, frame
 
 _CONNECT_PATIENCE_S, _TRY_AGAIN_S = 5, 2
 _HEAD_PATIENCE_S = 15

@@ -8,10 +8,10 @@ from dataclasses import replace
 
 import psutil
 
-from iotdb.ainode.core.inference.tuning.probe import Device, Home, free_now, probe
+from iotdb.ainode.core.inference.tuning.probe import DeviceInfo, Home, free_now, probe
 
-from .._local.processes import cache_folder
-from .shelf import Shelf
+from .._cache import cache_folder
+from .cache import Shelf
 
 
 class Agent(Shelf):
@@ -19,7 +19,7 @@ class Agent(Shelf):
 
     def __init__(self) -> None:
         super().__init__(cache_folder() / "remote-models")
-        self._devices: list[Device] = []
+        self._devices: list[DeviceInfo] = []
         self._pools: dict[int, psutil.Process] = {}
 
     def open(self, offer: Home, gpus: int) -> str | None:
@@ -31,7 +31,7 @@ class Agent(Shelf):
         self._devices = [replace(each, home=replace(home, slot=each.id)) for each in usable]
         return None if usable else "it offers only GPUs, and torch can use none of them"
 
-    def beat(self, pids: Sequence[int]) -> tuple[tuple[Device, ...], list[int]]:
+    def beat(self, pids: Sequence[int]) -> tuple[tuple[DeviceInfo, ...], list[int]]:
         """Its devices as they are now, and which of these pools have ended."""
         # Ray cannot end a pool that is stopped, nor hear of a kill while the machine is cut off.
         for pid in self._pools.keys() - pids:

@@ -6,7 +6,7 @@ from typing import Any
 
 import ray
 
-from iotdb.ainode.core.inference.hosts.remote.messages import (
+from iotdb.ainode.core.inference.remote.messages import (
     BEAT_S,
     Close,
     Ended,

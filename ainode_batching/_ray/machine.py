@@ -11,7 +11,7 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from iotdb.ainode.core.inference.api.errors import describe
-from iotdb.ainode.core.inference.hosts.remote.messages import BEAT_S, Beat, Lost, News, Refused
+from iotdb.ainode.core.inference.remote.messages import BEAT_S, Beat, Lost, News, Refused
 from iotdb.ainode.core.inference.tuning.probe import Home
 
 from . import release

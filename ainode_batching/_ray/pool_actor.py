@@ -8,15 +8,16 @@ import pickle
 from dataclasses import replace
 from pathlib import Path
 
-from iotdb.ainode.core.inference.batching.families import families
-from iotdb.ainode.core.inference.engine.messages import Load, LoadFailed, ModelSpec, Report
 from iotdb.ainode.core.inference.engine.process import pool_defaults
-from iotdb.ainode.core.inference.engine.worker.main import forward_log
-from iotdb.ainode.core.inference.engine.worker.worker import Worker
+from iotdb.ainode.core.inference.families.registry import families
 from iotdb.ainode.core.inference.hosts import plugin
-from iotdb.ainode.core.inference.hosts.models.files import Unusable
-from iotdb.ainode.core.inference.hosts.startup import stock_is_present
-from iotdb.ainode.core.inference.hosts.store import Loader, NeedsPlugin, standalone_loader
+from iotdb.ainode.core.inference.node.startup import stock_is_present
+from iotdb.ainode.core.inference.store.files import Unusable
+from iotdb.ainode.core.inference.store.spec import ModelSpec
+from iotdb.ainode.core.inference.store.store import Loader, NeedsPlugin, standalone_loader
+from iotdb.ainode.core.inference.worker.main import forward_log
+from iotdb.ainode.core.inference.worker.messages import Load, LoadFailed, Report
+from iotdb.ainode.core.inference.worker.worker import Worker
 
 
 class PoolActor:

@@ -7,10 +7,11 @@ import importlib.metadata
 import importlib.util
 from pathlib import Path
 
+_ROOMS = "api", "batching", "families", "nn", "remote", "store", "tuning", "worker"
 # What a pool runs, and the messages that it is sent.
 _CODE = (
     "ainode_batching/_ray",
-    *(f"iotdb/ainode/core/inference/{name}" for name in ("api", "batching", "engine", "tuning")),
+    *(f"iotdb/ainode/core/inference/{name}" for name in _ROOMS),
 )
 
 

@@ -11,8 +11,8 @@ from typing import Any
 import ray
 
 from iotdb.ainode.core.inference.api.units import size_text
-from iotdb.ainode.core.inference.engine.messages import LoadFailed, Logged, Report
-from iotdb.ainode.core.inference.hosts.remote.messages import Ended, News, Open, Pass
+from iotdb.ainode.core.inference.remote.messages import Ended, News, Open, Pass
+from iotdb.ainode.core.inference.worker.messages import LoadFailed, Logged, Report
 
 from .machine import Machine, ray_error_text
 from .pool_actor import PoolActor

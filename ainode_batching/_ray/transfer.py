@@ -8,7 +8,7 @@ import uuid
 from pathlib import Path
 from typing import Any
 
-from iotdb.ainode.core.inference.hosts.models.files import all_files, digest_of
+from iotdb.ainode.core.inference.store.files import all_files, digest_of
 
 # Small enough for the least object store that Ray allows, with several machines loading at once.
 _CHUNK_BYTES = 4 * 1024**2

@@ -10,7 +10,7 @@ import tempfile
 import zipfile
 from pathlib import Path
 
-from .._local.processes import LocalError
+from .._errors import CommandError
 
 SOURCE = Path(__file__).parent / "java"
 _PACKAGE = "ainodebatching.fleet"
@@ -19,7 +19,7 @@ _TABLE_FUNCTIONS = "org/apache/iotdb/udf/api/relational/TableFunction.class"
 _FLAGS = ("--release", "8", "-Xlint:all,-options,-path", "-proc:none", "-encoding", "UTF-8")
 
 
-class InstallError(LocalError):
+class InstallError(CommandError):
     """The function cannot be built or registered."""
 
 

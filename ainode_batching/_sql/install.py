@@ -15,8 +15,8 @@ from iotdb.ainode.core.inference.telemetry.client_logs import silence_client_log
 from iotdb.table_session import TableSession, TableSessionConfig
 from iotdb.utils.exception import IoTDBConnectionException, StatementExecutionException
 
-from .._local.cluster import query
 from .build import Builder, InstallError
+from .query import query
 
 FUNCTION = "fleet_forecast"
 _TRIAL = "fleet_forecast_trial"

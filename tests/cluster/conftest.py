@@ -2,11 +2,16 @@ import functools
 
 import pytest
 
-from ainode_batching._local import fleet
-from ainode_batching._local.cluster import LocalCluster
-from ainode_batching._local.jars import OLDER_VERSION, VERSION, MissingProgram, newest_release
-from ainode_batching._local.node import LocalNode
-from ainode_batching._local.processes import free_port
+from ainode_batching._harness.local import fleet
+from ainode_batching._harness.local.cluster import LocalCluster
+from ainode_batching._harness.local.jars import (
+    OLDER_VERSION,
+    VERSION,
+    MissingProgram,
+    newest_release,
+)
+from ainode_batching._harness.local.node import LocalNode
+from ainode_batching._harness.local.processes import free_port
 from support.golden import assert_within_bound
 from support.programs import require
 from support.sql import SENSORS, tree

@@ -7,10 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from ainode_batching._demo import single_calls, stage
-from ainode_batching._local import fleet, older_node
-from ainode_batching._local.cluster import query
-from ainode_batching._local.jars import Release
+from ainode_batching._harness.demo import single_calls, stage
+from ainode_batching._harness.local import fleet, older_node
+from ainode_batching._harness.local.jars import Release
+from ainode_batching._sql.query import query
 from iotdb.Session import Session
 from iotdb.table_session import TableSession, TableSessionConfig
 from support.demo import kept_demo

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from ainode_batching._local.node import LocalNode
+from ainode_batching._harness.local.node import LocalNode
 from iotdb.utils.exception import StatementExecutionException as SqlError
 from support.classic import CLASSIC
 from support.fleet_sql import Sql, removed_afterwards

@@ -3,8 +3,8 @@
 import pandas as pd
 import pytest
 
-from ainode_batching._local.cluster import LocalCluster
-from ainode_batching._local.node import LocalNode
+from ainode_batching._harness.local.cluster import LocalCluster
+from ainode_batching._harness.local.node import LocalNode
 from support.nodes import STAND_IN, eventually, start_command
 from support.sql import tree
 from support.web import get

@@ -2,9 +2,9 @@
 
 import pytest
 
-from ainode_batching._local import fleet, older_node
-from ainode_batching._local.node import LocalNode
-from ainode_batching._local.processes import LocalError
+from ainode_batching._harness.local import fleet, older_node
+from ainode_batching._harness.local.node import LocalNode
+from ainode_batching._harness.local.processes import LocalError
 from support.nodes import eventually, stand_in_node
 from support.sql import tree, values
 

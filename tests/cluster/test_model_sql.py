@@ -6,9 +6,9 @@ import sys
 import numpy as np
 import pytest
 
-from ainode_batching._local import fleet
-from ainode_batching._local.cluster import query
-from ainode_batching._local.node import LocalNode
+from ainode_batching._harness.local import fleet
+from ainode_batching._harness.local.node import LocalNode
+from ainode_batching._sql.query import query
 from support.golden import assert_within_bound
 from support.model_folders import MODELS, plain_copy
 from support.nodes import eventually, start_command

@@ -10,8 +10,8 @@ import urllib.request
 import pandas as pd
 import pytest
 
-from ainode_batching._local.node import LocalNode
-from ainode_batching._local.processes import Process, free_port
+from ainode_batching._harness.local.node import LocalNode
+from ainode_batching._harness.local.processes import Process, free_port
 from ainode_batching.client import fleet_forecast
 from iotdb.ainode.core.inference.telemetry.metrics import DEFINITIONS, PREFIX
 from support.golden import WAVE

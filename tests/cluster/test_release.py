@@ -4,8 +4,13 @@ import os
 
 import pytest
 
-from ainode_batching._local import jars
-from ainode_batching._local.jars import OLDER_VERSION, VERSION, UnresolvedJars, newest_release
+from ainode_batching._harness.local import jars
+from ainode_batching._harness.local.jars import (
+    OLDER_VERSION,
+    VERSION,
+    UnresolvedJars,
+    newest_release,
+)
 
 MAVEN = """#!/bin/sh
 case "$*" in *-Dartifact=*)

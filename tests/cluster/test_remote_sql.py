@@ -2,9 +2,10 @@
 
 import contextlib
 
-from ainode_batching._local import fleet
-from ainode_batching._local.cluster import LocalCluster, query
-from ainode_batching._local.node import LocalNode
+from ainode_batching._harness.local import fleet
+from ainode_batching._harness.local.cluster import LocalCluster
+from ainode_batching._harness.local.node import LocalNode
+from ainode_batching._sql.query import query
 from support.golden import assert_within_bound
 from support.machines import id_of, machines
 from support.manual import PAGES, statements

@@ -5,11 +5,11 @@ import sys
 
 import pytest
 
-from ainode_batching._local import fleet
-from ainode_batching._local.client import forecast_request
-from ainode_batching._local.cluster import query
-from ainode_batching._local.node import LocalNode
-from ainode_batching._local.overload import wait_out_overload
+from ainode_batching._harness.local import fleet
+from ainode_batching._harness.local.node import LocalNode
+from ainode_batching._harness.local.overload import wait_out_overload
+from ainode_batching._sql.query import query
+from iotdb.ainode.core.inference.wire.client import forecast_request
 from support.golden import WAVE, assert_within_bound
 from support.nodes import all_gone, ask, at_once, eventually, frozen_pools, start_command
 from support.sql import SENSORS, execute, table, tree, values

@@ -5,9 +5,11 @@ import pytest
 import torch
 
 from iotdb.ainode.core.inference.batching import Model, PackedBatcher
-from iotdb.ainode.core.inference.batching.executors import chronos2_rows, lineup, sundial_sampler
-from iotdb.ainode.core.inference.engine.worker.worker import model_opener
-from iotdb.ainode.core.inference.hosts.store import ModelStore
+from iotdb.ainode.core.inference.families.chronos2 import rows as chronos2_rows
+from iotdb.ainode.core.inference.families.sundial import sampler as sundial_sampler
+from iotdb.ainode.core.inference.nn import lineup
+from iotdb.ainode.core.inference.store.store import ModelStore
+from iotdb.ainode.core.inference.worker.worker import model_opener
 from support.small_models import brief_sundial, small_chronos2
 
 

@@ -9,14 +9,12 @@ from dataclasses import replace
 
 import pytest
 
-from iotdb.ainode.core.inference.batching import acceleration
-from iotdb.ainode.core.inference.batching.executors.base import Executor
-from iotdb.ainode.core.inference.batching.executors.checkpoint import PLAIN, Setup
-from iotdb.ainode.core.inference.batching.executors.overflow import OverflowGuard
-from iotdb.ainode.core.inference.batching.executors.registry import open_executor
+from iotdb.ainode.core.inference.batching.open_executor import open_executor
 from iotdb.ainode.core.inference.batching.registry import ladder
-from iotdb.ainode.core.inference.engine import messages
-from iotdb.ainode.core.inference.engine.worker import worker
+from iotdb.ainode.core.inference.nn.checkpoint import PLAIN, Setup
+from iotdb.ainode.core.inference.nn.executor import Executor
+from iotdb.ainode.core.inference.nn.overflow import OverflowGuard
+from iotdb.ainode.core.inference.worker import acceleration, messages, worker
 from support.nodes import WITH_TEST_PLUGINS
 from support.small_models import facts_of
 

@@ -10,10 +10,10 @@ from chronos import Chronos2Pipeline
 from iotdb.ainode.core.inference.api import Footprint, InvalidRequest
 from iotdb.ainode.core.inference.api.batch import Batch, Piece
 from iotdb.ainode.core.inference.batching import PaddedBatcher
-from iotdb.ainode.core.inference.batching.executors.chronos2_rows import Rows
 from iotdb.ainode.core.inference.batching.registry import ladder
 from iotdb.ainode.core.inference.batching.runner import runner_for
-from iotdb.ainode.core.inference.batching.selfcheck import first_sound, run_together
+from iotdb.ainode.core.inference.families.chronos2.rows import Rows
+from iotdb.ainode.core.inference.worker.selfcheck import first_sound, run_together
 from support.golden import WAVE, assert_within_bound, cases
 from support.requests import request_for
 

@@ -8,12 +8,12 @@ import numpy as np
 import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from ainode_batching._local.fleet import sensor
+from ainode_batching._harness.local.fleet import sensor
 from iotdb.ainode.core.inference.api import InvalidRequest
-from iotdb.ainode.core.inference.batching.models.classic import FACTS
-from iotdb.ainode.core.inference.batching.pipelines.classic import ClassicPipeline, open_pipeline
 from iotdb.ainode.core.inference.engine.call import Call
-from iotdb.ainode.core.inference.engine.terms import read_terms
+from iotdb.ainode.core.inference.engine.options import read_options
+from iotdb.ainode.core.inference.families.classic import FACTS
+from iotdb.ainode.core.inference.families.classic.pipeline import ClassicPipeline, open_pipeline
 from support.classic import CLASSIC, estimator_class
 
 SERIES = 20 + sensor(1, 60)
@@ -23,7 +23,7 @@ def admitted(model, typed, series=SERIES, quantiles=()):
     """The request as a worker gets it. Raises InvalidRequest."""
     options = dict(pair.split("=") for pair in typed.split())
     call = Call(model, series[None], [len(series)], [5], options, quantiles=quantiles)
-    request = read_terms(call, FACTS[model], 1).ask.request(1, call.values, 5)
+    request = read_options(call, FACTS[model], 1).params.request(1, call.values, 5)
     FACTS[model].check(request)
     return request
 

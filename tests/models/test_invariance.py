@@ -7,8 +7,8 @@ import pytest
 
 from iotdb.ainode.core.inference.api import Footprint
 from iotdb.ainode.core.inference.batching import PaddedBatcher
-from iotdb.ainode.core.inference.batching.executors import attention, lineup
-from iotdb.ainode.core.inference.batching.selfcheck import (
+from iotdb.ainode.core.inference.nn import attention, lineup
+from iotdb.ainode.core.inference.worker.selfcheck import (
     UNLIMITED_WORK,
     reference_answers,
     run_together,

@@ -3,10 +3,10 @@ import json
 import pytest
 
 from iotdb.ainode.core.inference.api import InferenceError
-from iotdb.ainode.core.inference.batching.executors import kernels
-from iotdb.ainode.core.inference.batching.models.recognise import recognise
 from iotdb.ainode.core.inference.batching.registry import ladder
-from iotdb.ainode.core.inference.batching.selfcheck import first_sound, run_together
+from iotdb.ainode.core.inference.families.recognise import recognise
+from iotdb.ainode.core.inference.nn import kernels
+from iotdb.ainode.core.inference.worker.selfcheck import first_sound, run_together
 from support.golden import assert_within_bound, cases
 from support.requests import request_for
 

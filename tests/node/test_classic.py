@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from ainode_batching._local.client import Refused, forecast_request
-from ainode_batching._local.fleet import sensor
-from ainode_batching._local.node import LocalNode
+from ainode_batching._harness.local.fleet import sensor
+from ainode_batching._harness.local.node import LocalNode
 from ainode_batching.client import FleetError, fleet_forecast
-from iotdb.ainode.core.inference.hosts.rpc import structs, tsblock
+from iotdb.ainode.core.inference.wire import structs, tsblock
+from iotdb.ainode.core.inference.wire.client import Refused, forecast_request
 from support.classic import CLASSIC, DETECTORS, FORECASTERS, by_sktime
 from support.nodes import ask, eventually, pools_of, start_command
 

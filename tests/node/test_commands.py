@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
-from ainode_batching._local.node import NO_DOWNLOADS, LocalNode
-from ainode_batching._local.processes import Process, free_port
+from ainode_batching._harness.local.node import NO_DOWNLOADS, LocalNode
+from ainode_batching._harness.local.processes import Process, free_port
 from support.file_forms import AMBIGUOUS_RATIOS, FORMS, RATIO
 from support.nodes import STAND_IN, WITH_TEST_PLUGINS, start_command
 from support.settings import write_properties

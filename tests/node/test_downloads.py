@@ -5,8 +5,8 @@ import os
 
 import pytest
 
-from ainode_batching._local.client import Refused
-from iotdb.ainode.core.inference.batching.families import families
+from iotdb.ainode.core.inference.families.registry import families
+from iotdb.ainode.core.inference.wire.client import Refused
 from support.golden import GOLDEN, WAVE
 from support.hub import Hub
 from support.model_folders import (
@@ -67,7 +67,7 @@ def test_load_model_retries_a_download_that_failed(host, hub, tmp_path):
     # So that only LOAD MODEL can be what retries, and the hub's client gives up without its pauses.
     (tmp_path / "site/sitecustomize.py").write_text(
         "import time, ainode_batching\n"
-        "from iotdb.ainode.core.inference.hosts.models import downloads\n"
+        "from iotdb.ainode.core.inference.store import downloads\n"
         "downloads._FIRST_RETRY_S = 3600\n"
         "time.sleep = lambda seconds: None\n"
     )

@@ -8,15 +8,15 @@ import threading
 import numpy as np
 import pytest
 
-from ainode_batching._local.client import Refused, forecast_request
-from ainode_batching._local.node import LocalNode
+from ainode_batching._harness.local.node import LocalNode
 from iotdb.ainode.core.inference.api.limits import (
     LARGE_FRAMES_BYTES,
     MAX_FRAME_BYTES,
     MAX_HEAVY_REQUESTS,
 )
-from iotdb.ainode.core.inference.hosts.rpc import structs, tsblock
-from iotdb.ainode.core.inference.hosts.rpc.envelope import Envelope
+from iotdb.ainode.core.inference.wire import structs, tsblock
+from iotdb.ainode.core.inference.wire.client import Refused, forecast_request
+from iotdb.ainode.core.inference.wire.envelope import Envelope
 from support.golden import WAVE, assert_within_bound
 from support.nodes import WITH_TEST_PLUGINS, ask, at_once, eventually, pools_of
 

@@ -14,13 +14,13 @@ import torch
 import trustme
 from chronos import Chronos2Pipeline
 
-from ainode_batching._local.client import Refused
-from ainode_batching._local.fleet import sensor
-from ainode_batching._local.node import NO_DOWNLOADS, LocalNode
-from ainode_batching._local.processes import Process
+from ainode_batching._harness.local.fleet import sensor
+from ainode_batching._harness.local.node import NO_DOWNLOADS, LocalNode
+from ainode_batching._harness.local.processes import Process
 from ainode_batching.client import FleetError, fleet_forecast
-from iotdb.ainode.core.inference.fleet import frame
-from iotdb.ainode.core.inference.hosts.rpc.structs import ForecastRequest
+from iotdb.ainode.core.inference.wire import frame
+from iotdb.ainode.core.inference.wire.client import Refused
+from iotdb.ainode.core.inference.wire.structs import ForecastRequest
 from support.fleets import fleet_of
 from support.golden import assert_within_bound
 from support.model_folders import plain_copy

@@ -2,7 +2,7 @@
 
 import pytest
 
-from ainode_batching._local.node import LocalNode
+from ainode_batching._harness.local.node import LocalNode
 from iotdb.ainode.core.inference.tuning.gpus import list_gpus
 from support.golden import WAVE, assert_within_bound
 from support.nodes import WITH_TEST_PLUGINS, ask, at_once

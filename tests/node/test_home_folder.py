@@ -8,10 +8,10 @@ import sys
 import numpy as np
 import pytest
 
-from ainode_batching._local.client import Client
-from ainode_batching._local.node import NO_DOWNLOADS, LocalNode
-from ainode_batching._local.processes import Process
-from iotdb.ainode.core.inference.hosts.rpc import structs
+from ainode_batching._harness.local.node import NO_DOWNLOADS, LocalNode
+from ainode_batching._harness.local.processes import Process
+from iotdb.ainode.core.inference.wire import structs
+from iotdb.ainode.core.inference.wire.client import Client
 from support.golden import WAVE, assert_within_bound, cases
 from support.hub import Hub
 from support.model_folders import MODELS, create, plain_copy, states

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from ainode_batching._local.node import LocalNode
+from ainode_batching._harness.local.node import LocalNode
 from support.demo import kept_demo
 from support.golden import assert_within_bound, cases
 from support.nodes import ROOT, ask

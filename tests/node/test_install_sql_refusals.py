@@ -7,7 +7,7 @@ import zipfile
 
 import pytest
 
-from ainode_batching._local.processes import LOOPBACK, free_port
+from ainode_batching._harness.local.processes import LOOPBACK, free_port
 from ainode_batching._sql.build import Builder, InstallError
 from support.programs import require
 

@@ -1,6 +1,6 @@
 import re
 
-from ainode_batching._local.node import LocalNode
+from ainode_batching._harness.local.node import LocalNode
 from support.golden import assert_within_bound, cases
 from support.nodes import ROOT, answer_to, at_once
 

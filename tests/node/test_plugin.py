@@ -9,9 +9,9 @@ import subprocess
 import numpy as np
 import pytest
 
-from ainode_batching._local.client import Refused, forecast_request
-from ainode_batching._local.processes import free_port
-from iotdb.ainode.core.inference.hosts.rpc import structs, tsblock
+from ainode_batching._harness.local.processes import free_port
+from iotdb.ainode.core.inference.wire import structs, tsblock
+from iotdb.ainode.core.inference.wire.client import Refused, forecast_request
 from support.model_folders import create, plain_copy
 from support.nodes import (
     BLOCKS,

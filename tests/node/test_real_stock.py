@@ -8,8 +8,8 @@ import subprocess
 import numpy as np
 import pytest
 
-from ainode_batching._local.fleet import sensor
-from ainode_batching._local.node import LocalNode
+from ainode_batching._harness.local.fleet import sensor
+from ainode_batching._harness.local.node import LocalNode
 from support.classic import CLASSIC, DETECTORS, FORECASTERS
 from support.golden import assert_within_bound
 from support.nodes import TESTS, answer_to, at_once, start_command

@@ -14,10 +14,10 @@ import sysconfig
 
 import pytest
 
-from ainode_batching._local.client import forecast_request
-from ainode_batching._local.node import LocalNode
-from ainode_batching._local.processes import free_port
-from iotdb.ainode.core.inference.hosts.rpc.server import raise_descriptor_limit
+from ainode_batching._harness.local.node import LocalNode
+from ainode_batching._harness.local.processes import free_port
+from iotdb.ainode.core.inference.node.server import raise_descriptor_limit
+from iotdb.ainode.core.inference.wire.client import forecast_request
 from support.golden import WAVE
 from support.nodes import (
     BLOCKS,

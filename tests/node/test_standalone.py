@@ -11,12 +11,12 @@ import numpy as np
 import pytest
 import trustme
 
-from ainode_batching._local.client import Client, Refused, forecast_request
-from ainode_batching._local.node import LocalNode
+from ainode_batching._harness.local.node import LocalNode
 from iotdb.ainode.core.inference.api.limits import MAX_CONNECTIONS, MAX_FRAME_BYTES
-from iotdb.ainode.core.inference.hosts.rpc import structs, tsblock
-from iotdb.ainode.core.inference.hosts.rpc.envelope import Envelope
-from iotdb.ainode.core.inference.hosts.rpc.server import raise_descriptor_limit
+from iotdb.ainode.core.inference.node.server import raise_descriptor_limit
+from iotdb.ainode.core.inference.wire import structs, tsblock
+from iotdb.ainode.core.inference.wire.client import Client, Refused, forecast_request
+from iotdb.ainode.core.inference.wire.envelope import Envelope
 from support.golden import WAVE, assert_within_bound, cases
 from support.nodes import WITH_TEST_PLUGINS, answer_to, ask, at_once, eventually, frozen_pools
 

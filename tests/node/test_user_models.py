@@ -9,9 +9,9 @@ import numpy as np
 import psutil
 import pytest
 
-from ainode_batching._local.client import Refused
-from ainode_batching._local.node import LocalNode
-from iotdb.ainode.core.inference.hosts.rpc.structs import RegisterRequest
+from ainode_batching._harness.local.node import LocalNode
+from iotdb.ainode.core.inference.wire.client import Refused
+from iotdb.ainode.core.inference.wire.structs import RegisterRequest
 from support.golden import assert_within_bound, cases
 from support.model_folders import (
     MODELS,

@@ -4,13 +4,13 @@ import sys
 
 import psutil
 
-from ainode_batching._local.processes import Process
+from ainode_batching._harness.local.processes import Process
 
 from .nodes import WITH_TEST_PLUGINS, all_gone, eventually
 
 _SMALL_DEMO = """
 from ainode_batching import cli
-from ainode_batching._demo import fleet_job, single_calls as calls
+from ainode_batching._harness.demo import fleet_job, single_calls as calls
 fleet_job.METERS, calls.SENSORS, calls.CLIENTS, calls.ROUNDS = 8, 8, 8, 1
 cli.main(["demo", "--keep"])
 """

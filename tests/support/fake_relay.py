@@ -3,9 +3,9 @@
 import pickle
 from dataclasses import replace
 
-from iotdb.ainode.core.inference.hosts.remote import messages
-from iotdb.ainode.core.inference.hosts.remote.devices import RemoteDevices
-from iotdb.ainode.core.inference.tuning.probe import Device, Home
+from iotdb.ainode.core.inference.remote import messages
+from iotdb.ainode.core.inference.remote.devices import RemoteDevices
+from iotdb.ainode.core.inference.tuning.probe import DeviceInfo, Home
 
 from .rig import FakePool, Rig
 from .settings import GIB
@@ -16,7 +16,7 @@ class FakeMachine:
         self._rig, self.name, self.id = rig, name, f"{name}-{len(rig.machines)}"
         self.pools, self.held_back = [], None
         self.devices = tuple(
-            Device(slot, "card", 16 * GIB, 16 * GIB, home=Home(name, slot, cores, is_the_nodes))
+            DeviceInfo(slot, "card", 16 * GIB, 16 * GIB, home=Home(name, slot, cores, is_the_nodes))
             for slot in [str(n) for n in range(gpus)] or ["cpu"]
         )
         self._beat()

@@ -9,10 +9,11 @@ from pathlib import Path
 
 import psutil
 
-from ainode_batching._local.cluster import LocalCluster, query
-from ainode_batching._local.processes import LOOPBACK
-from ainode_batching._local.tables import store
-from ainode_batching._sql import CheckFailed, Server, install_function
+from ainode_batching._harness.local.cluster import LocalCluster
+from ainode_batching._harness.local.processes import LOOPBACK
+from ainode_batching._harness.local.tables import store
+from ainode_batching._sql.install import CheckFailed, Server, install_function
+from ainode_batching._sql.query import query
 from iotdb.table_session import TableSession, TableSessionConfig
 from iotdb.utils.exception import StatementExecutionException
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from iotdb.ainode.core.inference.fleet.frame import Arguments, Fleet, Forecasts
 from iotdb.ainode.core.inference.fleet.job import FleetJob, Model
+from iotdb.ainode.core.inference.wire.frame import Arguments, Fleet, Forecasts
 
 SECOND, MINUTE, HOUR, DAY = 1000, 60_000, 3_600_000, 86_400_000
 ANY_MODEL, NO_GAPS = Model(), Model(joint=False, takes_gaps=False)

@@ -6,9 +6,9 @@ import signal
 import psutil
 import pytest
 
-from ainode_batching._local.network import Network
-from ainode_batching._local.processes import LocalError
-from ainode_batching._local.ray_cluster import LocalRay
+from ainode_batching._harness.local.network import Network
+from ainode_batching._harness.local.processes import LocalError
+from ainode_batching._harness.local.ray_cluster import LocalRay
 
 from .model_folders import call
 from .nodes import eventually

@@ -5,8 +5,8 @@ import tomllib
 
 from safetensors.numpy import load_file, save_file
 
-from ainode_batching._local.node import LocalNode
-from iotdb.ainode.core.inference.hosts.rpc import structs
+from ainode_batching._harness.local.node import LocalNode
+from iotdb.ainode.core.inference.wire import structs
 from support.golden import GOLDEN
 from support.nodes import ROOT, STAND_IN, start_command
 

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import psutil
 
-from ainode_batching._local.client import Refused
-from ainode_batching._local.node import LocalNode
-from ainode_batching._local.overload import wait_out_overload
+from ainode_batching._harness.local.node import LocalNode
+from ainode_batching._harness.local.overload import wait_out_overload
+from iotdb.ainode.core.inference.wire.client import Refused
 
 TESTS = Path(__file__).parents[1]
 ROOT = TESTS.parent

@@ -10,11 +10,12 @@ import numpy as np
 
 from iotdb.ainode.core.inference.api import InferenceError
 from iotdb.ainode.core.inference.api.events import BatchRan, RequestsEnded
-from iotdb.ainode.core.inference.batching.models.packable import PackableFacts
 from iotdb.ainode.core.inference.batching.registry import find_batcher
-from iotdb.ainode.core.inference.engine import messages
 from iotdb.ainode.core.inference.engine.call import Answer, Call
 from iotdb.ainode.core.inference.engine.engine import Engine
+from iotdb.ainode.core.inference.nn.facts import PackableFacts
+from iotdb.ainode.core.inference.store.spec import ModelSpec
+from iotdb.ainode.core.inference.worker import messages
 
 from .clock import FakeClock
 from .settings import GIB, MIB, settings_with
@@ -45,7 +46,7 @@ class StubFacts(PackableFacts):
 
 
 def spec(model_id="m", weight_bytes=100 * MIB, facts=None):
-    return messages.ModelSpec(model_id, Path(model_id), (facts or StubFacts(),), weight_bytes)
+    return ModelSpec(model_id, Path(model_id), (facts or StubFacts(),), weight_bytes)
 
 
 @dataclass
@@ -138,8 +139,8 @@ class FakePool:
 
     def _step(self, command):
         rig = self.rig
-        for batch, ids, counts in command.fresh:
-            for job, own in zip(ids, batch.split(counts), strict=True):
+        for batch, counts in command.batches:
+            for job, own in zip(counts, batch.split([*counts.values()]), strict=True):
                 assert job not in self.states, "a series was sent twice"
                 self._series[job] = [one.request(job) for one in own.split([1] * len(own))]
         began_s = max(rig.clock.now + rig.link_s, self.free_s)

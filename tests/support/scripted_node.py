@@ -8,15 +8,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ainode_batching._local.processes import LOOPBACK
+from ainode_batching._harness.local.processes import LOOPBACK
 from iotdb.ainode.core.inference.api import InferenceError
-from iotdb.ainode.core.inference.fleet import frame
-from iotdb.ainode.core.inference.hosts.membership import join_cluster
-from iotdb.ainode.core.inference.hosts.rpc import structs
-from iotdb.ainode.core.inference.hosts.rpc.envelope import FRAME_SIZE, Incoming
-from iotdb.ainode.core.inference.hosts.startup import read_settings
+from iotdb.ainode.core.inference.node.membership import join_cluster
+from iotdb.ainode.core.inference.node.startup import read_settings
 from iotdb.ainode.core.inference.tuning.derive import PROPERTIES_FILE
 from iotdb.ainode.core.inference.tuning.probe import probe
+from iotdb.ainode.core.inference.wire import frame, structs
+from iotdb.ainode.core.inference.wire.envelope import FRAME_SIZE, Incoming
 
 
 @dataclass

@@ -1,16 +1,16 @@
 import tempfile
 from pathlib import Path
 
-from iotdb.ainode.core.inference.hosts.startup import read_settings
-from iotdb.ainode.core.inference.tuning.probe import Device, Resources
+from iotdb.ainode.core.inference.node.startup import read_settings
+from iotdb.ainode.core.inference.tuning.probe import DeviceInfo, Resources
 
 GIB = 1024**3
 MIB = 1024**2
 
 
 def machine(memory=32 * GIB, cores=4, gpus=()):
-    cards = tuple(Device(str(n), "gpu", size, size) for n, size in enumerate(gpus))
-    return Resources(Device("cpu", "cpu", memory, memory), cores, cards)
+    cards = tuple(DeviceInfo(str(n), "gpu", size, size) for n, size in enumerate(gpus))
+    return Resources(DeviceInfo("cpu", "cpu", memory, memory), cores, cards)
 
 
 def write_properties(home, content):

@@ -6,7 +6,7 @@ import torch
 from safetensors import safe_open
 from safetensors.torch import save_file
 
-from iotdb.ainode.core.inference.batching.models.recognise import recognise
+from iotdb.ainode.core.inference.families.recognise import recognise
 
 from .golden import GOLDEN
 

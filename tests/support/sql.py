@@ -1,7 +1,7 @@
 import contextlib
 
-from ainode_batching._local import fleet
-from ainode_batching._local.cluster import query
+from ainode_batching._harness.local import fleet
+from ainode_batching._sql.query import query
 
 SENSORS = [fleet.sensor(number, 100 + 5 * number) for number in range(32)]
 

@@ -1,6 +1,6 @@
 """The classic models share one queue and its workers, but not their facts."""
 
-from iotdb.ainode.core.inference.batching.models.classic import ClassicFacts
+from iotdb.ainode.core.inference.families.classic import ClassicFacts
 from support.rig import HANGS, Rig, spec
 from support.settings import GIB, MIB, machine
 

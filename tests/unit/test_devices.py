@@ -3,7 +3,7 @@
 import pytest
 
 from iotdb.ainode.core.inference.api.errors import LoadRefused
-from iotdb.ainode.core.inference.batching.models.classic import ClassicFacts
+from iotdb.ainode.core.inference.families.classic import ClassicFacts
 from support.rig import HANGS, KILLS, Rig, spec
 from support.settings import GIB, MIB, machine
 

@@ -16,11 +16,11 @@ import pytest
 
 from ainode_batching import client
 from ainode_batching._client import link, pacing
-from ainode_batching._local.processes import free_port
+from ainode_batching._harness.local.processes import free_port
 from ainode_batching.client import FleetError, fleet_forecast
-from iotdb.ainode.core.inference.fleet import frame, limits
-from iotdb.ainode.core.inference.hosts.rpc import structs
-from iotdb.ainode.core.inference.hosts.rpc.envelope import FRAME_SIZE, Incoming
+from iotdb.ainode.core.inference.fleet import limits
+from iotdb.ainode.core.inference.wire import frame, structs
+from iotdb.ainode.core.inference.wire.envelope import FRAME_SIZE, Incoming
 from support.fleets import run
 from support.nodes import eventually
 

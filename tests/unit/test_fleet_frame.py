@@ -9,7 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from iotdb.ainode.core.inference.api import InvalidRequest
-from iotdb.ainode.core.inference.fleet import frame, limits
+from iotdb.ainode.core.inference.fleet import limits
+from iotdb.ainode.core.inference.wire import frame
 from support.fleets import fleet_of, run
 from support.nodes import ROOT
 

@@ -28,7 +28,7 @@ def three_gpus(tmp_path, monkeypatch):
 
 
 def test_unusable_gpus_do_not_hide_the_others(three_gpus, caplog):
-    assert probe.probe().gpus == (probe.Device("1", "card", 1000, 1000, "abc"),)
+    assert probe.probe().gpus == (probe.DeviceInfo("1", "card", 1000, 1000, "abc"),)
     assert "GPU 0 is not used: RuntimeError('GPU has fallen off the bus')" in caplog.text
 
 

@@ -11,12 +11,12 @@ from hypothesis import strategies as st
 from iotdb.ainode.core.inference.api import Footprint, Request
 from iotdb.ainode.core.inference.api.batch import Batch, Piece
 from iotdb.ainode.core.inference.batching import ExactBatcher, Model, PaddedBatcher
-from iotdb.ainode.core.inference.batching.models.declared import DeclaredFacts
-from iotdb.ainode.core.inference.engine.messages import Calibrate, Failure
-from iotdb.ainode.core.inference.engine.worker import calibration
-from iotdb.ainode.core.inference.engine.worker.canary import Canary
-from iotdb.ainode.core.inference.engine.worker.isolation import Isolation
-from iotdb.ainode.core.inference.engine.worker.memory import Meter
+from iotdb.ainode.core.inference.families.declared import DeclaredFacts
+from iotdb.ainode.core.inference.worker import calibration
+from iotdb.ainode.core.inference.worker.canary import Canary
+from iotdb.ainode.core.inference.worker.isolation import Isolation
+from iotdb.ainode.core.inference.worker.memory import Meter
+from iotdb.ainode.core.inference.worker.messages import Calibrate, Failure
 from support.plugins import BAD_ROWS, RaisesWhenStepping
 
 MARKED = 666.0

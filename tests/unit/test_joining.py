@@ -12,8 +12,8 @@ from thrift.protocol.TCompactProtocol import TCompactProtocol
 from thrift.transport.TSocket import TSocket
 from thrift.transport.TTransport import TFramedTransport
 
-from iotdb.ainode.core.inference.hosts import identity, membership
-from iotdb.ainode.core.inference.hosts.startup import read_settings
+from iotdb.ainode.core.inference.node import identity, membership
+from iotdb.ainode.core.inference.node.startup import read_settings
 from iotdb.thrift.common.ttypes import TEndPoint, TSStatus
 from iotdb.thrift.confignode import IConfigNodeRPCService
 from iotdb.thrift.confignode.ttypes import TAINodeRegisterResp, TAINodeRestartResp

@@ -12,13 +12,9 @@ import pytest
 ROOT = Path(__file__).parents[2]
 PACKAGE = "iotdb.ainode.core.inference"
 FOLDER = ROOT.joinpath(*PACKAGE.split("."))
-POLICIES = {"scheduler", "batching", "tuning", "telemetry"}
 MAY_USE = {
     "api": set(),
-    **{name: {"api"} for name in POLICIES},
-    "engine": {"api", *POLICIES},
-    "fleet": {"api"},
-    "hosts": {"api", "engine", "fleet", *POLICIES},
+    **{name: {"api"} for name in ("nn", "scheduler", "telemetry", "tuning")},
 }
 
 
@@ -65,8 +61,8 @@ def test_only_the_plugin_reaches_into_stock_ainode():
 
 
 def test_the_node_itself_imports_neither_torch_nor_pandas_nor_ray():
-    code = f"import sys, ainode_batching.cli, {PACKAGE}.hosts.standalone.host\n"
-    code += f"from {PACKAGE}.batching.families import families\nfamilies()\n"
+    code = f"import sys, ainode_batching.cli, {PACKAGE}.hosts.standalone\n"
+    code += f"from {PACKAGE}.families.registry import families\nfamilies()\n"
     code += "sys.exit(bool({'torch', 'pandas', 'ray'} & sys.modules.keys()))"
     assert subprocess.run([sys.executable, "-c", code], cwd=ROOT).returncode == 0
 

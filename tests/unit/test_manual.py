@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from ainode_batching._demo.fleet_job import STATEMENT
+from ainode_batching._harness.demo.fleet_job import STATEMENT
 from iotdb.ainode.core.inference.api import limits
 from iotdb.ainode.core.inference.telemetry.metrics import DEFINITIONS
 from iotdb.ainode.core.inference.tuning.keys import KEYS

@@ -35,7 +35,7 @@ def test_jobs_are_ranges_that_fill_a_step_and_travel_as_one_array():
     rig = Rig().loaded()
     rig.send_fleet(1000, points=160)
     (step,) = rig.run().steps
-    assert (len(step.requests), len(step.command.fresh)) == (48, 1)
+    assert (len(step.requests), len(step.command.batches)) == (48, 1)
     assert len(step.command.ids) <= 5
 
 
@@ -43,7 +43,7 @@ def test_later_steps_carry_only_ids():
     rig = Rig().loaded()
     rig.send(horizon=300), rig.send_fleet(5, horizon=300)
     steps = [step.command for step in rig.run(1).steps]
-    assert [sum(len(each.batch) for each in step.fresh) for step in steps] == [6, 0, 0, 0]
+    assert [sum(len(batch) for batch, _ in step.batches) for step in steps] == [6, 0, 0, 0]
 
 
 @ANY_WAY

@@ -8,8 +8,8 @@ import pytest
 
 from iotdb.ainode.core.inference.api import InferenceError
 from iotdb.ainode.core.inference.api.errors import CreateRefused
-from iotdb.ainode.core.inference.hosts.models.loads_file import loads_file
-from iotdb.ainode.core.inference.hosts.store import ModelStore
+from iotdb.ainode.core.inference.store.loads_file import loads_file
+from iotdb.ainode.core.inference.store.store import ModelStore
 from support.golden import GOLDEN
 from support.model_folders import LFS_POINTER, cut, plain_copy
 

@@ -24,8 +24,8 @@ from hypothesis.stateful import (
 )
 
 from iotdb.ainode.core.inference.api import InferenceError
-from iotdb.ainode.core.inference.batching.models.classic import ClassicFacts
 from iotdb.ainode.core.inference.engine.turns import Turns
+from iotdb.ainode.core.inference.families.classic import ClassicFacts
 from support.rig import FAILS, HANGS, KILLS, Caller, Rig, StubFacts, spec
 from support.settings import GIB, MIB, machine
 

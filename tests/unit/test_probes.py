@@ -4,8 +4,8 @@ import socket
 
 from prometheus_client import CollectorRegistry
 
-from ainode_batching._local.processes import free_port
-from iotdb.ainode.core.inference.hosts.reporting import Reporting
+from ainode_batching._harness.local.processes import free_port
+from iotdb.ainode.core.inference.node.reporting import Reporting
 from iotdb.ainode.core.inference.telemetry import web_server
 from iotdb.ainode.core.inference.telemetry.health import Health
 from iotdb.ainode.core.inference.telemetry.routes import Routes

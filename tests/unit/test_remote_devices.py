@@ -4,7 +4,7 @@ import json
 import pytest
 
 from iotdb.ainode.core.inference.api.events import PoolStarted
-from iotdb.ainode.core.inference.hosts.remote import messages
+from iotdb.ainode.core.inference.remote import messages
 from iotdb.ainode.core.inference.tuning.describe import kind_text
 from iotdb.ainode.core.inference.tuning.file import SettingsError
 from support.fake_relay import RemoteRig

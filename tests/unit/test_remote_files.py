@@ -9,8 +9,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from ainode_batching._ray import pool_actor, release, shelf, transfer
-from iotdb.ainode.core.inference.hosts.models.files import Unusable
+from ainode_batching._ray import cache as shelf
+from ainode_batching._ray import pool_actor, release, transfer
+from iotdb.ainode.core.inference.store.files import Unusable
 from support.rig import spec
 
 STOCKS = "iotdb.ainode.core.inference.hosts.plugin.pipelines:open_built_in"
@@ -75,7 +76,7 @@ def test_other_code_under_the_same_version_is_a_mismatch(monkeypatch):
     ("family", "stock", "expected"),
     [
         ("chronos2", True, "plugin.pipelines"),
-        ("chronos2", False, "pipelines.chronos2"),
+        ("chronos2", False, "chronos2.pipeline"),
         ("timer_xl", False, "None"),
         ("toto", False, "needs stock AINode"),
         (None, False, "needs stock AINode"),

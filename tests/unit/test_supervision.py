@@ -5,7 +5,7 @@ import pytest
 from iotdb.ainode.core.inference.api import InferenceError
 from iotdb.ainode.core.inference.api.errors import LoadRefused
 from iotdb.ainode.core.inference.api.events import PoolStarted
-from iotdb.ainode.core.inference.batching.models.classic import ClassicFacts
+from iotdb.ainode.core.inference.families.classic import ClassicFacts
 from support.plugins import BAD_ROWS
 from support.rig import HANGS, KILLS, Rig, spec
 from support.settings import GIB, MIB, machine

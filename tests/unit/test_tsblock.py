@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 from iotdb.ainode.core.inference.api import InvalidRequest
-from iotdb.ainode.core.inference.hosts.rpc import tsblock
+from iotdb.ainode.core.inference.wire import tsblock
 from iotdb.tsfile.utils.tsblock_serde import deserialize
 
 # Data type: (encoding, struct code)

@@ -2,13 +2,13 @@ import numpy as np
 import pytest
 
 from iotdb.ainode.core.inference.api import InvalidRequest, Priority
-from iotdb.ainode.core.inference.batching.models.classic import ClassicFacts
-from iotdb.ainode.core.inference.batching.models.declared import DeclaredFacts
-from iotdb.ainode.core.inference.batching.models.moirai2 import Moirai2Facts
-from iotdb.ainode.core.inference.batching.models.recognise import recognise
-from iotdb.ainode.core.inference.batching.models.toto import TotoFacts
 from iotdb.ainode.core.inference.engine.call import Call
-from iotdb.ainode.core.inference.engine.terms import read_terms
+from iotdb.ainode.core.inference.engine.options import read_options
+from iotdb.ainode.core.inference.families.classic import ClassicFacts
+from iotdb.ainode.core.inference.families.declared import DeclaredFacts
+from iotdb.ainode.core.inference.families.moirai2.facts import Moirai2Facts
+from iotdb.ainode.core.inference.families.recognise import recognise
+from iotdb.ainode.core.inference.families.toto.facts import TotoFacts
 from support.golden import WAVE
 from support.requests import validated
 
@@ -99,7 +99,7 @@ def test_attention_is_priced_into_a_very_long_input(check, weights):
 
 def test_terms():
     call = Call.single("m", WAVE[None], 1, {"priority": "HIGH", "timeout_ms": "250"})
-    terms = read_terms(call, DeclaredFacts(), 50)
+    terms = read_options(call, DeclaredFacts(), 50)
     assert (terms.priority, terms.timeout_s) == (Priority.HIGH, 0.25)
 
 

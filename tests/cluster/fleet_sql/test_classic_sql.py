@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from ainode_batching._local.fleet import sensor
-from ainode_batching._local.node import LocalNode
+from ainode_batching._harness.local.fleet import sensor
+from ainode_batching._harness.local.node import LocalNode
 from iotdb.utils.exception import StatementExecutionException as SqlError
 from support.classic import CLASSIC, DETECTORS, by_sktime
 from support.fleet_sql import HOUR_MS, START_MS, Sql, removed_afterwards, ticks

@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from ainode_batching._local.fleet import sensor
-from ainode_batching._local.node import NO_DOWNLOADS, LocalNode
-from ainode_batching._local.processes import LOOPBACK, Process
-from ainode_batching._sql import Server, install_function
+from ainode_batching._harness.local.fleet import sensor
+from ainode_batching._harness.local.node import NO_DOWNLOADS, LocalNode
+from ainode_batching._harness.local.processes import LOOPBACK, Process
+from ainode_batching._sql.install import Server, install_function
 from ainode_batching.client import fleet_forecast
 from iotdb.utils.exception import StatementExecutionException as SqlError
 from support.fleet_sql import HOUR_MS, START_MS, Sql, removed_afterwards, ticks

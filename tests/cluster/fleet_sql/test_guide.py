@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from ainode_batching._local.node import LocalNode
+from ainode_batching._harness.local.node import LocalNode
 from iotdb.utils.exception import StatementExecutionException as SqlError
 from support.fleet_sql import HOUR_MS, Sql, removed_afterwards, ticks
 from support.golden import assert_within_bound

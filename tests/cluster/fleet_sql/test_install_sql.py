@@ -15,9 +15,11 @@ import threading
 import pytest
 import trustme
 
-from ainode_batching._local.processes import LOOPBACK, free_port
-from ainode_batching._sql import CheckFailed, InstallError, Server, build, install_function
-from iotdb.ainode.core.inference.fleet import frame
+from ainode_batching._harness.local.processes import LOOPBACK, free_port
+from ainode_batching._sql import build
+from ainode_batching._sql.build import InstallError
+from ainode_batching._sql.install import CheckFailed, Server, install_function
+from iotdb.ainode.core.inference.wire import frame
 from support.fleet_sql import Sql
 from support.scripted_node import sums
 

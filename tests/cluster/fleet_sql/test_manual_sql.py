@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from ainode_batching._local.fleet import sensor
-from ainode_batching._local.node import LocalNode
+from ainode_batching._harness.local.fleet import sensor
+from ainode_batching._harness.local.node import LocalNode
 from support.fleet_sql import HOUR_MS, Sql, removed_afterwards
 from support.manual import PAGES, statements
 from support.sql import execute, tree

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from ainode_batching._local.fleet import sensor
-from ainode_batching._local.node import LocalNode
+from ainode_batching._harness.local.fleet import sensor
+from ainode_batching._harness.local.node import LocalNode
 from iotdb.utils.exception import StatementExecutionException as SqlError
 from support.fleet_sql import Sql, cluster_with_function, removed_afterwards, ticks
 from support.golden import assert_within_bound

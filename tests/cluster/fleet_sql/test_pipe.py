@@ -12,7 +12,7 @@ import pytest
 
 from iotdb.ainode.core.inference.api import InferenceError
 from iotdb.ainode.core.inference.api.errors import Overloaded, TimedOut
-from iotdb.ainode.core.inference.fleet import frame
+from iotdb.ainode.core.inference.wire import frame
 from iotdb.utils.exception import StatementExecutionException as SqlError
 from support.fleet_sql import Sql, function_is_running, ticks
 from support.nodes import eventually

@@ -15,7 +15,7 @@ from .request import DEFAULT_SEED, Request, Series
 
 
 @dataclass(frozen=True, eq=False)
-class Ask:
+class Params:
     """What the series of one batch have in common."""
 
     model_id: str
@@ -32,7 +32,7 @@ class Ask:
 
     @cached_property
     def key(self) -> Hashable:
-        """Equal for asks that mean the same."""
+        """Equal for parameters that mean the same."""
         options = tuple(sorted(self.options.items()))
         return self.model_id, self.targets, self.covariates, options, self.seed, self.quantiles
 
@@ -57,7 +57,7 @@ class Ask:
 class Batch:
     """Series side by side. The lengths are lists, which cost a batch of one nothing."""
 
-    ask: Ask
+    params: Params
     values: Series
     """[targets + covariates, sum(points)]"""
     points: list[int]
@@ -68,7 +68,7 @@ class Batch:
     @classmethod
     def of(cls, request: Request) -> Batch:
         values, past = request.series, request.past_covariates
-        ask = Ask(
+        params = Params(
             request.model_id,
             request.targets,
             request.columns - request.targets,
@@ -77,20 +77,22 @@ class Batch:
             request.quantiles,
         )
         values = values if past is None else np.concatenate([values, past])
-        return cls(ask, values, [request.points], [request.horizon], request.future_covariates)
+        return cls(params, values, [request.points], [request.horizon], request.future_covariates)
 
     @classmethod
     def join(cls, batches: Sequence[Batch]) -> Batch:
-        """Batches of one ask."""
+        """Batches with equal parameters."""
         if len(batches) == 1:
             return batches[0]
-        ask = batches[0].ask
+        params = batches[0].params
         return cls(
-            ask,
+            params,
             np.concatenate([batch.values for batch in batches], axis=1),
             [points for batch in batches for points in batch.points],
             [horizon for batch in batches for horizon in batch.horizons],
-            np.concatenate([b.known_future() for b in batches], axis=1) if ask.covariates else None,
+            np.concatenate([b.known_future() for b in batches], axis=1)
+            if params.covariates
+            else None,
         )
 
     def __len__(self) -> int:
@@ -110,7 +112,7 @@ class Batch:
     def cut(self, start: int, stop: int, bounds: tuple[list[int], list[int]]) -> Batch:
         inputs, outputs = bounds
         return Batch(
-            self.ask,
+            self.params,
             self.values[:, inputs[start] : inputs[stop]],
             self.points[start:stop],
             self.horizons[start:stop],
@@ -119,13 +121,13 @@ class Batch:
 
     def known_future(self) -> Series:
         if self.future is None:
-            return np.full((self.ask.covariates, sum(self.horizons)), np.nan)
+            return np.full((self.params.covariates, sum(self.horizons)), np.nan)
         return self.future
 
     def request(self, request_id: int) -> Request:
         """A batch of one, as a `Batcher` sees it."""
         (horizon,) = self.horizons
-        return self.ask.request(request_id, self.values, horizon, self.future)
+        return self.params.request(request_id, self.values, horizon, self.future)
 
 
 class Piece(NamedTuple):

@@ -116,3 +116,8 @@ class ModelFacts:
             (1, 7 * patch - 3, 20, {}),
             (1, 7 * patch - 1, 30, {}),
         ]
+
+
+@dataclass(frozen=True)
+class FittedFacts(ModelFacts):
+    """A model with no weights, which is fitted anew for each request, on one core."""

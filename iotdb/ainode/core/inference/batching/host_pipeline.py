@@ -10,9 +10,9 @@ import numpy as np
 import torch
 
 from ..api import ModelFacts, Request, Series
-from .models.declared import DeclaredFacts
-from .models.sundial import SundialFacts
-from .models.toto import TotoFacts
+from ..families.declared import DeclaredFacts
+from ..families.sundial.facts import SundialFacts
+from ..families.toto.facts import TotoFacts
 from .pipeline_patches import draw_per_request, forecast_stacked
 
 

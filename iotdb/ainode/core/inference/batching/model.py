@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from ..api import ModelFacts, Request, Series
-from .models.packable import PackableFacts
+from ..nn.facts import PackableFacts
 from .packer import ExecutorPipeline
 
 
@@ -47,7 +47,7 @@ class Model:
 
     def _open(self) -> Pipeline:
         if self._open_host_pipeline is None:
-            from .executors.registry import open_executor
+            from .open_executor import open_executor
 
             assert isinstance(self.facts, PackableFacts)
             return ExecutorPipeline(self.facts, open_executor(self.facts, self.folder, self.device))

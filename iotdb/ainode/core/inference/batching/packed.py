@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING
 
 from ..api import Footprint, ModelFacts, Request, Series
 from ..api.batch import Batch, Piece
+from ..nn.facts import PackableFacts
 from .base import Batcher
 from .model import Model
-from .models.packable import PackableFacts
 from .packer import Packer
 
 if TYPE_CHECKING:
-    from .acceleration import Chosen
+    from ..worker.acceleration import Chosen
 
 
 class PackedBatcher(Batcher):
@@ -23,7 +23,7 @@ class PackedBatcher(Batcher):
     """
 
     def __init__(self, model: Model) -> None:
-        from .executors.registry import open_executor
+        from .open_executor import open_executor
 
         super().__init__(model)
         self._executor = open_executor(model.facts, model.folder, model.device)
@@ -49,8 +49,8 @@ def accelerate(batcher: Batcher, precision: str) -> Chosen | None:
     model = batcher.model
     if not (isinstance(batcher, PackedBatcher) and isinstance(model.facts, PackableFacts)):
         return None
-    from .acceleration import choose
-    from .executors.registry import open_executor
+    from ..worker.acceleration import choose
+    from .open_executor import open_executor
 
     build = partial(open_executor, model.facts, model.folder, model.device)
     on_gpu, fast = model.device != "cpu", precision == "fast"

@@ -11,8 +11,8 @@ import numpy as np
 from ..api import Footprint, Request, Series
 from ..api.batch import Batch, Piece
 from ..api.ragged import spans, starts_of
-from .executors.base import Cohort, Executor, Passed
-from .models.packable import PackableFacts
+from ..nn.executor import Cohort, Executor, Passed
+from ..nn.facts import PackableFacts
 
 _Pass = Generator[float, None, list[Passed]]
 
@@ -110,7 +110,7 @@ class ExecutorPipeline:
 def _assemble(batch: Batch, passes: Sequence[tuple[Series, list[int]]]) -> Series:
     """Each pass holds only the series that were still running."""
     horizons = np.array(batch.horizons)
-    answer, filled = np.empty((batch.ask.outputs, horizons.sum())), starts_of(horizons)
+    answer, filled = np.empty((batch.params.outputs, horizons.sum())), starts_of(horizons)
     ends = filled + horizons
     for predicted, produced in passes:
         running = filled < ends

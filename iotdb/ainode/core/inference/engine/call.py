@@ -23,6 +23,8 @@ class Call:
     future: Series | None = None
     """[covariates, sum(horizons)], with NaN where a covariate's future is not known."""
     quantiles: tuple[float, ...] = ()
+    began_s: float | None = None
+    """When its timeout began, if that was before it reached the engine."""
 
     @classmethod
     def single(

@@ -8,7 +8,7 @@ from ..tuning.settings import DeviceBudget
 from .budget import Budget
 from .model_queue import ModelQueue
 from .pool import Pool, State, Surroundings
-from .ports import Elsewhere
+from .ports import StartPool
 from .turns import Turns
 
 IDLE_EVICTION_S = 600
@@ -154,10 +154,16 @@ class RemoteDevice(Device):
 
     remote = True
 
-    def __init__(self, limits: DeviceBudget, around: Surroundings, way: Elsewhere) -> None:
+    def __init__(
+        self,
+        limits: DeviceBudget,
+        around: Surroundings,
+        start_pool: StartPool,
+        free_bytes: Callable[[], int],
+    ) -> None:
         home = limits.device.home
         assert home
-        super().__init__(limits, replace(around, launch=way.launch, remote=True), way.free_bytes)
+        super().__init__(limits, replace(around, launch=start_pool, remote=True), free_bytes)
         self._cores, self.takes_overflow = home.cores, not home.is_the_nodes
 
     def busy_cores(self) -> int:

@@ -8,16 +8,16 @@ from functools import partial
 from ..api import InferenceError, ModelFacts
 from ..api.errors import Cancelled
 from ..api.events import Listener, ModelLevels, PoolLevel, RequestsEnded
-from ..batching.models.classic import ClassicFacts
+from ..families.classic import ClassicFacts
+from ..store.spec import ModelSpec
 from ..tuning.settings import DeviceBudget, Settings
 from . import outlook, placement
 from .call import Call, Reply
 from .device import Device, RemoteDevice, Workers
-from .messages import ModelSpec
 from .model_queue import ModelQueue
 from .outbox import Outbox
 from .pool import Pool, State, Surroundings
-from .ports import Clock, Elsewhere, Launcher, Timer
+from .ports import Clock, StartPool, Timer
 from .ticket import Ticket
 
 DRAIN_S = 10
@@ -37,7 +37,7 @@ class Engine:
         self,
         settings: Settings,
         clock: Clock,
-        launch: Launcher,
+        launch: StartPool,
         notify: Listener,
         free_bytes: Callable[[str], int],
     ) -> None:
@@ -116,9 +116,14 @@ class Engine:
         """Those attached now, by id."""
         return {device.id: device.limits for device in self._candidates(None)}
 
-    def attach(self, limits: DeviceBudget, way: Elsewhere | None = None) -> None:
-        if way:
-            self._devices.append(RemoteDevice(limits, self._around, way))
+    def attach(
+        self,
+        limits: DeviceBudget,
+        start_pool: StartPool | None = None,
+        free_bytes: Callable[[], int] | None = None,
+    ) -> None:
+        if start_pool and free_bytes:
+            self._devices.append(RemoteDevice(limits, self._around, start_pool, free_bytes))
         else:
             free_bytes = partial(self._free_bytes, limits.device.id)
             self._devices.append(Device(limits, self._around, free_bytes))

@@ -5,8 +5,8 @@ from collections.abc import Container
 from dataclasses import dataclass, field
 
 from ..api import Footprint, Plan
-from ..api.batch import Ask, Batch
-from .messages import Fresh, Step, Stepped
+from ..api.batch import Batch, Params
+from ..worker.messages import Step, Stepped
 from .ticket import Part
 
 
@@ -32,18 +32,17 @@ class Flight:
 
     def command(self, held: Container[int], max_work: int, threads: int) -> Step:
         """Series travel once. After that, a job is its id."""
-        groups: defaultdict[Ask, list[Part]] = defaultdict(list)
+        groups: defaultdict[Params, list[Part]] = defaultdict(list)
         footprints, alone = {}, len(self.parts) == 1 and self.work > max_work
         for part in self.parts:
             if part.id not in held:
-                groups[part.batch.ask].append(part)
+                groups[part.batch.params].append(part)
                 if alone or len(part.footprint.passes) > 1:
                     footprints[part.id] = part.footprint
         fresh = [
-            Fresh(
+            (
                 Batch.join([part.batch for part in parts]),
-                [part.id for part in parts],
-                [len(part.batch.points) for part in parts],
+                {part.id: len(part.batch.points) for part in parts},
             )
             for parts in groups.values()
         ]

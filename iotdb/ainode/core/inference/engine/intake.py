@@ -9,7 +9,7 @@ from itertools import repeat
 import numpy as np
 
 from ..api import Footprint, InferenceError, InvalidRequest, Series
-from ..api.batch import Ask, Batch
+from ..api.batch import Batch, Params
 from ..api.errors import describe
 from ..api.plan import checked_footprint
 from ..batching.registry import Strategy, find_batcher
@@ -18,7 +18,7 @@ from ..tuning import keys
 from ..tuning.settings import Settings
 from . import screening
 from .call import Call
-from .terms import Terms, read_terms
+from .options import Options, read_options
 
 _log = logging.getLogger(__name__)
 
@@ -33,7 +33,7 @@ Fate = Footprint | InferenceError | None
 
 @dataclass(slots=True)
 class Screened:
-    terms: Terms
+    terms: Options
     batch: Batch
     """Cut to what the model reads."""
     fates: list[Fate]
@@ -54,8 +54,8 @@ class Intake:
         self._batcher = find_batcher(strategy.batcher)
         self.takes_ranges = takes_ranges(self._batcher)
         self._max_horizon, self._timeout_s = settings[keys.MAX_HORIZON], settings.timeout_s
-        self._terms: dict[Hashable, Terms] = {}
-        self._asks: dict[Hashable, Ask] = {}
+        self._terms: dict[Hashable, Options] = {}
+        self._asks: dict[Hashable, Params] = {}
         self._quote = functools.lru_cache(_SHAPES_KEPT)(self._quote_shape)
 
     def screen(self, call: Call, first_id: int) -> Screened:
@@ -70,11 +70,11 @@ class Intake:
             *call.options.items(),
         )
         terms = self._terms.get(key) or self._read_terms(call, key)
-        quotes = list(map(self._quote, repeat(terms.ask), call.points, call.horizons))
+        quotes = list(map(self._quote, repeat(terms.params), call.points, call.horizons))
         read, fates = [points for points, _ in quotes], [fate for _, fate in quotes]
         values = call.values if read == call.points else _last_points(call, read)
         screened = Screened(
-            terms, Batch(terms.ask, values, read, call.horizons, call.future), fates, {}
+            terms, Batch(terms.params, values, read, call.horizons, call.future), fates, {}
         )
         if suspects := screening.suspects(screened.batch, self.facts):
             self._look_closer(screened, suspects, call)
@@ -82,8 +82,8 @@ class Intake:
             self._ask_the_batcher(screened, first_id)
         return screened
 
-    def _read_terms(self, call: Call, key: Hashable) -> Terms:
-        terms = read_terms(call, self.facts, self._timeout_s)
+    def _read_terms(self, call: Call, key: Hashable) -> Options:
+        terms = read_options(call, self.facts, self._timeout_s)
         if (call.covariates or call.quantiles) and not self._extras:
             raise InvalidRequest(
                 f"Model {call.model_id} runs under the {self._name} strategy, which failed its "
@@ -93,11 +93,11 @@ class Intake:
             self._terms.clear()
             self._asks.clear()
         # One object for each meaning, so that shapes are priced once and steps group by identity.
-        ask = self._asks.setdefault(terms.ask.key, terms.ask)
-        terms = self._terms[key] = replace(terms, ask=ask)
+        params = self._asks.setdefault(terms.params.key, terms.params)
+        terms = self._terms[key] = replace(terms, params=params)
         return terms
 
-    def _quote_shape(self, ask: Ask, points: int, horizon: int) -> tuple[int, Fate]:
+    def _quote_shape(self, params: Params, points: int, horizon: int) -> tuple[int, Fate]:
         """How many points the model reads, and the series' fate as far as its shape decides."""
         facts = self.facts
         if horizon > self._max_horizon:
@@ -106,12 +106,12 @@ class Intake:
             return points, InvalidRequest("Input is empty: it has no rows.")
         if points < facts.min_points:
             return points, InvalidRequest(
-                f"Input length must be at least {facts.min_points} for model {ask.model_id}, "
+                f"Input length must be at least {facts.min_points} for model {params.model_id}, "
                 f"but it is {points}."
             )
-        read = facts.points_read(points, ask.options)
-        request = ask.request(
-            0, np.broadcast_to(0.0, (ask.targets + ask.covariates, read)), horizon
+        read = facts.points_read(points, params.options)
+        request = params.request(
+            0, np.broadcast_to(0.0, (params.targets + params.covariates, read)), horizon
         )
         try:
             facts.check(request)
@@ -120,7 +120,7 @@ class Intake:
         return read, self._batcher.footprint(facts, request) if self.takes_ranges else _PASSED_SHAPE
 
     def _look_closer(self, screened: Screened, suspects: list[int], call: Call) -> None:
-        batch, ask, bounds = screened.batch, screened.batch.ask, screened.batch.bounds()
+        batch, params, bounds = screened.batch, screened.batch.params, screened.batch.bounds()
         for index in suspects:
             if not isinstance(screened.fates[index], Footprint):
                 continue
@@ -130,9 +130,9 @@ class Intake:
             except InvalidRequest as error:
                 screened.fates[index] = error.with_traceback(None)
                 continue
-            constants = self.facts.constant_targets(one.values[: ask.targets], ask.options)
+            constants = self.facts.constant_targets(one.values[: params.targets], params.options)
             if (known := ~np.isnan(constants)).any():
-                screened.constants[index] = constants.repeat(1 + len(ask.quantiles))
+                screened.constants[index] = constants.repeat(1 + len(params.quantiles))
             if known.all():
                 screened.fates[index] = None
 
@@ -144,7 +144,7 @@ class Intake:
                 footprint = self._batcher.footprint(self.facts, one.request(first_id + index))
                 screened.fates[index] = checked_footprint(footprint)
             except Exception as error:
-                _log.exception("The batcher of %s failed", one.ask.model_id)
+                _log.exception("The batcher of %s failed", one.params.model_id)
                 screened.fates[index] = InferenceError(f"The batcher failed ({describe(error)}).")
 
     def _bad_horizon(self, horizon: int) -> InvalidRequest:

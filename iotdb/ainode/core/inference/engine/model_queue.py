@@ -10,15 +10,16 @@ from ..api.errors import TimedOut
 from ..api.events import DeadlinesMissed, Listener
 from ..batching.registry import Strategy, ladder
 from ..scheduler.registry import find_scheduler
+from ..store.spec import ModelSpec
 from ..tuning import keys
 from ..tuning.settings import Settings
+from ..worker.messages import Failure
 from .admission import Admission
 from .backlog import Backlog
 from .call import Call, Reply
 from .feeder import Feeder
 from .guard import Guard, SchedulerFailed
 from .intake import Intake
-from .messages import Failure, ModelSpec
 from .outbox import Outbox
 from .ticket import Part, Status, Ticket
 
@@ -110,7 +111,10 @@ class ModelQueue:
     def open(self, ticket: Ticket) -> None:
         self.tickets[ticket.id] = ticket
         self.admission.enter(ticket)
-        heapq.heappush(self._expiries, (ticket.arrival_s + ticket.terms.timeout_s, ticket.id))
+        heapq.heappush(
+            self._expiries,
+            ((ticket.call.began_s or ticket.arrival_s) + ticket.terms.timeout_s, ticket.id),
+        )
         if ticket.terms.priority is Priority.HIGH:
             self.high_seen_s = ticket.arrival_s
         self._queue_ticket(ticket)

@@ -16,12 +16,12 @@ from ..api.units import size_text
 from ..batching.registry import Strategy
 from ..tuning import keys
 from ..tuning.settings import Settings
-from . import messages
+from ..worker import messages
 from .backlog import Speed
 from .flight import Flight
 from .model_queue import ModelQueue
 from .pace import CALIBRATION_S, Pace, Pressure
-from .ports import Clock, Launcher, Link
+from .ports import Clock, Link, StartPool
 from .ticket import Part
 
 _log = logging.getLogger(__name__)
@@ -49,7 +49,7 @@ class Surroundings:
 
     settings: Settings
     clock: Clock
-    launch: Launcher
+    launch: StartPool
     notify: Listener
     changed: Callable[[], None]
     remote: bool = False

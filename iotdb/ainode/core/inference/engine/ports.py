@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, Protocol
 
-from .messages import Command, Report
+from ..worker.messages import Command, Report
 
 
 class Timer(Protocol):
@@ -27,20 +27,13 @@ class Link(Protocol):
 
     def send(self, command: Command) -> None: ...
 
+    def interrupt(self) -> None:
+        """Ask it to give up the step that it is running. It may not hear."""
+
     def kill(self) -> None:
         """End the process. No report follows, only the notice of its exit."""
 
 
-class Launcher(Protocol):
+class StartPool(Protocol):
     def __call__(self, on_report: Callable[[Report], None], on_exit: Callable[[str], None]) -> Link:
         """Start a pool process."""
-
-
-class Elsewhere(Protocol):
-    """The way to a device on another machine."""
-
-    def launch(self, on_report: Callable[[Report], None], on_exit: Callable[[str], None]) -> Link:
-        """Start a pool there."""
-
-    def free_bytes(self) -> int:
-        """As last heard."""

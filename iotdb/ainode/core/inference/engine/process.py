@@ -6,6 +6,7 @@ import asyncio
 import contextlib
 import os
 import pickle
+import signal
 import socket
 import subprocess
 import sys
@@ -13,7 +14,7 @@ import threading
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
-from .messages import HEADER, Command, Report, frame
+from ..worker.messages import HEADER, Command, Report, frame
 
 # Through the top-level package, which makes our part of `iotdb` importable in the child.
 _ENTRY = "ainode_batching._pool"
@@ -60,6 +61,9 @@ class Child(asyncio.Protocol, Generic[_Sent, _Heard]):
             self._unsent.append(frame(command))
         elif not self._transport.is_closing():
             self._transport.write(frame(command))
+
+    def interrupt(self) -> None:
+        self._process.send_signal(signal.SIGUSR1)
 
     def kill(self) -> None:
         self._killed = True

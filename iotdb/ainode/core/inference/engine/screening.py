@@ -27,7 +27,7 @@ def suspects(batch: Batch, facts: ModelFacts) -> list[int]:
     lows, highs = low.reduceat(values, starts, axis=1), high.reduceat(values, starts, axis=1)
     odd = (lows < -_FLOAT32_MAX) | (highs > _FLOAT32_MAX)
     # A covariate may be constant, or missing altogether.
-    targets = batch.ask.targets
+    targets = batch.params.targets
     found = filled[odd.any(axis=0) | ~(lows[:targets] < highs[:targets]).all(axis=0)]
     if batch.future is not None and (wild := np.abs(batch.future) > _FLOAT32_MAX).any():
         owners = np.searchsorted(np.cumsum(batch.horizons), np.nonzero(wild)[1], side="right")
@@ -45,13 +45,13 @@ def check_values(one: Batch, skipped_rows: int, facts: ModelFacts) -> None:
 
     if (too_large := np.abs(values) > _FLOAT32_MAX).any():
         raise InvalidRequest(f"Input holds {first(too_large)}; values must lie within ±3.4e38.")
-    gaps = np.isnan(one.values[: one.ask.targets])
+    gaps = np.isnan(one.values[: one.params.targets])
     if (empty := gaps.all(axis=1)).any():
         raise InvalidRequest(f"Input column {empty.argmax() + 1} holds only NULL or NaN.")
     if gaps.any() and not facts.accepts_gaps:
         raise InvalidRequest(
-            f"Model {one.ask.model_id} cannot forecast across a gap, and the input holds NULL or "
-            f"{first(gaps)}. Fill the gap, or use chronos2."
+            f"Model {one.params.model_id} cannot forecast across a gap, and the input holds NULL "
+            f"or {first(gaps)}. Fill the gap, or use chronos2."
         )
 
 

@@ -138,7 +138,7 @@ class Ticket:
     def answered(self, part: Part, values: Series) -> None:
         if not self.bulk:
             self._values, self.unsettled = values, 0
-        elif values.shape == (expected := (part.batch.ask.outputs, sum(part.batch.horizons))):
+        elif values.shape == (expected := (part.batch.params.outputs, sum(part.batch.horizons))):
             self._columns(part.start, part.start + len(part.batch))[:] = values
             self.unsettled -= len(part.batch)
         else:
@@ -188,7 +188,7 @@ class Ticket:
 
     def _table(self) -> Series:
         if self._values is None:
-            self._values = np.full((self.terms.ask.outputs, sum(self.call.horizons)), np.nan)
+            self._values = np.full((self.terms.params.outputs, sum(self.call.horizons)), np.nan)
         return self._values
 
     def _columns(self, start: int, stop: int) -> Series:

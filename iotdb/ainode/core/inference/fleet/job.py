@@ -9,10 +9,10 @@ import numpy as np
 
 from ..api import InvalidRequest, Series
 from ..api.ragged import Counts, spans
+from ..wire.frame import Fleet, Forecasts
 from . import limits
 from .arrays import known_between
 from .clock import clock_of
-from .frame import Fleet, Forecasts
 from .gaps import interpolated
 from .gridded import Gridded, joined
 from .nearly_tidy import nearly_tidy_series

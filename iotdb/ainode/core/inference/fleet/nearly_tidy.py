@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ..api.ragged import Counts, spans, starts_of
+from ..wire.frame import Arguments, Fleet
 from .arrays import Flags
 from .clock import Clock
-from .frame import Arguments, Fleet
 from .gridded import Gridded
 from .limits import CONTEXT_STEPS, MAX_TIME
 from .untidy import MOST_STRAYS, NEAREST_STRAY_STEPS, averaged, known_rows

@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from ..api.ragged import Counts
+from ..wire.frame import Fleet
 from .arrays import Flags, known_between
 from .clock import Clock
-from .frame import Fleet
 from .gridded import Gridded
 from .limits import CONTEXT_STEPS, MAX_TIME
 

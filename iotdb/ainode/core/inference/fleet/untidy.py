@@ -6,9 +6,9 @@ import numpy as np
 
 from ..api import InvalidRequest, Series
 from ..api.ragged import Counts
+from ..wire.frame import Arguments, Fleet
 from .arrays import Flags
 from .clock import Clock
-from .frame import Arguments, Fleet
 from .grid import Grid, round_grid
 from .gridded import Gridded
 from .limits import CONTEXT_STEPS, MAX_STEP, MAX_TIME

@@ -1,1 +1,1 @@
-"""The RPC server, and the two ways to run it: inside stock AINode, or standalone."""
+"""The two ways to run the node: inside stock AINode, or standalone."""

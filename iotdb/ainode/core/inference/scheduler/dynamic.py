@@ -6,8 +6,8 @@ from itertools import accumulate
 from operator import attrgetter
 
 from ..api import Capacity, Job, Plan, Policy, Priority, Trigger, Wait
+from .arrivals import Arrivals
 from .base import Scheduler
-from .company import Company
 from .draft import Draft
 from .waiting import WaitingRoom
 
@@ -31,7 +31,7 @@ class DynamicScheduler(Scheduler):
         self._rooms = [WaitingRoom(priority, policy) for priority in Priority]
         self._started: defaultdict[int, OrderedDict[int, Job]] = defaultdict(OrderedDict)
         self._passed_over: set[int] = set()
-        self._company = Company()
+        self._arrivals = Arrivals()
         self._batches = 0
         self._running = 0
 
@@ -40,7 +40,7 @@ class DynamicScheduler(Scheduler):
             self._started[job.pool][job.id] = job
             return
         present = self._running > 0 or any(room.rows for room in self._rooms)
-        self._company.arrived(job.arrival_s, present)
+        self._arrivals.arrived(job.arrival_s, present)
         self._rooms[job.priority].add(job)
 
     def remove(self, job: Job) -> None:
@@ -76,7 +76,7 @@ class DynamicScheduler(Scheduler):
 
     def report(self, plan: Plan, answered: int, now_s: float) -> None:
         self._running = max(0, self._running - len(plan.jobs))
-        self._company.answered(answered, now_s)
+        self._arrivals.answered(answered, now_s)
 
     def _is_overdue(self, job: Job, now_s: float) -> bool:
         return now_s >= job.arrival_s + self.policy.deadline_s
@@ -123,8 +123,8 @@ class DynamicScheduler(Scheduler):
         patience_s = window_end_s
         if not policy.fixed_window:
             worth_waiting_s = min(policy.window_s, capacity.step_overhead_s)
-            patience_s = max(patience_s, self._company.all_back_by(worth_waiting_s))
-            patience_s = min(patience_s, self._company.expected_until(worth_waiting_s))
+            patience_s = max(patience_s, self._arrivals.all_back_by(worth_waiting_s))
+            patience_s = min(patience_s, self._arrivals.expected_until(worth_waiting_s))
         if now_s < patience_s:
             return Wait(patience_s)
         return Plan(tuple(jobs), Trigger.WINDOW if window_spent else Trigger.IDLE)

@@ -10,7 +10,7 @@ from ..api.errors import printable
 from . import keys
 from .file import Entry, SettingsError, read_file
 from .keys import KEYS
-from .probe import Device, Resources
+from .probe import DeviceInfo, Resources
 from .profiles import PROFILES
 from .settings import DeviceBudget, Settings
 
@@ -59,13 +59,13 @@ def load_settings(
     return Settings(home, entries, frozenset(file.entries), devices, tuple(file.warnings))
 
 
-def remote_budget(device: Device, settings: Settings) -> DeviceBudget:
+def remote_budget(device: DeviceInfo, settings: Settings) -> DeviceBudget:
     """What was derived for the node's own device does not apply to it."""
     derived = {keys.RATIO, keys.MAX_BATCH_SIZE} - settings.written
     return _budget(device, {**settings.entries, **dict.fromkeys(derived, Entry(None, "default"))})
 
 
-def _budget(device: Device, entries: Mapping[str, Entry]) -> DeviceBudget:
+def _budget(device: DeviceInfo, entries: Mapping[str, Entry]) -> DeviceBudget:
     ratio = entries[keys.RATIO].value or (GPU_RATIO if device.is_gpu else CPU_RATIO)
     budget = int(ratio * device.total_bytes)
     model_bytes = max(entries[keys.MEMORY_MAP].value.values(), default=_TYPICAL_MODEL_BYTES)

@@ -9,7 +9,7 @@ from ..api.errors import printable
 from ..api.units import size_text
 from . import keys
 from .keys import KEYS
-from .probe import Device
+from .probe import DeviceInfo
 from .settings import DeviceBudget, Settings
 
 _PREFIX = "ain_inference_"
@@ -48,7 +48,7 @@ def _threads_text(count: int) -> str:
     return "1 thread" if count == 1 else f"{count} threads"
 
 
-def kind_text(device: Device) -> str:
+def kind_text(device: DeviceInfo) -> str:
     """As SHOW AI_DEVICES gives it."""
     if home := device.home:
         return f"{f'cuda:{home.slot}' if device.is_gpu else 'cpu'} on {home.machine}"

@@ -28,7 +28,7 @@ class Home:
 
 
 @dataclass(frozen=True)
-class Device:
+class DeviceInfo:
     id: str
     """As in SQL: `cpu`, a GPU's number, or the number that a remote device was given."""
     name: str
@@ -46,15 +46,15 @@ class Device:
 
 @dataclass(frozen=True)
 class Resources:
-    cpu: Device
+    cpu: DeviceInfo
     cores: int
-    gpus: tuple[Device, ...] = ()
+    gpus: tuple[DeviceInfo, ...] = ()
     thread_limits: Mapping[str, str] = field(default_factory=dict)
     """What the environment says, by variable."""
 
 
 def probe() -> Resources:
-    gpus = [Device(n, name, total, total, uuid) for n, name, total, uuid in list_gpus()]
+    gpus = [DeviceInfo(n, name, total, total, uuid) for n, name, total, uuid in list_gpus()]
     return Resources(
         *probe_cpu(),
         tuple(replace(gpu, free_bytes=free_now(gpu)) for gpu in gpus),
@@ -62,13 +62,13 @@ def probe() -> Resources:
     )
 
 
-def free_now(device: Device) -> int:
+def free_now(device: DeviceInfo) -> int:
     """Other programs come and go. Where a GPU's driver does not say, it is as last known."""
     free = gpu_free_bytes(device.uuid) if device.is_gpu else probe_cpu()[0].free_bytes
     return min(device.free_bytes if free is None else free, device.total_bytes)
 
 
-def probe_cpu(root: Path = Path("/")) -> tuple[Device, int]:
+def probe_cpu(root: Path = Path("/")) -> tuple[DeviceInfo, int]:
     memory = psutil.virtual_memory()
     total, free = memory.total, memory.available
     for folder in _cgroup_folders(root, "memory"):
@@ -85,7 +85,7 @@ def probe_cpu(root: Path = Path("/")) -> tuple[Device, int]:
         period = _number(folder, "cpu.max", word=1) or _number(folder, "cpu.cfs_period_us")
         if quota and period:
             cores = min(cores, max(1, quota // period))
-    return Device("cpu", "cpu", total, max(0, free)), cores
+    return DeviceInfo("cpu", "cpu", total, max(0, free)), cores
 
 
 def _cgroup_folders(root: Path, controller: str) -> Iterator[Path]:

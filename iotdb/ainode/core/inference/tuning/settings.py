@@ -8,13 +8,13 @@ from typing import Any
 from ..api import Policy
 from . import keys
 from .file import Entry
-from .probe import Device
+from .probe import DeviceInfo
 from .profiles import PROFILES, Profile
 
 
 @dataclass(frozen=True)
 class DeviceBudget:
-    device: Device
+    device: DeviceInfo
     ratio: float
     budget_bytes: int
     suggested_pools: int

@@ -8,10 +8,10 @@ from __future__ import annotations
 
 import logging
 
+from ...node import identity
+from ...node.node import Node
+from ...store.store import ModelStore
 from ...tuning.settings import Settings
-from .. import identity
-from ..node import Node
-from ..store import ModelStore
 from . import stock
 from .store import StockStore
 

@@ -8,9 +8,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from ...api.errors import describe
+from ...node.identity import StartError
 from ...tuning import keys
 from ...tuning.settings import Settings
-from ..identity import StartError
 
 _CORE = "iotdb.ainode.core"
 SEAMS = (

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from ...batching.family import Download, ModelFamily
-from ...batching.models.declared import DeclaredFacts
+from ...families.declared import DeclaredFacts
+from ...store.store import Loader, ModelStore
 from ...tuning.settings import Settings
-from ..store import Loader, ModelStore
 from . import stock
 
 _PIPELINES = f"{__package__}.pipelines"

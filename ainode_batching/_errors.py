@@ -1,0 +1,2 @@
+class CommandError(Exception):
+    """A command cannot run as it is set up. The message says what to change."""

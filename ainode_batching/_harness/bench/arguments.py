@@ -1,0 +1,133 @@
+from __future__ import annotations
+
+import argparse
+import ipaddress
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from iotdb.ainode.core.inference.api.options import one_of, whole
+from iotdb.ainode.core.inference.tuning.keys import KEYS, PRECISION
+from iotdb.ainode.core.inference.tuning.profiles import PROFILES
+from iotdb.ainode.core.inference.tuning.values import decimal
+
+from ..._argument_types import typed
+from ..local.processes import LOOPBACK
+from .workloads import MIXES
+
+
+@dataclass(frozen=True)
+class OtherNode:
+    host: str
+    port: int
+    clients: int | None
+
+
+def add_bench_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--model", default="chronos2", choices=["chronos2", "timer_xl", "sundial"])
+    weights = parser.add_mutually_exclusive_group().add_argument
+    weights("--weights", type=Path, metavar="DIR", help="the model's folder (default: download it)")
+    weights("--random-weights", action="store_true", help="of the published size; no download")
+    add("--device", type=typed(_device), default="cpu", help="cpu, or a GPU's number")
+    add("--mix", type=_several(one_of(list(MIXES))), default=["fleet"], help=", ".join(MIXES))
+
+    add = parser.add_argument_group("what to compare (lists take commas)").add_argument
+    add("--profile", type=_several(one_of(list(PROFILES))), default=[], help=", ".join(PROFILES))
+    add("--batcher", type=_several(str), default=[], help="packed, padded, exact or module:Class")
+    add("--precision", type=_several(KEYS[PRECISION].read), default=[], help="exact, fast")
+    add(
+        "--side",
+        type=typed(_overrides),
+        action="append",
+        default=[],
+        metavar="'KEY=VALUE ...'",
+        help="one more node with these keys, with or without ain_inference_; or 'default'",
+    )
+    add(
+        "--against",
+        type=typed(_other_node),
+        action="append",
+        default=[],
+        metavar="HOST:PORT[:CLIENTS]",
+        help="an AINode already running on this machine; ratios are to the first",
+    )
+    add(
+        "--checkout",
+        type=typed(_checkout),
+        action="append",
+        default=[],
+        metavar="DIR",
+        help="one more node from this source tree, such as an earlier release; it comes first",
+    )
+    add("--makers", action="store_true", help="also chronos-forecasting, in memory")
+    add("--plugin", action="store_true", help="run our nodes inside stock AINode")
+
+    add = parser.add_argument_group("load").add_argument
+    add("--load", default="closed", choices=["closed", "poisson", "bursts", "fleet"])
+    add("--series", type=typed(whole(1, 10**7)), help="in a fleet (default 400; a GPU: 100000)")
+    add("--clients", type=_several(whole(1, 2048)), help="closed loop (1,8,32; a GPU: 1,64,512)")
+    add(
+        "--rate",
+        type=_several(_rate),
+        default=["0.5x", "0.9x"],
+        help="open loop: requests/s, or a multiple of our closed-loop capacity such as 3x",
+    )
+    add(
+        "--priorities",
+        type=typed(decimal(0, 0.5)),
+        default=0.0,
+        metavar="SHARE",
+        help="open loop over RPC: this share is sent as high, and as much again as low",
+    )
+    add("--busy", type=typed(whole(0, 256)), default=0, metavar="N", help="busy processes beside")
+    add("--via", default="rpc", choices=["rpc", "sql"])
+    add("--query-threads", type=typed(whole(1, 1024)), help="IoTDB's query_thread_count, for sql")
+    add("--seconds", type=typed(decimal(0, 3600)), default=5.0, help="per run (default 5)")
+    add("--rounds", type=typed(whole(1, 100)), default=3, help="alternating rounds (default 3)")
+    parser.add_argument("--output", type=Path, default=Path("bench-results"), metavar="DIR")
+
+
+def _several(read: Callable[[str], Any]) -> Callable[[str], list[Any]]:
+    return typed(lambda text: [read(word.strip()) for word in text.split(",")])
+
+
+def _device(text: str) -> str:
+    if not (match := re.fullmatch(r"cpu|(?:cuda:)?([0-9]+)", text.strip().lower())):
+        raise ValueError("cpu, or a GPU's number such as 0")
+    return match[1] or "cpu"
+
+
+def _checkout(text: str) -> Path:
+    if not ((folder := Path(text).expanduser().resolve()) / "ainode_batching").is_dir():
+        raise ValueError("a folder that holds this project's source")
+    return folder
+
+
+def _rate(text: str) -> str:
+    decimal(0, 100_000)(text.removesuffix("x"))
+    return text
+
+
+def _overrides(text: str) -> dict[str, str]:
+    overrides = {}
+    for word in [] if text == "default" else text.split():
+        name, _, value = word.partition("=")
+        key = name if name in KEYS else f"ain_inference_{name}"
+        if key not in KEYS or not value:
+            raise ValueError(f"KEY=VALUE pairs of the properties file, not {word}")
+        overrides[key] = value
+    return overrides
+
+
+def _other_node(text: str) -> OtherNode:
+    host, *numbers = text.replace("localhost", LOOPBACK).split(":")
+    try:
+        if not ipaddress.ip_address(host).is_loopback or len(numbers) not in (1, 2):
+            raise ValueError
+        port, *clients = map(whole(1, 65535), numbers)
+    except ValueError:
+        raise ValueError("HOST:PORT or HOST:PORT:CLIENTS with a loopback host") from None
+    return OtherNode(host, port, clients[0] if clients else None)

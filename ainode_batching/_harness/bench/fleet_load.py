@@ -1,0 +1,101 @@
+"""One fleet by each route that can forecast it whole. A mix's horizons take one call each."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import pandas as pd
+
+from iotdb.utils.exception import StatementExecutionException
+
+from ..._sql.install import Server, install_function
+from ..._sql.query import query
+from ...client import FleetError, fleet_forecast
+from ..local.cluster import LocalCluster
+from ..local.jars import iotdb_jars
+from ..local.processes import LocalError
+from ..local.tables import store
+from .frames import as_frame
+from .meters import metered
+from .samples import Figures
+from .sides import Side
+from .workloads import Order
+
+_WARM_UP_SERIES = 32
+
+
+@dataclass(frozen=True)
+class Route:
+    side: Side
+    label: str
+    run: Callable[[], list[pd.DataFrame]]
+
+    def measure(self, whole: Sequence[Order], gpu_uuid: str | None) -> Figures:
+        name, rows = f"{self.label} on {self.side.name}", sum(order.horizon for order in whole)
+        try:
+            with metered(self.side.node, gpu_uuid) as found:
+                results = self.run()
+        except (FleetError, StatementExecutionException) as error:
+            raise LocalError(f"{name} failed: {error}") from None
+        good = sum((r["status"] == "ok").sum() if "status" in r else len(r) for r in results)
+        if good != rows:
+            raise LocalError(f"{name} gave {good} good rows of {rows}.")
+        return found | {"per_second": len(whole) / found["seconds"]}
+
+
+def fleet_routes(sides: Sequence[Side], mix: str, whole: Sequence[Order]) -> list[Route]:
+    """The first side's Python call comes first."""
+    frames = {
+        horizon: as_frame([order for order in whole if order.horizon == horizon])
+        for horizon in {order.horizon for order in whole}
+    }
+    return [route for side in sides for route in _routes(side, mix, frames)]
+
+
+def _routes(side: Side, mix: str, frames: Mapping[int, pd.DataFrame]) -> list[Route]:
+    target = side.target
+    address = f"{target.host}:{target.port}"
+    call = partial(
+        fleet_forecast, address=address, model_id=target.model, keys="id", progress=False
+    )
+
+    def in_python() -> list[pd.DataFrame]:
+        return [call(frame, output_length=horizon) for horizon, frame in frames.items()]
+
+    routes = [Route(side, "Python call", in_python)]
+    if not (cluster := side.cluster):
+        return routes
+    install_function(Server(port=cluster.sql_port), iotdb_jars(), model_id=target.model)
+    with contextlib.closing(cluster.table_session("fleet")) as session:
+        for horizon, frame in frames.items():
+            store(session, f"{mix}_{horizon}", frame, ["id"])
+    statements = {
+        "statement": "fleet_forecast(data => ({}) ORDER BY (id, time), {})",
+        "FORECAST PARTITION BY": "FORECAST(targets => ({}) PARTITION BY id ORDER BY time, {})",
+    }
+    for label, function in statements.items():
+        run = partial(_in_sql, cluster, function, target.model, mix, frames)
+        # A JVM takes a while to warm up.
+        run(f" WHERE id < '{_WARM_UP_SERIES:07}'")
+        routes.append(Route(side, label, run))
+    return routes
+
+
+def _in_sql(
+    cluster: LocalCluster,
+    function: str,
+    model: str,
+    mix: str,
+    horizons: Iterable[int],
+    where: str = "",
+) -> list[pd.DataFrame]:
+    results = []
+    with contextlib.closing(cluster.table_session("fleet")) as session:
+        for horizon in horizons:
+            data = f"SELECT time, id, value FROM {mix}_{horizon}{where}"
+            called = function.format(data, f"model_id => '{model}', output_length => {horizon}")
+            results.append(query(session, f"SELECT * FROM {called}"))
+    return results

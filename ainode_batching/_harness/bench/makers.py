@@ -1,0 +1,51 @@
+"""The makers' own pipeline at its best: in memory and sorted by length, with no times to handle."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+from iotdb.ainode.core.inference.worker.worker import torch_device
+
+from ..local.processes import LocalError
+from .meters import metered
+from .samples import Figures
+from .workloads import Order
+
+NAME = "chronos-forecasting"
+
+_BATCH_SIZES = {"cpu": (16, 32, 64), "gpu": (256, 512, 1024)}
+_WARM_UP_SERIES = 32
+# Enough for ten of the largest batches. A GPU's whole fleet would take it minutes.
+_MOST_SERIES = 10_240
+
+
+class Makers:
+    def __init__(self, weights: Path, device: str, gpu_uuid: str | None) -> None:
+        try:
+            from chronos import Chronos2Pipeline
+        except ImportError:
+            raise LocalError(f"--makers needs the standalone extra, for {NAME}.") from None
+        self._pipeline, self._gpu_uuid = Chronos2Pipeline.from_pretrained(weights), gpu_uuid
+        self._pipeline.model.to(torch_device(device))
+        self._sizes = _BATCH_SIZES["cpu" if device == "cpu" else "gpu"]
+        self._warm = False
+
+    def measure(self, fleet: Sequence[Order]) -> dict[str, Figures]:
+        """By label, for each batch size."""
+        if not self._warm:
+            self._time(fleet[:_WARM_UP_SERIES], self._sizes[0])
+            self._warm = True
+        return {f"batches of {n}": self._time(fleet[:_MOST_SERIES], n) for n in self._sizes}
+
+    def _time(self, fleet: Sequence[Order], batch_size: int) -> Figures:
+        inputs = defaultdict(list)
+        for order in sorted(fleet, key=lambda order: order.points):
+            inputs[order.horizon].append(order.series.astype("f4"))
+        with metered(None, self._gpu_uuid) as found:
+            done = sum(
+                len(self._pipeline.predict(own, horizon, batch_size=batch_size))
+                for horizon, own in inputs.items()
+            )
+        return found | {"per_second": done / found["seconds"]}

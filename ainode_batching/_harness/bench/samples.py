@@ -1,0 +1,54 @@
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from iotdb.ainode.core.inference.api.errors import Overloaded
+from iotdb.ainode.core.inference.wire.structs import OK
+
+from .workloads import Order
+
+Figures = dict[str, float]
+
+
+@dataclass(slots=True)
+class Sample:
+    order: Order
+    sent_s: float
+    done_s: float
+    code: int
+    priority: str = "normal"
+
+
+def figures(samples: Sequence[Sample], until_s: float | None = None) -> Figures:
+    """Throughput counts answers up to `until_s`, or up to the last one."""
+    served = [sample for sample in samples if sample.code == OK]
+    refused = [sample for sample in samples if sample.code == Overloaded.code]
+    found: Figures = {
+        "served": len(served),
+        "refused": len(refused),
+        "failed": len(samples) - len(served) - len(refused),
+        "per_second": 0.0,
+    }
+    if not served:
+        return found
+    end_s = until_s or max(sample.done_s for sample in served)
+    in_time = sum(sample.done_s <= end_s for sample in served)
+    found["per_second"] = in_time / (end_s - min(sample.sent_s for sample in samples))
+    for percentile in (50, 99, 100):
+        found[f"p{percentile}_ms"] = _latency_ms(served, percentile)
+    by_size = sorted(served, key=lambda sample: sample.order.points + sample.order.horizon)
+    found["shortest_quarter_p99_ms"] = _latency_ms(by_size[: -(-len(by_size) // 4)], 99)
+    if refused:
+        found["refusal_p99_ms"] = _latency_ms(refused, 99)
+    for priority in ("high", "low"):
+        if chosen := [sample for sample in served if sample.priority == priority]:
+            found[f"{priority}_served"] = len(chosen)
+            found[f"{priority}_p99_ms"] = _latency_ms(chosen, 99)
+    return found
+
+
+def _latency_ms(samples: Sequence[Sample], percentile: float) -> float:
+    return 1000 * float(np.percentile([each.done_s - each.sent_s for each in samples], percentile))

@@ -1,1 +1,0 @@
-"""The reference pipelines of our families. Only pools import these."""

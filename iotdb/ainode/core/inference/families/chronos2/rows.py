@@ -1,0 +1,139 @@
+"""Chronos-2's input: every column of every series as one row, and where its tokens lie."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from ...api import Series
+from ...api.batch import Batch
+from ...api.ragged import Counts, spans, starts_of
+from ...nn.launch import Array, Work, zeros
+from ...nn.scaling import TOKEN_ARRAYS, TOKEN_BUCKETS
+from .facts import Chronos2Facts
+
+_PEER_ARRAYS = "order", "places", "sizes"
+
+
+class Rows:
+    """A batch's rows are ordered by path, then column, then series. The first pass has one path.
+
+    Beyond those of any token, the arrays are: `offsets`, each token's distance from its row's
+    register; `lengths` and `outputs`, each row's tokens and output tokens; and `kept`, the output
+    tokens. The variant is None if no series has several columns. Otherwise it counts the tokens,
+    and the output tokens, of those that have one, which come first.
+    """
+
+    def __init__(self, batches: Sequence[Batch], facts: Chronos2Facts) -> None:
+        self._batches, self._patch = batches, facts.patch_points
+        points, outputs, groups, next_group = [], [], [], 0
+        for batch in batches:
+            rows, columns = len(batch.values), batch.params.targets + batch.params.covariates
+            wanted = -(-np.array(batch.horizons) // self._patch)
+            points.append(np.tile(batch.points, rows))
+            most = facts.most_output_patches(batch.params.options)
+            outputs.append(np.tile(np.minimum(wanted, most), rows))
+            own = (np.arange(rows) // columns * len(batch))[:, None] + np.arange(len(batch))
+            groups.append(next_group + own.ravel() if columns > 1 else np.full(own.size, -1))
+            next_group += own.size
+        self._points: Counts = np.concatenate(points)
+        self._groups: Counts = np.concatenate(groups)
+        """The rows of a group attend to one another. A lone column has -1."""
+        self.outputs: Counts = np.concatenate(outputs)
+        """The patches that each row predicts."""
+        self._patches = -(-self._points // self._patch)
+        # Lone columns first, and equal lengths next to each other.
+        self._order = np.lexsort((self.outputs, self._patches + self.outputs, self._groups >= 0))
+        self.first_outputs = np.empty_like(self._order)
+        self.first_outputs[self._order] = starts_of(self.outputs[self._order])
+
+    def work(self) -> Work:
+        order, (informed, futures) = self._order, self._futures()
+        parts = [*(batch.values.ravel() for batch in self._batches), *futures]
+        values = np.concatenate(parts) if len(parts) > 1 else parts[0]
+        tokens = self._tokens(informed)
+        if np.isnan(values).any():
+            tokens = _without_empty_patches(tokens, values)
+        kept = np.flatnonzero(tokens["offsets"] > 0)
+        arrays = tokens | {"values": values, "kept": kept, "outputs": self.outputs[order]}
+        arrays["lengths"] = np.bincount(tokens["rows"])
+        if self._groups.max() < 0:
+            return Work(arrays, len(kept))
+        groups, positions = self._groups[order][tokens["rows"]], tokens["positions"]
+        peers = np.where(groups < 0, -1, groups * (positions.max() + 1) + positions)
+        arrays |= _peer_arrays("", peers) | _peer_arrays("kept_", peers[kept])
+        return Work(arrays, len(kept), (int((peers < 0).sum()), int((peers[kept] < 0).sum())))
+
+    def _tokens(self, informed: Counts) -> dict[str, Array]:
+        order, patch = self._order, self._patch
+        patches, points = self._patches[order], self._points[order]
+        widths = patches + 1 + self.outputs[order]
+        firsts, positions = starts_of(widths), spans(0, widths)
+        offsets = positions - patches.repeat(widths)
+        ends = (np.cumsum(self._points)[order] + patch).repeat(widths) + offsets * patch
+        counts = (offsets < 0) * patch
+        counts[firsts] = points - (patches - 1) * patch
+        ends *= offsets < 0
+        if len(informed):
+            first_outputs = np.empty_like(order)
+            first_outputs[order] = firsts + patches + 1
+            known = spans(first_outputs[informed], self.outputs[informed])
+            ends[known] = self._points.sum() + patch * np.arange(1, len(known) + 1)
+            counts[known] = patch
+        rows = np.arange(len(order)).repeat(widths)
+        tokens = dict(zip(TOKEN_ARRAYS, (ends, counts, rows, positions), strict=True))
+        return tokens | {"offsets": offsets}
+
+    def _futures(self) -> tuple[Counts, list[Series]]:
+        """The rows of covariates that come with a future, and those values in whole patches."""
+        informed, futures, first = [np.empty(0, np.int64)], [], 0
+        for batch in self._batches:
+            start, first = first, first + len(batch.values) * len(batch)
+            if batch.future is None:
+                continue
+            rows, params, horizons = np.arange(start, first), batch.params, np.array(batch.horizons)
+            by_path = rows.reshape(-1, params.targets + params.covariates, len(batch))[
+                :, params.targets :
+            ]
+            room = self.outputs[rows[: len(batch)]] * self._patch
+            known = np.minimum(horizons, room)
+            future = np.full((params.covariates, room.sum()), np.nan)
+            places, sources = spans(starts_of(room), known), spans(starts_of(horizons), known)
+            future[:, places] = batch.future[:, sources]
+            informed.append(by_path.ravel())
+            futures.append(np.tile(future.ravel(), len(by_path)))
+        return np.concatenate(informed), futures
+
+
+def _without_empty_patches(tokens: dict[str, Array], values: Series) -> dict[str, Array]:
+    """A patch of gaps is dropped, and the others keep their positions."""
+    gaps, ends, counts = np.flatnonzero(np.isnan(values)), tokens["ends"], tokens["counts"]
+    missing = np.searchsorted(gaps, ends) - np.searchsorted(gaps, ends - counts)
+    present = (tokens["offsets"] >= 0) | (missing < counts)
+    return {name: array[present] for name, array in tokens.items()}
+
+
+def _peer_arrays(prefix: str, peers: Counts) -> dict[str, Array]:
+    """Tokens with the same number attend to one another; -1 has no peers.
+
+    An order that puts them next to each other, each token's place in it, and the groups' sizes.
+    """
+    _, group, sizes = np.unique(peers[peers >= 0], return_inverse=True, return_counts=True)
+    order = np.lexsort((group, sizes[group]))
+    places = np.empty_like(order)
+    places[order] = np.arange(len(order))
+    arrays = order, places, np.sort(sizes)
+    return {prefix + name: array for name, array in zip(_PEER_ARRAYS, arrays, strict=True)}
+
+
+def blanks(patch: int) -> Iterator[Work]:
+    """For series of one column, and for series of several. A mixed pass has no graph."""
+    for size in TOKEN_BUCKETS:
+        outputs, rows = max(size // 4, 24), size // 4
+        room = dict.fromkeys((*TOKEN_ARRAYS, "offsets"), size)
+        room |= {"lengths": rows, "outputs": rows, "kept": outputs}
+        yield Work(zeros(room, values=size * patch))
+        for prefix, tokens in ("", size), ("kept_", outputs):
+            room |= {prefix + name: tokens for name in _PEER_ARRAYS}
+        yield Work(zeros(room, values=size * patch), variant=(0, 0))

@@ -1,0 +1,32 @@
+"""Stock AINode's eight sktime models, with its ids and its defaults."""
+
+from ...batching.family import ModelFamily
+from .detectors import GaussianHmmFacts, GmmHmmFacts, StrayFacts
+from .facts import ClassicFacts
+from .forecasters import ArimaFacts, NaiveFacts, SmoothingFacts, StlFacts
+
+__all__ = ["FACTS", "FAMILIES", "ClassicFacts"]
+
+FACTS: dict[str, ClassicFacts] = {
+    "arima": ArimaFacts(),
+    "holtwinters": SmoothingFacts(),
+    "exponential_smoothing": SmoothingFacts(),
+    "naive_forecaster": NaiveFacts(),
+    "stl_forecaster": StlFacts(),
+    "gaussian_hmm": GaussianHmmFacts(),
+    "gmm_hmm": GmmHmmFacts(),
+    "stray": StrayFacts(),
+}
+FAMILIES = tuple(
+    ModelFamily(
+        name=model_id,
+        model_type="sktime",
+        facts=facts,
+        files=(),
+        pipeline="iotdb.ainode.core.inference.families.classic.pipeline:open_pipeline",
+        # Any worker serves any of them, so each needs them all.
+        requires=("sktime", "statsmodels", "pmdarima", "hmmlearn"),
+        install="ainode-batching[standalone]",
+    )
+    for model_id, facts in FACTS.items()
+)

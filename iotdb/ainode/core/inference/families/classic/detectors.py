@@ -1,0 +1,66 @@
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import ClassVar
+
+from ...api import Request
+from ...api.options import Reader, one_of, whole
+from .facts import ClassicFacts, Options
+from .options import number
+
+# A fit holds several arrays with a value for each row and each state.
+_MOST_HMM_CELLS = 10_000_000
+# STRAY's time grows with the square of the rows.
+_MOST_STRAY_POINTS = 50_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class GaussianHmmFacts(ClassicFacts):
+    estimator = "GaussianHMM"
+    readers: ClassVar[Mapping[str, Reader]] = {
+        "n_components": whole(1, 100),
+        "covariance_type": one_of(["diag", "spherical", "full", "tied"]),
+        "min_covar": number(0, 1e10),
+        "algorithm": one_of(["viterbi", "map"]),
+        "n_iter": whole(1, 5000),
+        "tol": number(0, 1e10),
+        "random_state": whole(0, 2**32 - 1),
+    }
+
+    labels_rows: bool = True
+    accepts_gaps: bool = False
+
+    def least_points(self, request: Request) -> int:
+        return max(2, _gaussians(request.options))
+
+    def most_points(self, options: Options) -> int:
+        return _MOST_HMM_CELLS // _gaussians(options)
+
+
+@dataclass(frozen=True, kw_only=True)
+class GmmHmmFacts(GaussianHmmFacts):
+    estimator = "GMMHMM"
+    readers: ClassVar[Mapping[str, Reader]] = {**GaussianHmmFacts.readers, "n_mix": whole(1, 20)}
+
+
+def _gaussians(options: Options) -> int:
+    return options.get("n_components", 1) * options.get("n_mix", 1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class StrayFacts(ClassicFacts):
+    estimator = "STRAY"
+    readers: ClassVar[Mapping[str, Reader]] = {
+        "alpha": number(1e-12, 1),
+        "k": whole(1, 500),
+        "knn_algorithm": one_of(["brute", "kd_tree", "ball_tree", "auto"]),
+        "p": number(0, 1),
+        "size_threshold": whole(2, 5000),
+        "outlier_tail": one_of(["max", "min"]),
+    }
+
+    labels_rows: bool = True
+
+    def most_points(self, options: Options) -> int:
+        return _MOST_STRAY_POINTS

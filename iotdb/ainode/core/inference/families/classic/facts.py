@@ -1,0 +1,70 @@
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar, TypeAlias
+
+from ...api import InvalidRequest, Request, Series
+from ...api.facts import FittedFacts
+from ...api.limits import MAX_POINTS
+from ...api.options import Reader
+from .options import ESTIMATOR_ARGUMENTS
+
+Options: TypeAlias = Mapping[str, Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClassicFacts(FittedFacts):
+    """An sktime forecaster or detector, which is fitted anew for each request.
+
+    All of them share one set of workers, and so must agree on `fills_horizon` and `strategies`.
+    """
+
+    estimator: ClassVar[str]
+    """The name of sktime's class."""
+    readers: ClassVar[Mapping[str, Reader]] = {}
+
+    patch_points: int = 1
+    univariate: bool = True
+    strategies: tuple[str, ...] = ("single",)
+
+    def arguments(self, options: Options) -> dict[str, Any]:
+        """For the estimator."""
+        return dict(options)
+
+    def conflict(self, options: Options) -> str | None:
+        """Why these options do not go together."""
+        return None
+
+    def least_points(self, request: Request) -> int:
+        return 2
+
+    def most_points(self, options: Options) -> int:
+        """Where a fit would take about 1 GiB, or most of the timeout."""
+        return MAX_POINTS
+
+    def check_values(self, series: Series, options: Options) -> None:
+        """Raise ValueError, in the worker, for values that cannot be fitted."""
+
+    def option_readers(self) -> Mapping[str, Reader]:
+        return self.readers
+
+    def check_options(self, options: Options, unread: Collection[str]) -> None:
+        if misplaced := [name for name in unread if name in ESTIMATOR_ARGUMENTS]:
+            raise InvalidRequest(
+                f"This model has no option {misplaced[0]}. It takes {', '.join(self.readers)}."
+            )
+        if conflict := self.conflict(options):
+            raise InvalidRequest(conflict)
+
+    def check(self, request: Request) -> None:
+        least, most = self.least_points(request), self.most_points(request.options)
+        if not least <= request.points <= most:
+            bound = f"at least {least}" if request.points < least else f"at most {most}"
+            raise InvalidRequest(
+                f"Input length must be {bound} for model {request.model_id}"
+                f"{' with these options' if request.options else ''}, but it is {request.points}."
+            )
+
+    def passes(self, request: Request) -> tuple[int, ...]:
+        return (1,)

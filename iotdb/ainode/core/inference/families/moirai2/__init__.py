@@ -1,0 +1,5 @@
+"""Moirai 2."""
+
+from .facts import FAMILIES
+
+__all__ = ["FAMILIES"]

@@ -1,0 +1,70 @@
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ...api import InvalidRequest, ModelFacts, Request, Series
+from ...api.options import Reader
+from ...batching.family import Download, ModelFamily
+from ..padding import left_pad
+
+
+@dataclass(frozen=True, kw_only=True)
+class Moirai2Facts(ModelFacts):
+    """Gaps may fill the first patch and no more; the pipeline masks whole missing patches."""
+
+    fills_horizon: bool = True
+    pass_points: int
+
+    @classmethod
+    def from_config(cls, config: Mapping[str, Any]) -> ModelFacts:
+        patch = config.get("patch_size", 16)
+        # Its loader leaves the model in training mode, where dropout draws random numbers.
+        random = config.get("dropout_p") or config.get("attn_dropout_p")
+        return cls(
+            patch_points=patch,
+            pass_points=patch * config.get("num_predict_token", 4),
+            strategies=("single",) if random else ("padded", "exact", "single"),
+        )
+
+    def option_readers(self) -> Mapping[str, Reader]:
+        return {}
+
+    def forecasts_jointly(self, horizon: int) -> bool:
+        return horizon <= self.pass_points
+
+    def check(self, request: Request) -> None:
+        if request.targets > 1 and not self.forecasts_jointly(request.horizon):
+            raise InvalidRequest(
+                f"Model {request.model_id} forecasts several columns at most "
+                f"{self.pass_points} points ahead, but {request.horizon} were asked for."
+            )
+
+    def passes(self, request: Request) -> tuple[int, ...]:
+        # With no cache, each later pass runs the whole context again, once per quantile path.
+        (first,) = super().passes(request)
+        return (first,) + (9 * first,) * ((request.horizon - 1) // self.pass_points)
+
+    def merge_key(self, request: Request) -> Hashable:
+        # A leading gap is filled from the first value, which padding would change.
+        starts_with_gap = bool(np.isnan(request.series[:, 0]).any())
+        return request.targets, request.points if starts_with_gap else None
+
+    def pad(self, inputs: Sequence[Series]) -> list[Series]:
+        if len({series.shape[1] for series in inputs}) == 1:
+            return list(inputs)
+        return [left_pad(x, self.patches(x.shape[1]) * self.patch_points) for x in inputs]
+
+
+FAMILIES = (
+    ModelFamily(
+        name="moirai2",
+        model_type="moirai",
+        facts=Moirai2Facts,
+        recognises=lambda config: "num_predict_token" in config,
+        download=Download("Salesforce/moirai-2.0-R-small"),
+    ),
+)

@@ -1,0 +1,5 @@
+"""MOMENT."""
+
+from .facts import FAMILIES
+
+__all__ = ["FAMILIES"]

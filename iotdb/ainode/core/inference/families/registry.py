@@ -1,0 +1,79 @@
+"""The one registry of model families: each folder here, then other packages' entry points."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import logging
+import pkgutil
+from collections.abc import Iterator, Mapping
+from importlib.metadata import EntryPoint, distributions
+from pathlib import Path
+from typing import Any
+
+from ..api.errors import describe
+from ..batching.family import ModelFamily
+
+_log = logging.getLogger(__name__)
+
+ENTRY_POINT_GROUP = "ainode_batching.models"
+
+
+@functools.cache
+def our_families() -> Mapping[str, ModelFamily]:
+    found = pkgutil.iter_modules([str(Path(__file__).parent)], f"{__package__}.")
+    modules = (importlib.import_module(each.name) for each in found if each.ispkg)
+    return {family.name: family for each in modules for family in getattr(each, "FAMILIES", ())}
+
+
+@functools.cache
+def families() -> Mapping[str, ModelFamily]:
+    """By name."""
+    found = dict(our_families())
+    for origin, family in _from_entry_points():
+        if found.setdefault(family.name, family) is not family:
+            _log.error(
+                "The model family %s of %s is left out: its name is taken", family.name, origin
+            )
+    return found
+
+
+def packed_models_that(ability: str) -> list[str]:
+    """For advice: the built-in ones whose facts have this flag set."""
+    packed = (family for family in our_families().values() if family.executor)
+    return [family.name for family in packed if getattr(family.facts, ability)]
+
+
+def family_of(config: Mapping[str, Any]) -> ModelFamily | None:
+    """The first that recognises a user's config.json."""
+    for family in families().values():
+        try:
+            if family.claims(config):
+                return family
+        except Exception as error:
+            _log.warning("The model family %s failed on a config: %s", family.name, describe(error))
+    return None
+
+
+def _from_entry_points() -> Iterator[tuple[str, ModelFamily]]:
+    for point in sorted(_entry_points(), key=lambda point: point.name):
+        try:
+            loaded = point.load()
+            offered = loaded if isinstance(loaded, list | tuple) else [loaded]
+            if not all(isinstance(each, ModelFamily) for each in offered):
+                raise TypeError("it is neither a ModelFamily nor a list of them")
+            if not all(each.pipeline for each in offered):
+                raise ValueError("it names no pipeline")
+        except (Exception, SystemExit) as error:
+            _log.error("The model family at %s is left out: %s", point.value, describe(error))
+        else:
+            yield from ((point.value, family) for family in offered)
+
+
+def _entry_points() -> Iterator[EntryPoint]:
+    """Package by package, since `entry_points` fails whole on one line that it cannot parse."""
+    for package in distributions():
+        try:
+            yield from package.entry_points.select(group=ENTRY_POINT_GROUP)
+        except Exception as error:
+            _log.warning("The entry points of %s cannot be read: %s", package.name, describe(error))

@@ -1,0 +1,5 @@
+"""Sundial."""
+
+from .facts import FAMILIES
+
+__all__ = ["FAMILIES"]

@@ -1,0 +1,5 @@
+"""Timer-XL."""
+
+from .facts import FAMILIES
+
+__all__ = ["FAMILIES"]

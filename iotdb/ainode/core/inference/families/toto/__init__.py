@@ -1,0 +1,5 @@
+"""Toto."""
+
+from .facts import FAMILIES
+
+__all__ = ["FAMILIES"]

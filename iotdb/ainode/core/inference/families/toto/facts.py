@@ -1,0 +1,56 @@
+from __future__ import annotations
+
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ...api import InvalidRequest, ModelFacts, Request, Series
+from ...api.limits import MAX_SAMPLES
+from ...api.options import Reader, whole
+from ...batching.family import Download, ModelFamily
+from ..padding import left_pad
+
+
+@dataclass(frozen=True, kw_only=True)
+class TotoFacts(ModelFacts):
+    """Gaps may fill the first patch. A whole padded patch would be attended to."""
+
+    fills_horizon: bool = True
+    strategies: tuple[str, ...] = ("padded", "exact", "single")
+
+    @classmethod
+    def from_config(cls, config: Mapping[str, Any]) -> ModelFacts:
+        return cls(patch_points=config.get("stride", 32))
+
+    def option_readers(self) -> Mapping[str, Reader]:
+        return {"num_samples": whole(1, MAX_SAMPLES), "samples_per_batch": whole(1, MAX_SAMPLES)}
+
+    def check_options(self, options: Mapping[str, Any], unread: Collection[str]) -> None:
+        per_batch = options.get("samples_per_batch", 10)
+        if options.get("num_samples", 0) % per_batch:
+            raise InvalidRequest(
+                f"Option num_samples must be a multiple of samples_per_batch ({per_batch})."
+            )
+
+    def passes(self, request: Request) -> tuple[int, ...]:
+        return (super().passes(request)[0] * request.options.get("num_samples", 1),)
+
+    def runs_alone(self, request: Request) -> bool:
+        return "num_samples" in request.options
+
+    def merge_key(self, request: Request) -> Hashable:
+        return request.targets, self.patches(request.points)
+
+    def pad(self, inputs: Sequence[Series]) -> list[Series]:
+        return [left_pad(x, self.patches(x.shape[1]) * self.patch_points) for x in inputs]
+
+
+FAMILIES = (
+    ModelFamily(
+        name="toto",
+        model_type="toto",
+        facts=TotoFacts,
+        recognises=lambda config: "spacewise_every_n_layers" in config,
+        download=Download("Datadog/Toto-Open-Base-1.0"),
+    ),
+)

@@ -1,1 +1,0 @@
-"""The node on its own, for where stock AINode cannot be imported."""

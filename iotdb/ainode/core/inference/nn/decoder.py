@@ -1,0 +1,94 @@
+"""The causal transformer that Timer-XL and Sundial share, with a cache per series."""
+
+from __future__ import annotations
+
+from collections.abc import Generator
+
+import torch
+from torch import Tensor
+
+from .attention import Attention
+from .cache import Past
+from .checkpoint import Checkpoint
+from .facts import DecoderFacts
+from .kernels import Norm, Operand
+from .launch import Inputs, Work
+from .rotary import Rotary, pair_up
+
+# Both models ignore the rope_theta in their config.
+_ROTARY_BASE = 10_000
+_EPSILON = 1e-5
+
+
+class _Layer:
+    def __init__(
+        self, checkpoint: Checkpoint, facts: DecoderFacts, index: int, norms: list[Norm]
+    ) -> None:
+        """`norms` follow the attention and the feed-forward network."""
+        prefix, heads, kernels = f"model.layers.{index}", facts.heads, checkpoint.kernels
+        self._kernels, self._index, self._heads, self._norms = kernels, index, heads, norms
+
+        def projections(kind: str) -> list[Tensor]:
+            query, key, value = (checkpoint[f"{prefix}.self_attn.{n}_proj.{kind}"] for n in "qkv")
+            query = pair_up(query, heads) * (facts.width // heads) ** -0.5
+            return [query, pair_up(key, heads), value]
+
+        weights, biases = projections("weight"), projections("bias")
+        last = index == facts.layers - 1
+        self._late_query = kernels.linear(weights.pop(0), biases.pop(0)) if last else None
+        self._attention_in = kernels.linear(torch.cat(weights), torch.cat(biases))
+        self._attention_out = checkpoint.linear(f"{prefix}.self_attn.o_proj")
+        gate_up = [checkpoint[f"{prefix}.ffn_layer.{n}_proj.weight"] for n in ("gate", "up")]
+        self._gate_up = kernels.linear(torch.cat(gate_up))
+        self._down = checkpoint.linear(f"{prefix}.ffn_layer.down_proj")
+
+    def __call__(
+        self, hidden: Tensor, x: Operand, phases: Tensor, attend: Attention, ends: Tensor
+    ) -> tuple[Tensor, Operand]:
+        """The last layer computes only each series' last token, at the rows `ends`."""
+        kernels, heads = self._kernels, self._heads
+        if self._late_query is None:
+            projected = kernels.rotate(self._attention_in, x, phases, 2 * heads)
+            queries, known = projected[:, :heads], projected[:, heads:]
+        else:
+            hidden, known = hidden[ends], kernels.rotate(self._attention_in, x, phases, heads)
+            queries = kernels.rotate(self._late_query, x[ends], phases[ends], heads)
+        mixed = attend(queries, known, self._index)
+        hidden, x = kernels.add_normalise(self._attention_out, mixed, hidden, self._norms[0])
+        active = kernels.activate(self._gate_up, x, "gated silu")
+        return kernels.add_normalise(self._down, active, hidden, self._norms[1])
+
+
+class Decoder:
+    def __init__(self, checkpoint: Checkpoint, facts: DecoderFacts, pre_norm: bool) -> None:
+        def norm(name: str, replaces: bool) -> Norm:
+            return Norm(_EPSILON, True, *checkpoint.layer(name, bias=True), replaces)
+
+        names = [f"model.layers.{n}.norm{m}" for n in range(facts.layers) for m in (1, 2)]
+        norms = [norm(name, not pre_norm) for name in names] + [norm("model.norm", True)]
+        # Each sum is followed by a norm: its own layer's, or else the one before the next part.
+        self._first_norm = norms.pop(0) if pre_norm else None
+        self._last_norm = None if pre_norm else norms.pop()
+        self._layers = [
+            _Layer(checkpoint, facts, n, norms[2 * n : 2 * n + 2]) for n in range(facts.layers)
+        ]
+        self._kernels = checkpoint.kernels
+        self._rotary = Rotary(facts.width // facts.heads, _ROTARY_BASE, checkpoint.device)
+
+    def run(self, hidden: Tensor, inputs: Inputs, work: Work) -> Generator[float, None, Tensor]:
+        """Each series' last state. It extends their caches."""
+        kernels, lengths, count = self._kernels, inputs["lengths"], len(self._layers)
+        past = Past(inputs["cached"], lengths, inputs["addresses"], count, work.slots)
+        phases = self._rotary.phases(inputs["positions"])
+        ends = (lengths.cumsum(0) - 1).clamp_(min=0)
+        if self._first_norm:
+            hidden, x = kernels.normalise(hidden, self._first_norm)
+        else:
+            x = kernels.operand(hidden)
+        attend = kernels.attention(lengths, lengths, True, past)
+        for done, layer in enumerate(self._layers[:-1], 1):
+            hidden, x = layer(hidden, x, phases, attend, ends)
+            yield done / count
+        attend = kernels.attention(lengths.clamp(max=1), lengths, False, past)
+        hidden, _ = self._layers[-1](hidden, x, phases, attend, ends)
+        return kernels.normalise(hidden, self._last_norm)[0] if self._last_norm else hidden

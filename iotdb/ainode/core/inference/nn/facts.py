@@ -1,0 +1,73 @@
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from ..api import Footprint, ModelFacts, Request
+
+FLOAT_BYTES = 4
+ALL_STRATEGIES = ("packed", "padded", "exact", "single")
+
+
+@dataclass(frozen=True, kw_only=True)
+class PackableFacts(ModelFacts):
+    """A transformer for which we have an executor."""
+
+    fills_horizon: bool = True
+    strategies: tuple[str, ...] = ALL_STRATEGIES
+    layers: int
+    width: int
+    heads: int
+    unsupported: str | None = None
+    """Why the executor cannot run this checkpoint's config."""
+
+    def footprint(self, request: Request) -> Footprint:
+        """Under the packed strategy. It depends on the request's shape, never on its values."""
+        passes, held_bytes = self.passes(request), self.held_bytes(request)
+        return Footprint((), request.columns, passes, held_bytes=held_bytes, slices=self.layers)
+
+    def held_bytes(self, request: Request) -> int:
+        """The hidden states of a pass that pauses between layers."""
+        return max(self.passes(request)) * self.width * FLOAT_BYTES
+
+
+@dataclass(frozen=True, kw_only=True)
+class DecoderFacts(PackableFacts):
+    """What Timer-XL and Sundial share: one gapless target, a cache, and the `revin` option."""
+
+    univariate: bool = True
+    accepts_gaps: bool = False
+    layer_cost: float
+    """One token's way through one layer, in products with a square matrix."""
+
+    def feed_work(self, points: int) -> int:
+        """Tokens, and what attention adds to them. It matters only for very long inputs."""
+        tokens = self.patches(points)
+        return tokens + int(tokens**2 / (self.layer_cost * self.width))
+
+    def ignores_level(self, options: Mapping[str, Any]) -> bool:
+        return bool(options.get("revin", True))
+
+    def held_bytes(self, request: Request) -> int:
+        if len(self.passes(request)) == 1:
+            return super().held_bytes(request)
+        tokens = self.patches(request.points + request.horizon)
+        # Keys and values, and a second copy of both while a pass runs.
+        return super().held_bytes(request) + 4 * tokens * self.layers * self.width * FLOAT_BYTES
+
+
+def decoder_fields(config: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        "patch_points": config["input_token_len"],
+        "min_points": config["input_token_len"],
+        "layers": config["num_hidden_layers"],
+        "width": config["hidden_size"],
+        "heads": config["num_attention_heads"],
+        "layer_cost": 4 + 3 * config["intermediate_size"] / config["hidden_size"],
+        "token_bytes": FLOAT_BYTES * (10 * config["hidden_size"] + 3 * config["intermediate_size"]),
+    }
+
+
+def first_unmet(requirements: Mapping[str, bool]) -> str | None:
+    return next((f"it needs {text}" for text, met in requirements.items() if not met), None)

@@ -1,0 +1,249 @@
+from __future__ import annotations
+
+import asyncio
+import logging
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any
+
+import psutil
+
+from ..api import InferenceError, InvalidRequest
+from ..api.errors import (
+    CreateRefused,
+    LoadRefused,
+    UnknownDevice,
+    UnknownModel,
+    UnloadRefused,
+    printable,
+)
+from ..api.events import Listener, RequestsEnded
+from ..api.limits import MAX_MODEL_ID_CHARS
+from ..api.options import whole
+from ..batching.family import is_model_id
+from ..engine.call import Call, Result
+from ..engine.engine import Engine
+from ..engine.options import find_option, without
+from ..store.store import ModelStore
+from ..tuning.describe import kind_text
+from ..tuning.settings import Settings
+from ..wire import structs, tsblock
+from ..wire.frame import is_fleet
+from ..wire.structs import OK, Status, Struct
+from .fleet_call import FleetCalls
+from .memory import FleetMemory
+from .server import Cancel, Respond, status_of
+from .serving import ServedModels
+
+_log = logging.getLogger(__name__)
+
+_HORIZON, _DEFAULT_HORIZON = "outputLength", 96
+_INFERENCE_CALLS = ("forecast", "inference")
+_HEAVY_VALUES = 100_000
+_ANSWERED = Status()
+
+
+class Handler:
+    """AINode's twelve calls, for either host. Runs on the event loop and never blocks it."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        engine: Engine,
+        store: ModelStore,
+        notify: Listener,
+        leave_cluster: Callable[[], None],
+    ) -> None:
+        self._settings, self._engine, self._store = settings, engine, store
+        self._notify, self._leave_cluster = notify, leave_cluster
+        self._fleets = FleetCalls(settings, engine, notify, FleetMemory())
+        self._served = ServedModels(settings, engine, store)
+        # One thread, so that a DROP has finished before a CREATE of the same id begins.
+        self._files = ThreadPoolExecutor(1)
+        self._immediate: dict[str, Callable[[Any], Struct]] = {
+            "getAIHeartbeat": self._heartbeat,
+            "showAIDevices": self._show_devices,
+            "showModels": self._show_models,
+            "showLoadedModels": self._show_loaded,
+            "createTuningTask": self._tune,
+            "stopAINode": self._stop,
+        }
+        self._deferred: dict[str, Callable[[Any, Respond], None]] = {
+            "registerModel": self._register,
+            "deleteModel": self._delete,
+            "loadModel": self._load,
+            "unloadModel": self._unload,
+        }
+        psutil.cpu_percent()
+
+    def handle(self, method: str, argument: Any, respond: Respond) -> Cancel | None:
+        if method in _INFERENCE_CALLS:
+            return self._infer(argument, respond)
+        if method in self._deferred:
+            self._deferred[method](argument, respond)
+        else:
+            respond(self._immediate[method](argument))
+        return None
+
+    def is_heavy(self, method: str, argument: Any) -> bool:
+        return method in _INFERENCE_CALLS and tsblock.values_in(argument.block) > _HEAVY_VALUES
+
+    def device_joined(self, device_id: str) -> None:
+        self._served.restore([device_id])
+
+    def close(self) -> None:
+        """Once every pool has ended."""
+        self._served.close()
+
+    def _infer(self, request: Any, respond: Respond) -> Cancel | None:
+        model_id = request.model_id
+        self._require_known(model_id)
+        try:
+            spec = self._served.spec(model_id)
+            if is_fleet(request.block) and isinstance(request, structs.ForecastRequest):
+                return self._fleets.serve(spec, request, respond)
+            call = _read_call(request)
+        except InferenceError as error:
+            self._notify(RequestsEnded(model_id, error.outcome))
+            raise
+        # A detector labels every row, but IoTDB insists on a length that the statement has set.
+        cut = spec.readings[0].labels_rows and _sets_length(request)
+        most_rows = call.horizons[0] if cut else None
+        return self._engine.submit(spec, call, partial(_reply, respond, most_rows))
+
+    def _heartbeat(self, request: structs.HeartbeatRequest) -> Struct:
+        reply = structs.HeartbeatReply(request.timestamp)
+        if request.sample_load:
+            disk, memory = psutil.disk_usage("/"), psutil.virtual_memory()
+            # CPU use since the previous sample, which takes no time to measure.
+            cpu_percent = psutil.cpu_percent()
+            reply.load = structs.LoadSample(
+                cpu_percent, memory.percent, disk.percent, disk.free / 2**30
+            )
+        return reply
+
+    def _show_devices(self, _: object) -> Struct:
+        kinds = {n: kind_text(limits.device) for n, limits in self._engine.devices().items()}
+        return structs.DevicesReply(Status(), kinds)
+
+    def _show_models(self, request: structs.ModelRequest) -> Struct:
+        rows = [row for row in self._store.rows() if request.model_id in ("", row.model_id)]
+        # A model serves on from its pools' copy, whatever has become of its folder.
+        in_use = self._engine.spec_in_use
+        return structs.ModelsReply(
+            Status(),
+            [row.model_id for row in rows],
+            {row.model_id: row.model_type for row in rows},
+            {row.model_id: row.category for row in rows},
+            {row.model_id: "active" if in_use(row.model_id) else row.state for row in rows},
+        )
+
+    def _show_loaded(self, request: structs.DevicesRequest) -> Struct:
+        devices = self._devices(request.devices) or list(self._engine.devices())
+        return structs.LoadedReply(Status(), {d: self._engine.loaded_models(d) for d in devices})
+
+    def _load(self, request: structs.PlacementRequest, respond: Respond) -> None:
+        devices = self._placement(request, LoadRefused)
+        try:
+            saved = self._served.load(request.model_id, devices)
+        except InferenceError as error:
+            _log.error("LOAD MODEL %s is refused. %s", request.model_id, error)
+            raise LoadRefused(str(error)) from None
+        status = Status(OK, "The model is loading. SHOW LOADED MODELS lists it once it serves.")
+        saved.add_done_callback(lambda _: respond(status))
+
+    def _unload(self, request: structs.PlacementRequest, respond: Respond) -> None:
+        # A device that is away would take the model again when it returned.
+        remembered = self._served.devices_of(request.model_id)
+        devices = self._placement(request, UnloadRefused, remembered)
+        saved = self._served.unload(request.model_id, devices)
+        status = Status(OK, "The model unloads once it has answered what it was given.")
+        saved.add_done_callback(lambda _: respond(status))
+
+    def _register(self, request: structs.RegisterRequest, respond: Respond) -> None:
+        # The store makes a folder of the id, and may later delete that folder.
+        if not is_model_id(request.model_id):
+            raise CreateRefused(
+                f"Model id [{printable(request.model_id)}] must be 1 to {MAX_MODEL_ID_CHARS} "
+                "letters, digits, underscores or hyphens."
+            )
+        work = partial(self._store.register, request.model_id, request.uri)
+        self._off_the_loop(work, lambda status: respond(structs.RegisterReply(status)))
+
+    def _delete(self, request: structs.ModelRequest, respond: Respond) -> None:
+        def deleted(status: Status) -> None:
+            if status.code == OK:
+                self._served.drop(request.model_id).add_done_callback(lambda _: respond(status))
+            else:
+                respond(status)
+
+        self._off_the_loop(partial(self._store.delete, request.model_id), deleted)
+
+    def _tune(self, _: object) -> Struct:
+        raise InferenceError("This AINode does not fine-tune models.")
+
+    def _stop(self, _: object) -> Struct:
+        self._leave_cluster()
+        return Status(OK, "AINode is stopping.")
+
+    def _off_the_loop(self, work: Callable[[], Status], then: Callable[[Status], None]) -> None:
+        def finished(future: asyncio.Future[Status]) -> None:
+            error = future.exception()
+            then(status_of(error) if error else future.result())
+
+        asyncio.get_running_loop().run_in_executor(self._files, work).add_done_callback(finished)
+
+    def _require_known(self, model_id: str) -> None:
+        if not self._store.knows(model_id):
+            raise UnknownModel(model_id)
+
+    def _placement(
+        self,
+        request: structs.PlacementRequest,
+        refusal: type[InferenceError],
+        absent: Sequence[str] = (),
+    ) -> list[str]:
+        self._require_known(request.model_id)
+        if len(set(request.devices)) < len(request.devices):
+            # IoTDB's own tests match this text.
+            raise refusal("Device ID list contains duplicate entries.")
+        return self._devices(request.devices, absent)
+
+    def _devices(self, device_ids: Sequence[str], absent: Sequence[str] = ()) -> list[str]:
+        known = {*self._engine.devices(), *absent}
+        for device_id in device_ids:
+            if device_id not in known:
+                raise UnknownDevice(device_id)
+        return list(device_ids)
+
+
+def _read_call(request: structs.ForecastRequest | structs.InferenceRequest) -> Call:
+    if isinstance(request, structs.ForecastRequest):
+        if request.history_covariates or request.future_covariates:
+            raise InvalidRequest("Covariates are not supported.")
+        options, horizon = request.options or {}, request.horizon
+    else:
+        attributes = request.attributes or {}
+        options, text = without(attributes, _HORIZON), find_option(attributes, _HORIZON)
+        try:
+            horizon = _DEFAULT_HORIZON if text is None else whole(-(2**63), 2**63)(text)
+        except ValueError:
+            message = f"{_HORIZON} must be a whole number, not '{printable(text or '')}'."
+            raise InvalidRequest(message) from None
+    return Call.single(request.model_id, tsblock.decode(request.block), horizon, options)
+
+
+def _sets_length(request: structs.ForecastRequest | structs.InferenceRequest) -> bool:
+    if isinstance(request, structs.ForecastRequest):
+        return True
+    return find_option(request.attributes or {}, _HORIZON) is not None
+
+
+def _reply(respond: Respond, most_rows: int | None, result: Result) -> None:
+    if isinstance(result, InferenceError):
+        respond(structs.BlocksReply(status_of(result)))
+    elif result.failures:
+        respond(structs.BlocksReply(status_of(result.failures[0])))
+    else:
+        respond(structs.BlocksReply(_ANSWERED, [tsblock.encode(result.values[:, :most_rows])]))

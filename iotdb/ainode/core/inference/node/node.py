@@ -1,0 +1,121 @@
+from __future__ import annotations
+
+import asyncio
+import gc
+import logging
+
+from ..engine.engine import Engine
+from ..engine.process import start_pool
+from ..remote.devices import RemoteDevices
+from ..remote.relay_link import start_relay
+from ..store.store import ModelStore
+from ..telemetry.health import Health
+from ..tuning import keys
+from ..tuning.probe import free_now
+from ..tuning.settings import Settings
+from ..worker import libc
+from . import identity, signals
+from .handler import Handler
+from .identity import StartError
+from .reporting import Reporting
+from .server import Server, listen, raise_descriptor_limit
+from .tls import tls_context
+
+_log = logging.getLogger(__name__)
+
+_FLUSH_REPLIES_S = 0.1
+_BEAT_PERIOD_S = 0.5
+_STOPPING = "stopping"
+_ALLOCATIONS_BETWEEN_COLLECTIONS, _COLLECTION_PERIOD_S = 50_000, 1.0
+_FULL_COLLECTION_EVERY = 30
+_FREED_BYTES_KEPT = 16 * 1024**2
+
+
+class Node:
+    """The engine behind the RPC port. The ports are taken at once, before any registration."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._tls = tls_context(settings, server=True)
+        self._address = settings["ain_rpc_address"], settings["ain_rpc_port"]
+        try:
+            self._listener = listen(*self._address)
+        except OSError as error:
+            where = "{}:{}".format(*self._address)
+            raise StartError(f"Cannot listen on {where} (ain_rpc_port): {error}") from None
+        self._loop = asyncio.new_event_loop()
+        self._stopping = asyncio.Event()
+        self._collections = 0
+        self._health = Health()
+        self._reporting = Reporting(settings, self._health)
+
+    def run(self, store: ModelStore, in_cluster: bool) -> None:
+        """Blocks until the node has been stopped and has drained."""
+        node_id = 0
+        if in_cluster:
+            # Here, since the ConfigNode's generated client is slow to import.
+            from .membership import join_cluster
+
+            node_id = join_cluster(self._settings)
+        signals.call_on_stop(self.stop)
+        self._loop.run_until_complete(self._serve(store, node_id))
+
+    def stop(self) -> None:
+        """From any thread, any number of times."""
+        self._loop.call_soon_threadsafe(self._stopping.set)
+
+    async def _serve(self, store: ModelStore, node_id: int) -> None:
+        settings, reporting = self._settings, self._reporting
+        engine = Engine(settings, self._loop, start_pool, reporting.notify, self._free_bytes)
+        reporting.start(node_id, engine.levels)
+        handler = Handler(settings, engine, store, reporting.notify, self._leave_cluster)
+        remote = settings[keys.RAY_ADDRESS] and RemoteDevices(
+            settings, self._loop, start_relay, engine, reporting.notify, handler.device_joined
+        )
+        server = Server(handler, raise_descriptor_limit())
+        await server.start(self._listener, self._tls)
+        # A full collection over every imported module would hold up all callers.
+        gc.freeze()
+        # Open requests die by reference count, so frequent collections would only find them alive.
+        gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
+        self._collect_garbage()
+        libc.reuse_freed_memory(_FREED_BYTES_KEPT)
+        self._beat(engine, _loading(engine))
+        _log.info("Serving on %s:%d", *self._address)
+        await self._stopping.wait()
+        self._health.beat(_STOPPING)
+        _log.info("Stopping: new requests are refused, and open ones may finish")
+        drained = asyncio.Event()
+        engine.close(drained.set)
+        await drained.wait()
+        server.close()
+        if remote:
+            remote.close()
+        await asyncio.sleep(_FLUSH_REPLIES_S)
+        handler.close()
+        reporting.close()
+        _log.info("Stopped")
+
+    def _beat(self, engine: Engine, awaited: set[str]) -> None:
+        """Only the loads that began with the node are awaited, until they serve or fail."""
+        awaited = awaited and awaited & _loading(engine)
+        unready = f"loading {', '.join(sorted(awaited))}" if awaited else None
+        self._health.beat(_STOPPING if self._stopping.is_set() else unready)
+        self._loop.call_later(_BEAT_PERIOD_S, self._beat, engine, awaited)
+
+    def _collect_garbage(self) -> None:
+        """By the clock, since a refusal's traceback is few objects but may hold a large input."""
+        self._collections += 1
+        gc.collect(0 if self._collections % _FULL_COLLECTION_EVERY else 2)
+        self._loop.call_later(_COLLECTION_PERIOD_S, self._collect_garbage)
+
+    def _leave_cluster(self) -> None:
+        identity.forget_id(self._settings)
+        self.stop()
+
+    def _free_bytes(self, device_id: str) -> int:
+        return free_now(self._settings.devices[device_id].device)
+
+
+def _loading(engine: Engine) -> set[str]:
+    return {each.model for each in engine.levels() if not all(d.pools for d in each.devices)}

@@ -1,0 +1,1 @@
+"""Model files: folders, downloads, the pools' copies and remembered loads."""

@@ -1,0 +1,152 @@
+"""Fetches the built-in models. A file reaches its place only when it is whole and checked."""
+
+from __future__ import annotations
+
+import filecmp
+import logging
+import shutil
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+
+from ..api.errors import describe
+from ..batching.family import CONFIG_FILE, Download, ModelFamily
+from .files import Unusable, digest_of, fault_of, read_config
+
+_log = logging.getLogger(__name__)
+
+_FIRST_RETRY_S, _LONGEST_RETRY_S = 5, 3600
+_INCOMING = ".cache/incoming"
+
+
+class Downloader:
+    """Keeps trying, in the background, until one model's folder is whole."""
+
+    def __init__(self, family: ModelFamily, folder: Path) -> None:
+        self.fetching = False
+        self.failure = ""
+        """Why the last attempt failed."""
+        self._family, self._folder = family, folder
+        self._thread: threading.Thread | None = None
+        self._hurry = threading.Event()
+
+    def begin(self) -> None:
+        """Unless it has begun."""
+        if not (self._thread and self._thread.is_alive()):
+            self.fetching, self.failure = True, ""
+            self._thread = threading.Thread(target=self._keep_trying, daemon=True)
+            self._thread.start()
+
+    def hurry(self) -> None:
+        """Cuts short the wait for the next attempt."""
+        self._hurry.set()
+
+    def _keep_trying(self) -> None:
+        wait_s = _FIRST_RETRY_S
+        while fault := fault_of(self._folder, self._family.files):
+            self._hurry.clear()
+            if self._attempt(fault):
+                break
+            self._hurry.wait(wait_s)
+            wait_s = min(2 * wait_s, _LONGEST_RETRY_S)
+        self.fetching = False
+
+    def _attempt(self, fault: str) -> bool:
+        name, self.fetching = self._family.name, True
+        if not self.failure:
+            _log.info("Downloading %s, since %s", name, fault.partition(". ")[0])
+        try:
+            download(self._family, self._folder)
+        except Exception as error:
+            # Once, or a machine with no internet would fill its log.
+            if not self.failure:
+                _log.error("%s is inactive, as its download failed: %s", name, _reason(error))
+            self.failure = _reason(error)
+            return False
+        finally:
+            self.fetching = False
+        _log.info("%s is downloaded", name)
+        return True
+
+
+def download(family: ModelFamily, folder: Path) -> None:
+    """Replaces what is missing or damaged, and nothing else."""
+    assert family.download
+    incoming = folder / _INCOMING
+    for name in family.files:
+        _fetch(family.download, name, incoming)
+    wanted = [name for name in family.files if fault_of(folder, [name])]
+    for name in set(family.files) - set(wanted):
+        if not _same(name, folder, incoming):
+            raise Unusable(
+                f"{folder / name} is not the published file, so the published {wanted[0]} does "
+                "not belong with it. Restore your own, or remove both."
+            )
+    for name in wanted:
+        (incoming / name).replace(folder / name)
+    shutil.rmtree(incoming)
+
+
+def _fetch(source: Download, name: str, incoming: Path) -> None:
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+    if _is_sound(source, name, incoming):
+        return
+    failures, cache_is_bad = [], False
+    for revision in _revisions(source, name):
+        cached = try_to_load_from_cache(source.repository, name, revision=revision)
+        if isinstance(cached, str):
+            incoming.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(cached, incoming / f"{name}.tmp").replace(incoming / name)
+            if _is_sound(source, name, incoming):
+                return
+            cache_is_bad = True
+    for revision in _revisions(source, name):
+        (incoming / name).unlink(missing_ok=True)
+        try:
+            hf_hub_download(
+                source.repository,
+                name,
+                revision=revision,
+                local_dir=incoming,
+                force_download=cache_is_bad,
+            )
+            _check(source, name, incoming)
+        except Exception as error:
+            failures.append(error)
+        else:
+            return
+    raise failures[-1]
+
+
+def _revisions(source: Download, name: str) -> Iterator[str]:
+    yield source.revision
+    # A mirror may hold only the newest revision, which will do if the digest proves it the same.
+    if source.revision != "main" and name in source.sha256:
+        yield "main"
+
+
+def _check(source: Download, name: str, folder: Path) -> None:
+    if fault_of(folder, [name]):
+        raise Unusable(f"{source.repository} sent a damaged {name}.")
+    if (expected := source.sha256.get(name)) and digest_of(folder / name) != expected:
+        raise Unusable(f"{source.repository} sent a {name} whose SHA-256 is not {expected}.")
+
+
+def _is_sound(source: Download, name: str, folder: Path) -> bool:
+    try:
+        _check(source, name, folder)
+    except Unusable:
+        return False
+    return True
+
+
+def _same(name: str, ours: Path, published: Path) -> bool:
+    if name == CONFIG_FILE:
+        return read_config(ours) == read_config(published)
+    return filecmp.cmp(ours / name, published / name, shallow=False)
+
+
+def _reason(error: Exception) -> str:
+    # The hub's client wraps what the server or the network said in general advice.
+    return str(error) if isinstance(error, Unusable) else describe(error.__cause__ or error)

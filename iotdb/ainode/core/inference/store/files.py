@@ -1,0 +1,116 @@
+"""Whether the files in a model's folder can be used, and if not, why."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError, safe_open
+
+from ..api.errors import printable
+from ..batching.family import CONFIG_FILE, WEIGHTS_FILE
+
+_LFS_POINTER = b"version https://git-lfs"
+_MAX_CONFIG_BYTES = 16 * 1024**2
+_NOT_THE_MODELS = (".git", ".cache", "__pycache__")
+
+
+class Unusable(Exception):
+    """A sentence that names the file and the remedy."""
+
+
+def read_config(folder: Path) -> dict[str, Any]:
+    file = folder / CONFIG_FILE
+    _require_content(file)
+    if file.stat().st_size > _MAX_CONFIG_BYTES:
+        raise _damaged(file, "it is larger than 16 MiB")
+    try:
+        config = json.loads(file.read_text(encoding="utf-8-sig"))
+    except (ValueError, RecursionError) as error:
+        raise _damaged(file, f"it is not JSON in UTF-8: {error}") from None
+    if not isinstance(config, dict):
+        raise _damaged(file, "it holds no JSON object")
+    return config
+
+
+def check_files(folder: Path, names: Iterable[str]) -> None:
+    """Raises Unusable. It reads only headers, so the event loop may call it."""
+    for name in names:
+        file = folder / name
+        if name == CONFIG_FILE:
+            read_config(folder)
+            continue
+        _require_content(file)
+        if file.suffix == ".safetensors":
+            try:
+                with safe_open(file, framework="numpy"):
+                    pass
+            except (SafetensorError, OSError) as error:
+                raise _damaged(file, str(error)) from None
+
+
+def fault_of(folder: Path, names: Iterable[str]) -> str | None:
+    try:
+        check_files(folder, names)
+    except Unusable as fault:
+        return str(fault)
+    return None
+
+
+def digest_of(file: Path) -> str:
+    with file.open("rb") as opened:
+        return hashlib.file_digest(opened, "sha256").hexdigest()
+
+
+def all_files(folder: Path) -> Iterator[str]:
+    """Links are followed, except one back to a folder that has been seen."""
+    seen = set()
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        seen.add(os.path.realpath(parent))
+        folders[:] = [
+            name
+            for name in folders
+            if name not in _NOT_THE_MODELS and os.path.realpath(Path(parent, name)) not in seen
+        ]
+        files = (Path(parent, name) for name in names)
+        yield from (str(file.relative_to(folder)) for file in files if os.path.isfile(file))
+
+
+def weight_files(names: Iterable[str]) -> list[str]:
+    """Those of the first format that there is."""
+    names = [name for name in names if os.sep not in name]
+    kinds = ([n for n in names if n.endswith(suffix)] for suffix in (".safetensors", ".pt", ".bin"))
+    return next(filter(None, kinds), [])
+
+
+def _require_content(file: Path) -> None:
+    try:
+        # Opening a pipe would block.
+        if not file.is_file():
+            raise Unusable(f"{file} is missing. {_remedy_for_missing(file)}")
+        with file.open("rb") as opened:
+            start = opened.read(len(_LFS_POINTER))
+    except OSError as error:
+        raise Unusable(
+            f"{file} cannot be read ({error.strerror}). Check its permissions."
+        ) from None
+    if start == _LFS_POINTER:
+        raise Unusable(f"{file} is only a Git LFS pointer. Replace it after `git lfs pull`.")
+
+
+def _remedy_for_missing(file: Path) -> str:
+    if (file.parent / "adapter_config.json").exists():
+        return "The folder holds an adapter: merge it into its base model, and save that."
+    if file.name == WEIGHTS_FILE:
+        return "Put the weights there, as one file in that format."
+    return "Put it there."
+
+
+def _damaged(file: Path, why: str) -> Unusable:
+    return Unusable(
+        f"{file} is cut short or damaged ({printable(why, 200)}). Replace it with a whole copy."
+    )

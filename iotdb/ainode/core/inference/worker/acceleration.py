@@ -1,0 +1,160 @@
+"""Chooses a pool's accelerations. Each must agree with the plain path here, and be quicker."""
+
+from __future__ import annotations
+
+import gc
+import logging
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from ..api import Series
+from ..api.batch import Batch
+from ..api.errors import describe
+from ..batching.packer import ExecutorPipeline
+from ..nn.arithmetic import ARITHMETICS
+from ..nn.checkpoint import PLAIN, Setup
+from ..nn.executor import Cohort, Executor
+from ..nn.facts import PackableFacts
+from ..nn.linear import fastest_cpu_kernel, seconds_per_row
+from ..nn.overflow import OverflowGuard
+from .probes import extra_requests, probe_requests
+
+_log = logging.getLogger(__name__)
+
+# In standard deviations of the input. The exact ones leave the plain path half of the promise.
+_EXACT_SHIFT = 5e-5
+FAST_SHIFTS = {"float16": 0.02, "bfloat16": 0.1, "int8": 0.5}
+# Accuracy is not given up for a difference that may be noise.
+_LEAST_FAST_GAIN = 1.1
+# One product has its weights in the cache. A whole pass does not, which favours the smaller ones.
+_HOPELESS = 2.5
+_GPU_TOKENS, _CPU_TOKENS = 8192, 512
+_POINTS, _HORIZON = 192, 16
+_ROUNDS = 3
+
+
+class Chosen(NamedTuple):
+    setup: Setup
+    executor: Executor
+    shift: float = 0.0
+    """The largest difference from the plain path, in standard deviations of the input."""
+
+    def __str__(self) -> str:
+        shift = f" (shift {self.shift:.1e} standard deviations)" if self.setup != PLAIN else ""
+        return f"{self.setup}{shift}"
+
+
+def choose(
+    model_id: str,
+    facts: PackableFacts,
+    plain: Executor,
+    build: Callable[[Setup], Executor],
+    on_gpu: bool,
+    fast: bool,
+) -> Chosen:
+    """Raises only if an acceleration has broken the plain path too, as a CUDA fault does."""
+    if not (on_gpu or fast):
+        return Chosen(PLAIN, plain)
+    trial = _Trial(model_id, facts, plain, build, _GPU_TOKENS if on_gpu else _CPU_TOKENS)
+    if on_gpu:
+        trial.offer("fused kernels", Setup(fused=True))
+        trial.offer("split float16", replace(trial.best.setup, arithmetic="split float16"))
+    for name in FAST_SHIFTS if fast else ():
+        if on_gpu or _may_pay_on_the_cpu(model_id, name):
+            trial.offer(name, replace(trial.best.setup, arithmetic=name))
+    if trial.best.setup.fused:
+        trial.offer("graphs", replace(trial.best.setup, graphs=True))
+    best, linear = trial.best, ARITHMETICS.get(trial.best.setup.arithmetic)
+    if linear and linear.operand_type == torch.float16:
+        return best._replace(executor=OverflowGuard(best.executor, plain))
+    return best
+
+
+def _may_pay_on_the_cpu(model_id: str, name: str) -> bool:
+    """One product tells. Without the instructions, a whole trial would take minutes."""
+    try:
+        slowness = seconds_per_row(ARITHMETICS[name]) / seconds_per_row(fastest_cpu_kernel())
+    except (AttributeError, RuntimeError) as error:
+        _log.warning("%s: without %s (%s)", model_id, name, describe(error))
+        return False
+    if slowness >= _HOPELESS:
+        _log.info("%s: without %s (a product takes %.2g times as long)", model_id, name, slowness)
+    return slowness < _HOPELESS
+
+
+class _Trial:
+    """The best executor so far, and the inputs on which another must match and beat it."""
+
+    def __init__(
+        self,
+        model_id: str,
+        facts: PackableFacts,
+        plain: Executor,
+        build: Callable[[Setup], Executor],
+        tokens: int,
+    ) -> None:
+        self._model_id, self._facts, self._plain, self._build = model_id, facts, plain, build
+        self.best = Chosen(PLAIN, plain)
+        self._varied = probe_requests(facts, facts.probes(), model_id)
+        self._varied += extra_requests(facts, model_id)
+        probe = 1, max(facts.min_points, _POINTS), _HORIZON, dict[str, object]()
+        (one,) = probe_requests(facts, [probe], model_id)
+        many = probe_requests(facts, [probe] * -(-tokens // facts.passes(one)[0]), model_id)
+        self._lone = Cohort(Batch.of(one))
+        self._bulk = Cohort(Batch.join([Batch.of(request) for request in many]))
+        self._inputs = [request.series for request in self._varied * 2]
+        self._inputs.append(self._bulk.inputs.values.reshape(len(many), -1))
+        self._expected = self._answers(plain)
+
+    def offer(self, name: str, setup: Setup) -> None:
+        try:
+            fault = self._try(setup)
+        except Exception as error:
+            fault = logging.WARNING, describe(error)
+        # The loser's weights, before the next one's are read.
+        gc.collect()
+        if fault:
+            _log.log(fault[0], "%s: without %s (%s)", self._model_id, name, fault[1])
+            self._plain.finish_pass([self._lone])
+
+    def _try(self, setup: Setup) -> tuple[int, str] | None:
+        executor = self._build(setup)
+        shift = max(map(shift_of, self._inputs, self._answers(executor), self._expected))
+        if shift > FAST_SHIFTS.get(setup.arithmetic, _EXACT_SHIFT):
+            return logging.WARNING, f"answers shift by {shift:.2g} standard deviations"
+        # Graphs are for small passes, and all else for large ones.
+        load, rivals = self._lone if setup.graphs else self._bulk, (self.best.executor, executor)
+        before, after = np.min(
+            [[_seconds(e, load) for e in rivals] for _ in range(_ROUNDS)], axis=0
+        )
+        lossy = setup.arithmetic in FAST_SHIFTS and not setup.graphs
+        if before < after * (_LEAST_FAST_GAIN if lossy else 1):
+            return logging.INFO, f"a pass takes {after / before:.2f} times as long"
+        self.best = Chosen(setup, executor, shift)
+        return None
+
+    def _answers(self, executor: Executor) -> list[Series]:
+        """Together, alone and in bulk, since each takes its own way through the graphs."""
+        forecast = ExecutorPipeline(self._facts, executor).forecast
+        alone = [forecast([request])[0] for request in self._varied]
+        (bulk,) = executor.finish_pass([self._bulk])
+        return [*forecast(self._varied), *alone, bulk.predicted.reshape(len(bulk.produced), -1)]
+
+
+def shift_of(series: Series, answer: Series, expected: Series) -> float:
+    """The largest difference, in standard deviations of the input."""
+    if answer.shape != expected.shape or not np.isfinite(answer).all():
+        return float("inf")
+    by_target = np.abs(answer - expected).reshape(len(series), -1).max(axis=1)
+    return float((by_target / np.nanstd(series, axis=1)).max())
+
+
+def _seconds(executor: Executor, cohort: Cohort) -> float:
+    began_s = time.perf_counter()
+    executor.finish_pass([cohort])
+    return time.perf_counter() - began_s

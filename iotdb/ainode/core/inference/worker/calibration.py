@@ -1,0 +1,79 @@
+"""A few timed steps, from which the node fits time and memory against work."""
+
+from __future__ import annotations
+
+import logging
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from ..api import Footprint, Request
+from ..api.batch import Batch, Piece
+from ..api.errors import describe
+from ..batching import Batcher
+from ..batching.runner import runner_for, takes_ranges
+from ..engine.pace import CALIBRATION_S
+from .memory import Meter
+from .messages import Calibrate, Calibrated
+from .probes import probe_requests
+from .selfcheck import UNLIMITED_WORK, run_together
+
+_log = logging.getLogger(__name__)
+
+_GROWTH = 4
+_MOST_REQUESTS = 1024
+_RUNS = 2
+
+
+def calibrate(batcher: Batcher, command: Calibrate, meter: Meter) -> Calibrated:
+    """Grows the batch until a step nears the deadline, the memory or the time allowed."""
+    facts, stop_s = batcher.model.facts, time.perf_counter() + CALIBRATION_S
+    timings: list[tuple[int, float]] = []
+    token_bytes, count = facts.token_bytes, 1
+    try:
+        while count <= _MOST_REQUESTS:
+            requests = probes(batcher, count)
+            footprint = batcher.footprint(facts, requests[0])
+            work = count * footprint.total_work
+            run, runs = _as_a_step(batcher, requests, footprint), list[float]()
+            peak_bytes = meter.peak_bytes_of(partial(_time, run, runs))
+            # A batch's first run also pays for compiling its kernels.
+            while len(runs) < _RUNS + (count == 1) and time.perf_counter() + runs[-1] < stop_s:
+                _time(run, runs)
+            timings.append((work, min(runs)))
+            if count > 1:
+                token_bytes = max(facts.token_bytes, peak_bytes // work)
+            if (
+                footprint.key is None
+                or time.perf_counter() + 1.2 * _GROWTH * min(runs) > stop_s
+                or (count > 1 and 2 * min(runs) > command.longest_step_s)
+                or _GROWTH * work * token_bytes > command.working_bytes
+            ):
+                break
+            count *= _GROWTH
+    except Exception as error:
+        _log.info("%s: calibration ended early (%s)", batcher.model.model_id, describe(error))
+    return Calibrated(tuple(timings), token_bytes)
+
+
+def probes(batcher: Batcher, count: int) -> list[Request]:
+    model = batcher.model
+    probe = 1, max(model.facts.min_points, 192), 16, dict[str, Any]()
+    return probe_requests(model.facts, [probe] * count, model.model_id)
+
+
+def _as_a_step(
+    batcher: Batcher, requests: Sequence[Request], footprint: Footprint
+) -> Callable[[], object]:
+    """The way live requests would run: packed ones in one array, not one by one."""
+    if not takes_ranges(type(batcher)) or len(footprint.passes) > 1:
+        return partial(run_together, batcher, requests)
+    piece = Piece(requests[0].id, Batch.join([Batch.of(request) for request in requests]))
+    return partial(runner_for(batcher).step, [piece], UNLIMITED_WORK)
+
+
+def _time(run: Callable[[], object], runs: list[float]) -> None:
+    began_s = time.perf_counter()
+    run()
+    runs.append(time.perf_counter() - began_s)

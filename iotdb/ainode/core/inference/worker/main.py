@@ -1,0 +1,75 @@
+"""A pool's process: obey each command in turn, until the node goes away."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import os
+import pickle
+import queue
+import socket
+import sys
+import threading
+from collections.abc import Callable
+
+from . import libc
+from .messages import HEADER, Logged, Report, frame
+
+
+def main(descriptor: int) -> None:
+    end_with_the_node()
+    channel = socket.socket(fileno=descriptor)
+    channel.setblocking(True)
+
+    def send(report: Report) -> None:
+        channel.sendall(frame(report))
+
+    forward_log(send)
+    from .worker import Worker  # Slow, so only once the exit watch is running.
+
+    worker, bodies = Worker(), queue.SimpleQueue[bytes]()
+    threading.Thread(target=_read_ahead, args=[channel, bodies], daemon=True).start()
+    with contextlib.suppress(ConnectionError):
+        while body := bodies.get():
+            if report := worker.obey(pickle.loads(body)):
+                send(report)
+    os._exit(0)
+
+
+def end_with_the_node() -> None:
+    libc.die_with_parent()
+    threading.Thread(target=_exit_when_stdin_closes, daemon=True).start()
+
+
+def forward_log(send: Callable[[Report], None]) -> None:
+    log = logging.getLogger("iotdb.ainode.core.inference")
+    log.addHandler(_Forwarder(send))
+    log.setLevel(logging.INFO)
+    log.propagate = False
+
+
+def _read_ahead(channel: socket.socket, bodies: queue.SimpleQueue[bytes]) -> None:
+    """A step that was sent ahead is larger than the socket's buffer, and must not wait in it."""
+    commands = channel.makefile("rb")
+    try:
+        with contextlib.suppress(ConnectionError):
+            while header := commands.read(HEADER.size):
+                bodies.put(commands.read(HEADER.unpack(header)[0]))
+    finally:
+        bodies.put(b"")
+
+
+def _exit_when_stdin_closes() -> None:
+    os.read(sys.stdin.fileno(), 1)
+    os._exit(0)
+
+
+class _Forwarder(logging.Handler):
+    """The node writes the log, so that one process owns the file."""
+
+    def __init__(self, send: Callable[[Report], None]) -> None:
+        super().__init__()
+        self._send = send
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._send(Logged(record.levelno, self.format(record)))

@@ -1,0 +1,133 @@
+"""All that passes between the node and a pool: plain values and arrays, one pickle per frame."""
+
+from __future__ import annotations
+
+import pickle
+import struct
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from ..api import Footprint, Series
+from ..api.batch import Batch
+from ..batching.registry import Strategy
+from ..store.spec import ModelSpec
+
+HEADER = struct.Struct(">Q")
+
+
+@dataclass(frozen=True)
+class Load:
+    spec: ModelSpec
+    device: str
+    strategies: tuple[Strategy, ...]
+    threads: int
+    precision: str = "exact"
+    accelerate: bool = True
+    """Off after a process has died while loading, since an acceleration may have been the cause."""
+
+
+@dataclass(frozen=True)
+class Calibrate:
+    threads: int
+    longest_step_s: float
+    working_bytes: int
+
+
+@dataclass(frozen=True)
+class Step:
+    ids: list[int]
+    """Every job, in the plan's order. Series travel once; after that, a job is its id."""
+    batches: list[tuple[Batch, dict[int, int]]]
+    """The new jobs' series, in one array for each set of parameters, and each job's count."""
+    footprints: dict[int, Footprint]
+    """Of the new jobs that may need more than one step."""
+    max_work: int
+    threads: int
+
+
+@dataclass(frozen=True)
+class Release:
+    ids: list[int]
+
+
+@dataclass(frozen=True)
+class Loaded:
+    strategy: int
+    """An index into the strategies that were offered."""
+    memory_bytes: int = 0
+    extras: bool = True
+    """Whether it may be given quantiles and covariates."""
+    arithmetic: str = ""
+    """For the log: what the executor computes in, and the shift that was measured."""
+
+
+@dataclass(frozen=True)
+class LoadFailed:
+    reason: str
+
+
+@dataclass(frozen=True)
+class Calibrated:
+    timings: tuple[tuple[int, float], ...]
+    """(work, seconds)"""
+    token_bytes: int
+
+
+@dataclass(frozen=True)
+class Failure:
+    reason: str
+
+
+Outcome: TypeAlias = Series | Footprint | Failure
+
+
+@dataclass(frozen=True)
+class Stepped:
+    outcomes: list[tuple[int, ...] | Footprint | Failure]
+    """For each job, with an answer's shape in its place."""
+    answers: Series
+    """One after another, flat."""
+    seconds: float
+    splits: int = 0
+    out_of_memory: bool = False
+    memory_bytes: int = 0
+
+    @staticmethod
+    def pack(outcomes: Sequence[Outcome]) -> tuple[list[Any], Series]:
+        answers = [each.ravel() for each in outcomes if isinstance(each, np.ndarray)]
+        shapes = [each.shape if isinstance(each, np.ndarray) else each for each in outcomes]
+        return shapes, np.concatenate(answers) if answers else np.empty(0)
+
+    def unpack(self) -> Iterator[Outcome]:
+        end = 0
+        for outcome in self.outcomes:
+            if isinstance(outcome, tuple):
+                start, end = end, end + outcome[0] * outcome[1]
+                yield self.answers[start:end].reshape(outcome)
+            else:
+                yield outcome
+
+
+@dataclass(frozen=True)
+class Broken:
+    """In place of a report: the pool now fails even on input that it has answered before."""
+
+    reason: str
+
+
+@dataclass(frozen=True)
+class Logged:
+    level: int
+    text: str
+
+
+Command: TypeAlias = Load | Calibrate | Step | Release
+Report: TypeAlias = Loaded | LoadFailed | Calibrated | Stepped | Broken | Logged
+
+
+def frame(message: object) -> bytes:
+    body = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
+    return HEADER.pack(len(body)) + body

@@ -1,0 +1,143 @@
+from __future__ import annotations
+
+import gc
+import logging
+import pkgutil
+import sys
+import time
+from collections.abc import Callable
+from functools import partial
+
+from ..api import Footprint, ModelFacts
+from ..api.batch import Piece
+from ..api.errors import describe
+from ..batching import Batcher, Model
+from ..batching.packed import accelerate
+from ..nn.facts import PackableFacts
+from ..store.spec import ModelSpec
+from . import libc
+from .calibration import calibrate, probes
+from .canary import Canary
+from .isolation import Isolation
+from .memory import Meter
+from .messages import (
+    Broken,
+    Calibrate,
+    Calibrated,
+    Command,
+    Load,
+    Loaded,
+    LoadFailed,
+    Release,
+    Report,
+    Step,
+    Stepped,
+)
+from .selfcheck import first_sound
+
+_log = logging.getLogger(__name__)
+
+
+class Worker:
+    """One model's batcher, and the answers to the node's commands."""
+
+    _batcher: Batcher
+    _meter: Meter
+
+    def obey(self, command: Command) -> Report | None:
+        match command:
+            case Step():
+                return self.step(command)
+            case Release():
+                self.release(command.ids)
+                return None
+            case Load():
+                return self.load(command)
+            case Calibrate():
+                return self.calibrate(command)
+
+    def load(self, command: Load) -> Loaded | LoadFailed | Broken:
+        try:
+            libc.return_freed_memory_at_once()
+            open_model = model_opener(command.spec, command.device)
+            _use_threads(command.threads)
+            self._meter = Meter(torch_device(command.device))
+            strategy, self._batcher, extras = first_sound(command.strategies, open_model)
+        except Exception as error:
+            _log.exception("Loading %s failed", command.spec.model_id)
+            return LoadFailed(describe(error))
+        try:
+            chosen = accelerate(self._batcher, command.precision) if command.accelerate else None
+        except Exception as error:
+            return Broken(f"after trying an acceleration: {describe(error)}")
+        arithmetic = str(chosen or "")
+        if not chosen and command.precision == "fast":
+            arithmetic = "exact, as fast precision does not apply"
+        self._held: dict[int, Piece] = {}
+        self._isolation = Isolation(self._batcher, self._meter.give_back)
+        self._canary = Canary(self._batcher)
+        gc.collect()
+        # A full collection over torch's and transformers' objects would stall a step.
+        gc.freeze()
+        self._meter.give_back()
+        libc.reuse_freed_memory()
+        return Loaded(strategy, self._meter.used_bytes(), extras, arithmetic)
+
+    def calibrate(self, command: Calibrate) -> Calibrated:
+        _use_threads(command.threads)
+        libc.reuse_freed_memory(command.working_bytes)
+        calibrated = calibrate(self._batcher, command, self._meter)
+        if calibrated.timings:
+            self._canary.passed(probes(self._batcher, 1)[0], calibrated.timings[0][1])
+        return calibrated
+
+    def step(self, command: Step) -> Stepped | Broken:
+        began_s = time.perf_counter()
+        _use_threads(command.threads)
+        pieces = self._pieces(command)
+        step = self._isolation.run(pieces, command.max_work)
+        seconds = time.perf_counter() - began_s
+        for piece, outcome in zip(pieces, step.outcomes, strict=True):
+            if not isinstance(outcome, Footprint):
+                del self._held[piece.id]
+        if fault := self._canary.fault_after(pieces, step.outcomes, seconds):
+            return Broken(fault)
+        shapes, answers = Stepped.pack(step.outcomes)
+        used = self._meter.used_bytes()
+        return Stepped(shapes, answers, seconds, step.splits, step.out_of_memory, used)
+
+    def release(self, ids: list[int]) -> None:
+        for piece_id in ids:
+            del self._held[piece_id]
+            self._isolation.release(piece_id)
+
+    def _pieces(self, command: Step) -> list[Piece]:
+        for batch, counts in command.batches:
+            for piece_id, own in zip(counts, batch.split([*counts.values()]), strict=True):
+                self._held[piece_id] = Piece(piece_id, own, command.footprints.get(piece_id))
+        return [self._held[piece_id] for piece_id in command.ids]
+
+
+def torch_device(device_id: str) -> str:
+    return "cpu" if device_id == "cpu" else f"cuda:{device_id}"
+
+
+def model_opener(spec: ModelSpec, device_id: str) -> Callable[[ModelFacts], Model]:
+    """Imports the model's libraries now, so that they are not counted as its memory."""
+    device, open_pipeline = torch_device(device_id), None
+    if device != "cpu" or any(isinstance(facts, PackableFacts) for facts in spec.readings):
+        import torch
+
+        if device != "cpu":
+            torch.cuda.set_device(device)
+    if spec.origin:
+        spec.origin.copy_to(spec.folder)
+    if spec.loader:
+        open_pipeline = partial(pkgutil.resolve_name(spec.loader), device=device, **spec.arguments)
+    return lambda facts: Model(facts, spec.folder, device, open_pipeline, spec.model_id)
+
+
+def _use_threads(threads: int) -> None:
+    # A classic model's worker does without torch, and its several hundred megabytes.
+    if (torch := sys.modules.get("torch")) and threads != torch.get_num_threads():
+        torch.set_num_threads(threads)
