@@ -44,6 +44,11 @@ def packed_models_that(ability: str) -> list[str]:
     return [family.name for family in packed if getattr(family.facts, ability)]
 
 
+def default_model() -> str:
+    """For a command that is given none: the built-in model that can do the most."""
+    return packed_models_that("takes_covariates")[0]
+
+
 def family_of(config: Mapping[str, Any]) -> ModelFamily | None:
     """The first that recognises a user's config.json."""
     for family in families().values():
