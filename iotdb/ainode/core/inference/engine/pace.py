@@ -11,9 +11,6 @@ from ..scheduler.sizing import Sizing
 from ..tuning import keys
 from ..tuning.settings import Settings
 
-CALIBRATION_S = 3.0
-"""The longest that a pool spends on its first timings."""
-
 _GUESS = ((256, 0.05),)
 _FRESH_S = 5
 _CEILING_RECOVERY = 1.02

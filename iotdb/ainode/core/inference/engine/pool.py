@@ -20,7 +20,7 @@ from ..worker import messages
 from .backlog import Speed
 from .flight import Flight
 from .model_queue import ModelQueue
-from .pace import CALIBRATION_S, Pace, Pressure
+from .pace import Pace, Pressure
 from .ports import Clock, Link, StartPool
 from .ticket import Part
 
@@ -239,7 +239,7 @@ class Pool:
         assert self._link
         self._calibrating, self._sound_after = True, self.queue.deaths
         patience_s = max(self._around.settings.timeout_s, _CALIBRATION_PATIENCE_S)
-        self._begin(CALIBRATION_S, patience_s, now_s)
+        self._begin(messages.CALIBRATION_S, patience_s, now_s)
         self._link.send(messages.Calibrate(threads, longest_step_s, self.working_bytes // 2))
 
     def _begin_step(self, now_s: float) -> None:

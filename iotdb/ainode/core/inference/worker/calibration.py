@@ -13,9 +13,8 @@ from ..api.batch import Batch, Piece
 from ..api.errors import describe
 from ..batching import Batcher
 from ..batching.runner import runner_for, takes_ranges
-from ..engine.pace import CALIBRATION_S
 from .memory import Meter
-from .messages import Calibrate, Calibrated
+from .messages import CALIBRATION_S, Calibrate, Calibrated
 from .probes import probe_requests
 from .selfcheck import UNLIMITED_WORK, run_together
 

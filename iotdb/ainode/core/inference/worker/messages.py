@@ -16,6 +16,8 @@ from ..batching.registry import Strategy
 from ..store.spec import ModelSpec
 
 HEADER = struct.Struct(">Q")
+CALIBRATION_S = 3.0
+"""The longest that a pool spends on its first timings."""
 
 
 @dataclass(frozen=True)
