@@ -43,7 +43,7 @@ def pytest_configure(config):
 def pytest_collection_modifyitems(items):
     """Tests that share nodes go to one worker: those of a file, and all that use IoTDB."""
     for item in items:
-        group = "iotdb" if "jars" in item.fixturenames else item.path.stem
+        group = "iotdb" if "current_jars" in item.fixturenames else item.path.stem
         item.add_marker(pytest.mark.xdist_group(group))
 
 

@@ -4,57 +4,40 @@ import pytest
 
 from ainode_batching._harness.local import fleet
 from ainode_batching._harness.local.cluster import LocalCluster
-from ainode_batching._harness.local.jars import (
-    OLDER_VERSION,
-    VERSION,
-    MissingProgram,
-    newest_release,
-)
+from ainode_batching._harness.local.jars import MissingProgram, iotdb_jars
 from ainode_batching._harness.local.node import LocalNode
 from ainode_batching._harness.local.processes import free_port
 from support.golden import assert_within_bound
-from support.programs import require
 from support.sql import SENSORS, tree
 
 
 @pytest.fixture(scope="session")
-def jars():
-    """(folder, why it is not 2.0.10). If Maven resolves no IoTDB at all, every test here fails."""
+def current_jars():
+    """Of the release that Maven fetches, or IOTDB_LIB's. If Maven fails, so does every test."""
     try:
-        release = newest_release()
+        return iotdb_jars()
     except MissingProgram as error:
-        require(error.program)
-        raise
-    return release.jars, release.problem
+        pytest.skip(str(error))
 
 
 @pytest.fixture(scope="session")
-def current_jars(jars):
-    folder, problem = jars
-    if problem:
-        pytest.skip(f"needs IoTDB {VERSION}, and only {OLDER_VERSION} resolves here. {problem}")
-    return folder
-
-
-@pytest.fixture(scope="session")
-def shared_cluster(jars, tmp_path_factory):
-    (folder, problem), port = jars, free_port()
+def shared_cluster(current_jars, tmp_path_factory):
+    port = free_port()
     keys = {
         "query_thread_count": 48,
         "dn_metric_reporter_list": "PROMETHEUS",
         "dn_metric_prometheus_reporter_port": port,
     }
-    with LocalCluster(tmp_path_factory.mktemp("iotdb"), folder, keys) as cluster:
+    with LocalCluster(tmp_path_factory.mktemp("iotdb"), current_jars, keys) as cluster:
         cluster.metrics_port = port
         fleet.store_in_tree(cluster, SENSORS)
-        if not problem:
-            fleet.store_in_table(cluster, SENSORS)
+        fleet.store_in_table(cluster, SENSORS)
         yield cluster
 
 
 @pytest.fixture(scope="module")
 def cluster(shared_cluster, tmp_path_factory):
-    """The session's one IoTDB. It holds SENSORS, in the table model too if it is 2.0.10.
+    """The session's one IoTDB. It holds SENSORS, in the tree model and the table model.
 
     It takes one AINode at a time, and each file finds that place free: start a LocalNode with
     `cluster.config_node_port`, and call `cluster.remove_ainode()` while it runs if a second one is

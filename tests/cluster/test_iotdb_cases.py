@@ -15,7 +15,7 @@ NEURAL = ["timer_xl", "sundial", "chronos2"]
 TYPES = {"s0": "FLOAT", "s1": "DOUBLE", "s2": "INT32", "s3": "INT64"}
 ROWS = 5760
 
-pytestmark = pytest.mark.usefixtures("current_jars", "node", "ramps")
+pytestmark = pytest.mark.usefixtures("node", "ramps")
 every_model = pytest.mark.parametrize("model", CLASSIC + NEURAL)
 
 

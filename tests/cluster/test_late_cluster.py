@@ -14,14 +14,15 @@ STORED = "SELECT max_time(value) FROM root.__system.metric.defaultCluster.`AINOD
 
 
 @pytest.fixture(scope="module", params=["us", "ns"])
-def joined(request, jars, tmp_path_factory):
+def joined(request, current_jars, tmp_path_factory):
     """(cluster, node, unit). The node is a plugin with an id from some other cluster."""
     unit, home = request.param, tmp_path_factory.mktemp("home")
     if unit == "us":
         command, env = start_command(), STAND_IN
     else:
         command, env = start_command(request.getfixturevalue("stock_python")), {}
-    cluster = LocalCluster(tmp_path_factory.mktemp("iotdb"), jars[0], {"timestamp_precision": unit})
+    precision = {"timestamp_precision": unit}
+    cluster = LocalCluster(tmp_path_factory.mktemp("iotdb"), current_jars, precision)
     keys = {
         "ain_metric_reporter_list": "prometheus, iotdb",
         "ain_metric_iotdb_reporter_port": cluster.sql_port,

@@ -1,8 +1,8 @@
-"""What every IoTDB with an AINode can do, so these run on whichever release resolves."""
+"""Joining a real cluster, and rejoining it."""
 
 import pytest
 
-from ainode_batching._harness.local import fleet, older_node
+from ainode_batching._harness.local import fleet
 from ainode_batching._harness.local.node import LocalNode
 from ainode_batching._harness.local.processes import LocalError
 from support.nodes import eventually, stand_in_node
@@ -30,7 +30,7 @@ def test_a_restarted_node_rejoins_under_its_id(cluster, member):
     )
 
 
-def test_a_node_that_lost_its_id_gets_it_back(current_jars, member):
+def test_a_node_that_lost_its_id_gets_it_back(member):
     saved = (member.home / SAVED).read_text()
     (member.home / SAVED).unlink()
     with member:
@@ -45,8 +45,7 @@ def test_the_wrong_cluster_name_is_refused_with_the_config_nodes_reason(cluster,
 def test_call_inference_gives_chronos_answer_and_passes_on_an_error(
     cluster, member, weights, assert_as_chronos_alone, tmp_path
 ):
-    # The older release lets only its own built-in ids through, so Chronos-2 takes one of them.
-    model = older_node.CHRONOS2_ID
+    model = "own_copy"
     node = stand_in_node(tmp_path, {"ain_rpc_port": member.port})
     (tmp_path / "data/ainode/models/user_defined" / model).symlink_to(weights["chronos2"])
     sql = fleet.inference_sql(model, 5, 96)

@@ -1,4 +1,4 @@
-"""The model-management statements through a real IoTDB 2.0.10, as its own AINode tests use them."""
+"""The model-management statements through a real IoTDB, as its own AINode tests use them."""
 
 import contextlib
 import sys
@@ -13,8 +13,6 @@ from support.golden import assert_within_bound
 from support.model_folders import MODELS, plain_copy
 from support.nodes import eventually, start_command
 from support.sql import SENSORS, execute, table, tree, values
-
-pytestmark = pytest.mark.usefixtures("current_jars")
 
 CLASSIC = ["arima", "holtwinters", "exponential_smoothing", "naive_forecaster", "stl_forecaster"]
 CLASSIC += ["gaussian_hmm", "gmm_hmm", "stray"]

@@ -1,4 +1,4 @@
-"""SQL through a real IoTDB 2.0.10, on the standalone host and inside real stock AINode."""
+"""SQL through a real IoTDB, on the standalone host and inside real stock AINode."""
 
 import contextlib
 import sys
@@ -15,8 +15,6 @@ from support.nodes import all_gone, ask, at_once, eventually, frozen_pools, star
 from support.sql import SENSORS, execute, table, tree, values
 
 QUEUE = 40
-
-pytestmark = pytest.mark.usefixtures("current_jars")
 
 
 @pytest.fixture(scope="module", params=["standalone", "plugin"])

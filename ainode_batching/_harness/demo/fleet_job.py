@@ -18,15 +18,15 @@ from ..local.processes import LOOPBACK
 from ..local.tables import store
 from .meters import readings
 from .picture import draw
-from .stage import Stage, say
+from .stage import MODEL, Stage, say
 
 DATABASE, METERS = "energy", 64
 KEYS = ["site", "meter"]
-STATEMENT = """INSERT INTO forecasts
+STATEMENT = f"""INSERT INTO forecasts
 SELECT time, site, meter, kw, kw_p10, kw_p90, status FROM fleet_forecast(
   data => (SELECT time, site, meter, kw, temperature FROM readings WHERE time > now() - 14d)
           ORDER BY (site, meter, time),
-  model_id => 'chronos2', targets => 'kw', covariates => 'temperature',
+  model_id => '{MODEL}', targets => 'kw', covariates => 'temperature',
   output_length => 24, quantiles => '0.1,0.9')"""
 _BAD_METERS = 2
 _TABLES = (
@@ -73,11 +73,9 @@ def _in_iotdb(stage: Stage, session: Any, history: pd.DataFrame) -> pd.DataFrame
 
 
 def _install(stage: Stage) -> bool:
-    assert stage.cluster and stage.release
-    if stage.is_older:
-        return False
+    assert stage.cluster
     try:
-        say(install_function(Server(port=stage.cluster.sql_port), stage.release.jars))
+        say(install_function(Server(port=stage.cluster.sql_port), stage.cluster.jars))
     except InstallError as reason:
         say(f"{reason}\nGoing on without the SQL function.")
         return False

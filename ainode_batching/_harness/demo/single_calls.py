@@ -15,7 +15,7 @@ from iotdb.ainode.core.inference.api import Series
 from iotdb.ainode.core.inference.worker.selfcheck import error_in_bounds
 
 from ..._sql.query import query
-from ..local import fleet, older_node
+from ..local import fleet
 from ..local.node import LocalNode
 from ..local.overload import wait_out_overload
 from .stage import Stage, say
@@ -34,21 +34,16 @@ class _Answer:
 
 
 def examples(stage: Stage) -> list[str]:
-    asked = stage.model, 7, _horizon(stage)
-    table = [] if stage.is_older else [f"{fleet.forecast_sql(*asked)};"]
-    return [*table, "-- tree model", f"{fleet.inference_sql(*asked)};"]
-
-
-def _horizon(stage: Stage) -> int:
-    return older_node.HORIZON if stage.is_older else HORIZON
+    asked = stage.model, 7, HORIZON
+    return [f"{fleet.forecast_sql(*asked)};", "-- tree model", f"{fleet.inference_sql(*asked)};"]
 
 
 def _routes(stage: Stage, sensors: Sequence[Series]) -> dict[str, Connect]:
-    model, horizon, cluster = stage.model, _horizon(stage), stage.cluster
+    model, cluster = stage.model, stage.cluster
 
     def rpc(stack: contextlib.ExitStack) -> Forecaster:
         client = stack.enter_context(stage.node.client())
-        return lambda number: client.forecast(model, sensors[number], horizon)
+        return lambda number: client.forecast(model, sensors[number], HORIZON)
 
     def sql(
         open_session: Callable[[], object], statement: Callable[[str, int, int], str]
@@ -56,15 +51,17 @@ def _routes(stage: Stage, sensors: Sequence[Series]) -> dict[str, Connect]:
         def connect(stack: contextlib.ExitStack) -> Forecaster:
             session = stack.enter_context(contextlib.closing(open_session()))  # type: ignore[type-var]
             return lambda n: (
-                query(session, statement(model, n, horizon)).iloc[:, -1].to_numpy(float)[None]
+                query(session, statement(model, n, HORIZON)).iloc[:, -1].to_numpy(float)[None]
             )
 
         return connect
 
     if cluster is None:
         return {"RPC": rpc}
-    routes = {} if stage.is_older else {"FORECAST": sql(cluster.table_session, fleet.forecast_sql)}
-    return routes | {"CALL INFERENCE": sql(cluster.tree_session, fleet.inference_sql)}
+    return {
+        "FORECAST": sql(cluster.table_session, fleet.forecast_sql),
+        "CALL INFERENCE": sql(cluster.tree_session, fleet.inference_sql),
+    }
 
 
 def compare(stage: Stage) -> bool:
@@ -72,10 +69,9 @@ def compare(stage: Stage) -> bool:
     sensors = [fleet.sensor(number, 96 + 3 * number) for number in range(SENSORS)]
     if stage.cluster:
         fleet.store_in_tree(stage.cluster, sensors)
-        if not stage.is_older:
-            fleet.store_in_table(stage.cluster, sensors)
-    node, routes, horizon = stage.node, _routes(stage, sensors), _horizon(stage)
-    say(f"\nSingle calls of {horizon} points: one at a time, then from {CLIENTS} clients\n")
+        fleet.store_in_table(stage.cluster, sensors)
+    node, routes = stage.node, _routes(stage, sensors)
+    say(f"\nSingle calls of {HORIZON} points: one at a time, then from {CLIENTS} clients\n")
     say(f"{'':16}{'clients':>8}{'requests/s':>12}{'p50 ms':>8}{'p99 ms':>8}{'mean batch':>12}")
     alone = {a.sensor: a.values for a in _measure(node, *next(iter(routes.items())), 1, 1)}
     answers = [a for route in routes.items() for a in _measure(node, *route, CLIENTS, ROUNDS)]

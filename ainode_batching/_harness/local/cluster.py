@@ -2,15 +2,17 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
 from iotdb.ainode.core.inference.telemetry.client_logs import silence_client_logs
+from iotdb.Session import Session
+from iotdb.table_session import TableSession, TableSessionConfig
 
 from ..._sql.query import query
 from .processes import LOOPBACK, Process, free_port
 
-_ALL = -1
 _OPENED = ("util.concurrent", "lang", "util", "nio", "io", "net")
 _OTHER_PORTS = (
     "cn_consensus_port",
@@ -29,107 +31,102 @@ _LOGBACK = """<configuration>
 
 
 class LocalCluster:
-    """One real ConfigNode and one real DataNode, on free loopback ports."""
+    """A real ConfigNode and real DataNodes, on free loopback ports."""
 
     def __init__(
-        self, home: Path, jars: Path, properties: Mapping[str, object] | None = None
+        self,
+        home: Path,
+        jars: Path,
+        properties: Mapping[str, object] | None = None,
+        data_nodes: int = 1,
     ) -> None:
-        self._home, self._jars = home, jars
-        self._processes: list[Process] = []
-        self.config_node_port, self.sql_port = free_port(), free_port()
+        self.jars, self._running = jars, contextlib.ExitStack()
+        # The first DataNode shares the ConfigNode's folder, as in a distribution.
+        self._homes = [home, *(home / f"datanode-{n}" for n in range(1, data_nodes))]
+        self.config_node_port, self.sql_ports = free_port(), [free_port() for _ in self._homes]
+        self.sql_port = self.sql_ports[0]
+        self.data_nodes: list[Process] = []
+        for folder, sql_port in zip(self._homes, self.sql_ports, strict=True):
+            self._configure(folder / "conf", {"dn_rpc_port": sql_port, **(properties or {})})
+        silence_client_logs()
+
+    def __enter__(self) -> Self:
+        with self._running as running:
+            self._config_node = node = self._start(self._homes[0], "confignode", "ConfigNode", 256)
+            node.wait_until(lambda: "successfully started" in node.log.read_text())
+            self.data_nodes = [self._start(home, "db", "DataNode", 1024) for home in self._homes]
+            for number, data_node in enumerate(self.data_nodes):
+                data_node.wait_until(partial(self._sees_all_running, number))
+            self._running = running.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._running.close()
+
+    def tree_session(self, data_node: int = 0) -> Any:
+        session = Session(LOOPBACK, self.sql_ports[data_node], enable_redirection=False)
+        session.open()
+        return session
+
+    def table_session(self, database: str | None = None, data_node: int = 0) -> Any:
+        urls = [f"{LOOPBACK}:{self.sql_ports[data_node]}"]
+        return TableSession(TableSessionConfig(urls, database=database, enable_redirection=False))
+
+    def node_states(self) -> dict[str, str]:
+        """By type of node."""
+        with contextlib.closing(self.tree_session()) as session:
+            nodes = query(session, "SHOW CLUSTER")
+        return dict(zip(nodes["NodeType"], nodes["Status"], strict=True))
+
+    def remove_ainode(self) -> None:
+        """Frees the cluster's one place for an AINode."""
+        if "AINode" in self.node_states():
+            with contextlib.closing(self.tree_session()) as session:
+                session.execute_non_query_statement("REMOVE AINODE")
+            self._config_node.wait_until(lambda: "AINode" not in self.node_states())
+
+    def _sees_all_running(self, data_node: int) -> bool:
+        with contextlib.closing(self.tree_session(data_node)) as session:
+            states = query(session, "SHOW DATANODES")["Status"].tolist()
+        return states == ["Running"] * len(self._homes)
+
+    def _configure(self, conf: Path, properties: Mapping[str, object]) -> None:
         seed = f"{LOOPBACK}:{self.config_node_port}"
+        addresses = "cn_internal_address", "dn_internal_address", "dn_rpc_address"
         lines = {
             "cn_seed_config_node": seed,
             "dn_seed_config_node": seed,
             "cn_internal_port": self.config_node_port,
-            "dn_rpc_port": self.sql_port,
             **{name: free_port() for name in _OTHER_PORTS},
-            **dict.fromkeys(
-                ("cn_internal_address", "dn_internal_address", "dn_rpc_address"), LOOPBACK
-            ),
+            **dict.fromkeys(addresses, LOOPBACK),
             "disk_space_warning_threshold": 0.001,
-            **(properties or {}),
+            **properties,
         }
-        conf = home / "conf"
         conf.mkdir(parents=True, exist_ok=True)
         (conf / "iotdb-system.properties").write_text(
             "".join(f"{k}={v}\n" for k, v in lines.items())
         )
         (conf / "logback.xml").write_text(_LOGBACK)
-        silence_client_logs()
 
-    def __enter__(self) -> Self:
-        try:
-            config_node = self._start("ConfigNode", "confignode.service.ConfigNode", "256m")
-            config_node.wait_until(lambda: "successfully started" in config_node.log.read_text())
-            data_node = self._start("DataNode", "db.service.DataNode", "1g")
-            data_node.wait_until(lambda: self.node_states().get("DataNode") == "Running")
-        except BaseException:
-            self.__exit__()
-            raise
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        # The data is scratch, so there is nothing to flush.
-        for process in reversed(self._processes):
-            process.stop(patience_s=0)
-
-    def tree_session(self) -> Any:
-        from iotdb.Session import Session
-
-        session = Session(LOOPBACK, self.sql_port, enable_redirection=False)
-        session.open()
-        return session
-
-    def table_session(self, database: str | None = None) -> Any:
-        from iotdb.table_session import TableSession, TableSessionConfig
-
-        urls = [f"{LOOPBACK}:{self.sql_port}"]
-        return TableSession(TableSessionConfig(urls, database=database, enable_redirection=False))
-
-    def node_states(self) -> dict[str, str]:
-        session = self.tree_session()
-        try:
-            nodes = query(session, "SHOW CLUSTER")
-        finally:
-            session.close()
-        return dict(zip(nodes["NodeType"], nodes["Status"], strict=True))
-
-    def remove_ainode(self) -> None:
-        """Frees the cluster's one place for an AINode. Older releases have no SQL for this."""
-        if "AINode" not in self.node_states():
-            return
-        from thrift.protocol.TBinaryProtocol import TBinaryProtocol
-        from thrift.transport.TSocket import TSocket
-        from thrift.transport.TTransport import TFramedTransport
-
-        from iotdb.thrift.confignode import IConfigNodeRPCService, ttypes
-
-        transport = TFramedTransport(TSocket(LOOPBACK, self.config_node_port))
-        transport.open()
-        with contextlib.closing(transport):
-            client = IConfigNodeRPCService.Client(TBinaryProtocol(transport))
-            (node,) = client.getAINodeConfiguration(_ALL).aiNodeConfigurationMap.values()
-            client.removeAINode(ttypes.TAINodeRemoveReq(node.location))
-        self._processes[0].wait_until(lambda: "AINode" not in self.node_states())
-
-    def _start(self, name: str, main_class: str, heap: str) -> Process:
-        home, conf = self._home, self._home / "conf"
+    def _start(self, home: Path, package: str, name: str, heap_mib: int) -> Process:
+        conf = home / "conf"
         command = [
             "java",
-            f"-Xmx{heap}",
+            f"-Xmx{heap_mib}m",
             # Only a ceiling. Each data region takes its own buffers, and 512m holds few databases.
             "-XX:MaxDirectMemorySize=2g",
             "-XX:+UseSerialGC",
             # Quicker to warm up, which suits a cluster that lives for a minute.
             "-XX:TieredStopAtLevel=1",
-            *(f"--add-opens=java.base/java.{package}=ALL-UNNAMED" for package in _OPENED),
+            *(f"--add-opens=java.base/java.{opened}=ALL-UNNAMED" for opened in _OPENED),
             "-Dfile.encoding=UTF-8",
             "-Dsun.jnu.encoding=UTF-8",
             f"-Dlogback.configurationFile={conf / 'logback.xml'}",
             *(f"-D{part}_HOME={home}" for part in ("CONFIGNODE", "IOTDB", "TSFILE")),
             *(f"-D{part}_CONF={conf}" for part in ("CONFIGNODE", "IOTDB", "TSFILE")),
-            *("-cp", str(self._jars / "*"), f"org.apache.iotdb.{main_class}", "-s"),
+            *("-cp", str(self.jars / "*"), f"org.apache.iotdb.{package}.service.{name}", "-s"),
         ]
-        self._processes.append(Process(f"The {name}", command, home / f"{name}.log"))
-        return self._processes[-1]
+        process = Process(f"The {name}", command, home / f"{name}.log")
+        # The data is scratch, so there is nothing to flush.
+        self._running.callback(process.stop, patience_s=0)
+        return process
