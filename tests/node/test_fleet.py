@@ -185,13 +185,13 @@ def test_the_plugin_serves_classic_and_user_models_and_refuses_a_detector(plugin
         forecast(plugin, "stray", data)
 
 
-@pytest.mark.parametrize(("horizon", "calls"), [(64, 1), (65, 2)])
-def test_targets_go_one_by_one_past_the_horizon_of_a_joint_forecast(plugin, horizon, calls):
-    before = plugin.metric("request_seconds_count", model="moirai2")
+@pytest.mark.parametrize(("horizon", "requests"), [(64, 1), (65, 2)])
+def test_targets_go_one_by_one_past_the_horizon_of_a_joint_forecast(plugin, horizon, requests):
+    before = plugin.metric("batch_size_sum", model="moirai2")
     data = readings([1, 2, 3]).assign(kvar=[4, 5, 6])
     result = forecast(plugin, "moirai2", data, output_length=horizon)
     assert result[["kw", "kvar", "status"]].values.tolist() == [[3, 6, "ok"]] * horizon
-    assert plugin.metric("request_seconds_count", model="moirai2") - before == calls
+    assert plugin.metric("batch_size_sum", model="moirai2") - before == requests
 
 
 def test_options_that_conflict_fail_the_call_and_not_each_series(plugin):
@@ -239,12 +239,13 @@ def test_a_frame_times_out_and_open_frames_are_bounded(plugin, gate):
         send(first, "last", stuck)
         eventually(gate.exists)
         send(last, "last", fleet_of(range(5)), timeout_ms="200")
-        with pytest.raises(Refused, match="1522"):
+        with pytest.raises(Refused, match="1522: Timed out after 200 ms"):
             last.receive()
+        large = fleet_of(*[range(5)] * 1000)
         for client in others:
-            send(client, "last", fleet_of(range(5)))
+            send(client, "last", large)
         eventually(lambda: plugin.metric("requests_total", outcome="rejected"))
-        send(last, "last", fleet_of(range(5)))
+        send(last, "last", large)
         with pytest.raises(Refused, match=r"1521.*open fleet calls"):
             last.receive()
     gate.unlink()

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from iotdb.ainode.core.inference.fleet.job import FleetJob, Model
+from iotdb.ainode.core.inference.fleet.forecaster import Forecaster, ModelTraits
 from iotdb.ainode.core.inference.wire.frame import Arguments, Fleet, Forecasts
 
 SECOND, MINUTE, HOUR, DAY = 1000, 60_000, 3_600_000, 86_400_000
-ANY_MODEL, NO_GAPS = Model(), Model(joint=False, takes_gaps=False)
+ANY_MODEL, NO_GAPS = ModelTraits(), ModelTraits(joint=False, takes_gaps=False)
 
 
 def ms(times, zone="UTC"):
@@ -59,9 +59,9 @@ def answer_to(part, given):
 
 
 def run(fleet, horizon=3, model=ANY_MODEL):
-    job, parts = FleetJob(fleet, horizon, model), []
+    job, parts = Forecaster(fleet, horizon, model), []
     with np.errstate(all="ignore"):
-        for part in job.parts():
+        for part in filter(None, job.windows()):
             parts.append(part)
             job.settle(part, answer_to(part, fleet.arguments), {})
     return Run(job.forecasts(), parts)

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from iotdb.ainode.core.inference.api import InvalidRequest
-from iotdb.ainode.core.inference.fleet import job
-from iotdb.ainode.core.inference.fleet.clock import clock_of
+from iotdb.ainode.core.inference.fleet import forecaster
+from iotdb.ainode.core.inference.fleet.wall_clock import clock_of
 from support.fleets import ANY_MODEL, DAY, HOUR, MINUTE, NO_GAPS, SECOND, fleet_of, ms, run
 
 T0 = ms("2026-01-05")
@@ -35,8 +35,10 @@ def test_a_tidy_fleet_reaches_the_model_without_a_copy():
 
 
 def test_one_untidy_series_takes_the_slow_path_alone(monkeypatch):
-    slow, untidy_series = [], job.untidy_series
-    monkeypatch.setattr(job, "untidy_series", lambda *a: slow.append(a[1]) or untidy_series(*a))
+    slow, untidy_series = [], forecaster.untidy_series
+    monkeypatch.setattr(
+        forecaster, "untidy_series", lambda *a: slow.append(a[1]) or untidy_series(*a)
+    )
     result = run(fleet_of(hourly(4), hours(0, 1, 3, 4), (hourly(9), [1, NAN, *range(7)])), 1)
     assert slow == [1] and len(result.parts) == 1
     assert result.times == hours(4, 5, 9)
@@ -302,7 +304,7 @@ def test_the_fast_path_and_the_slow_path_agree(data):
 
 
 def test_gaps_repeats_and_jitter_do_not_take_the_slow_path(monkeypatch):
-    monkeypatch.setattr(job, "untidy_series", None)
+    monkeypatch.setattr(forecaster, "untidy_series", None)
     noise = np.random.default_rng(0).integers(-MINUTE, MINUTE, 60)
     gappy, repeated = np.delete(hourly(60), [5, 30, 31]), hourly(60).repeat(2)
     result = run(fleet_of(gappy, hourly(60) + noise, repeated), 1)
@@ -342,8 +344,10 @@ def test_many_nearly_tidy_series_get_what_each_would_get_alone(seed, monkeypatch
         interval_ticks=int(pick([0, 0, usual])) * ticks,
         start_time=pick([None, None, *((T0 + n * usual // 3) * ticks for n in (-8, 0, 31))]),
     )
-    together, quickly = run(fleet), job.nearly_tidy_series
-    monkeypatch.setattr(job, "nearly_tidy_series", lambda f, s, *rest: quickly(f, s[:0], *rest))
+    together, quickly = run(fleet), forecaster.nearly_tidy_series
+    monkeypatch.setattr(
+        forecaster, "nearly_tidy_series", lambda f, s, *rest: quickly(f, s[:0], *rest)
+    )
     alone = run(fleet)
     np.testing.assert_equal(vars(together.forecasts), vars(alone.forecasts))
     np.testing.assert_equal(by_window(together), by_window(alone))
@@ -356,5 +360,5 @@ def by_window(result):
         futures = np.zeros((0, part.horizons.sum())) if part.future is None else part.future
         values = np.split(part.values, np.cumsum(part.points)[:-1], axis=1)
         futures = np.split(futures, np.cumsum(part.horizons)[:-1], axis=1)
-        seen |= zip(part.windows.tolist(), zip(values, futures, strict=True), strict=True)
+        seen |= zip(part.numbers.tolist(), zip(values, futures, strict=True), strict=True)
     return seen

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ..api.ragged import Counts
-from .clock import Clock
+from .wall_clock import WallClock
 
 MEAN_MONTH_S = 2_629_746
 MONTH_END = 31
@@ -18,7 +18,7 @@ _FIRST_MONDAY = 4
 class Grid:
     """Numbers its times as slots."""
 
-    clock: Clock
+    clock: WallClock
     anchor: int
     """The wall time of slot 0."""
     step: int
@@ -62,7 +62,7 @@ class Grid:
         return replace(moved, day_of_month=MONTH_END if tomorrow == 1 else today)
 
 
-def round_grid(clock: Clock, ticks: int, months: int, near: int) -> Grid:
+def round_grid(clock: WallClock, ticks: int, months: int, near: int) -> Grid:
     """Counts from local midnight, from Monday for weeks, and from January for months."""
     if months:
         month = _month_of(np.array(clock.wall_at(near) // clock.day)) // months * months

@@ -9,7 +9,6 @@ import numpy as np
 from ..api.ragged import Counts, spans, starts_of
 from ..wire.frame import Arguments, Fleet
 from .arrays import Flags
-from .clock import Clock
 from .gridded import Gridded
 from .limits import CONTEXT_STEPS, MAX_TIME
 from .untidy import MOST_STRAYS, NEAREST_STRAY_STEPS, averaged, known_rows
@@ -21,6 +20,7 @@ from .usual_step import (
     shortest_true_gap,
     steps_of,
 )
+from .wall_clock import WallClock
 
 # So that a grid is never much larger than its rows.
 _MOST_STEPS_A_ROW = 3
@@ -43,7 +43,7 @@ class _Grids(NamedTuple):
         return _Grids(*(each[chosen] for each in self))
 
 
-def nearly_tidy_series(fleet: Fleet, series: Counts, horizon: int, clock: Clock) -> Gridded:
+def nearly_tidy_series(fleet: Fleet, series: Counts, horizon: int, clock: WallClock) -> Gridded:
     """Those of `series` that leave no doubt, each as `untidy_series` would give it."""
     given = fleet.arguments
     series = series[fleet.offsets[series + 1] - fleet.offsets[series] >= TIMES_FOR_PHASE]
@@ -75,7 +75,7 @@ def nearly_tidy_series(fleet: Fleet, series: Counts, horizon: int, clock: Clock)
     )
 
 
-def _grids(fleet: Fleet, series: Counts, clock: Clock) -> _Grids:
+def _grids(fleet: Fleet, series: Counts, clock: WallClock) -> _Grids:
     given = fleet.arguments
     series, stamps, begins, ends = _stamps(fleet, series)
     gaps = np.diff(stamps, append=0)

@@ -7,15 +7,15 @@ import numpy as np
 from ..api.ragged import Counts
 from ..wire.frame import Fleet
 from .arrays import Flags, known_between
-from .clock import Clock
 from .gridded import Gridded
 from .limits import CONTEXT_STEPS, MAX_TIME
+from .wall_clock import WallClock
 
 # Even steps of this length may still be calendar months: July and August both have 31 days.
 _SHORTEST_MONTH_DAYS = 26
 
 
-def tidy_series(fleet: Fleet, horizon: int, clock: Clock) -> Gridded:
+def tidy_series(fleet: Fleet, horizon: int, clock: WallClock) -> Gridded:
     """Gives what `untidy_series` would give for each of them."""
     given = fleet.arguments
     series = np.flatnonzero(fleet.offsets[1:] - fleet.offsets[:-1] >= 2)
@@ -50,7 +50,7 @@ def tidy_series(fleet: Fleet, horizon: int, clock: Clock) -> Gridded:
 
 
 def _steps(
-    times: Counts, begins: Counts, ends: Counts, clock: Clock
+    times: Counts, begins: Counts, ends: Counts, clock: WallClock
 ) -> tuple[Counts, Counts, Flags]:
     """Each series' one step or 0, its first time, and whether both are by the wall clock."""
     steps, firsts = _even_steps(times, begins, ends), times[begins]

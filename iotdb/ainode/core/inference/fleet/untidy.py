@@ -8,17 +8,17 @@ from ..api import InvalidRequest, Series
 from ..api.ragged import Counts
 from ..wire.frame import Arguments, Fleet
 from .arrays import Flags
-from .clock import Clock
 from .grid import Grid, round_grid
 from .gridded import Gridded
 from .limits import CONTEXT_STEPS, MAX_STEP, MAX_TIME
 from .usual_step import common_gap, splits_months, usual_grid
+from .wall_clock import WallClock
 
 MOST_STRAYS = 3
 NEAREST_STRAY_STEPS = 100
 
 
-def untidy_series(fleet: Fleet, series: int, horizon: int, clock: Clock) -> Gridded:
+def untidy_series(fleet: Fleet, series: int, horizon: int, clock: WallClock) -> Gridded:
     """Raises InvalidRequest with the reason why this series has no forecast."""
     given = fleet.arguments
     rows = slice(*fleet.offsets[series : series + 2])
@@ -101,7 +101,7 @@ def _without_strays(stamps: Counts, gap: int, at_the_end: bool) -> Counts:
 
 
 def _slots(
-    times: Counts, stamps: Counts, own: Grid, given: Arguments, clock: Clock
+    times: Counts, stamps: Counts, own: Grid, given: Arguments, clock: WallClock
 ) -> tuple[Grid, Counts]:
     """The grid of the forecast, and each row's slot on it. `own` is the series' usual grid."""
     start = given.start_time

@@ -10,9 +10,9 @@ import numpy as np
 
 from ..api.ragged import Counts
 from .arrays import Flags
-from .clock import Clock
 from .grid import MEAN_MONTH_S, MONTH_END, Grid, days_of_month
 from .limits import MAX_TIME
+from .wall_clock import WallClock
 
 TIMES_FOR_STEP = 512
 TIMES_FOR_PHASE = 32
@@ -36,13 +36,13 @@ def shortest_true_gap(gaps: Counts, counts: Counts | int) -> Counts:
     return gaps[np.arange(len(gaps)), (counts - 1) * 7 // 10] // 20
 
 
-def usual_grid(times: Counts, gap: int, clock: Clock) -> Grid:
+def usual_grid(times: Counts, gap: int, clock: WallClock) -> Grid:
     """`gap` is the common gap. Slot 0 is near the last time."""
     times = times[-TIMES_FOR_STEP:]
     times = times[np.concatenate(([True], times[1:] - times[:-1] > gap // 4))]
     step = int(steps_of(np.diff(times)[None], np.array([gap]), clock)[0])
 
-    def by_ticks(clock: Clock) -> Grid:
+    def by_ticks(clock: WallClock) -> Grid:
         return Grid(clock, _anchor(clock.wall(times[-TIMES_FOR_PHASE:]), step, clock), step)
 
     fixed = by_ticks(clock.utc) if step % clock.day else _on_better_clock(by_ticks, times, clock)
@@ -54,7 +54,7 @@ def usual_grid(times: Counts, gap: int, clock: Clock) -> Grid:
     return fixed if 2 * _misfit(fixed, times) < _misfit(calendar, times) else calendar
 
 
-def splits_months(times: Counts, grid: Grid, clock: Clock) -> bool:
+def splits_months(times: Counts, grid: Grid, clock: WallClock) -> bool:
     """Whether the times keep to a few days of each month, which an even step would drift from."""
     if not 7 * clock.day < grid.step < 20 * clock.day or len(times) < 6:
         return False
@@ -64,7 +64,7 @@ def splits_months(times: Counts, grid: Grid, clock: Clock) -> bool:
     return len(np.unique(dates)) <= 3 and _misfit(grid, times) > clock.day / 8
 
 
-def steps_of(gaps: Counts, common: Counts, clock: Clock) -> Counts:
+def steps_of(gaps: Counts, common: Counts, clock: WallClock) -> Counts:
     """For each row: exact if most gaps agree, else the roundest step that the jitter allows."""
     counts = np.rint(gaps / common[:, None])
     short = (counts >= 1) & (counts <= 3)
@@ -82,7 +82,7 @@ def steps_of(gaps: Counts, common: Counts, clock: Clock) -> Counts:
     return np.where(exact, common, _first(steps, fits))
 
 
-def anchors_of(wall: Counts, steps: Counts, clock: Clock) -> Counts:
+def anchors_of(wall: Counts, steps: Counts, clock: WallClock) -> Counts:
     """For each row, a grid time near its last: exact if most agree, else the roundest that fits."""
     last, step, count = wall[:, -1:], steps[:, None], wall.shape[1]
     phases = (wall - last) % step
@@ -100,7 +100,7 @@ def anchors_of(wall: Counts, steps: Counts, clock: Clock) -> Counts:
     return np.where(uneven, _first(rounded, np.abs(rounded - centre) <= slack), last[:, 0])
 
 
-def _anchor(wall: Counts, step: int, clock: Clock) -> int:
+def _anchor(wall: Counts, step: int, clock: WallClock) -> int:
     return int(anchors_of(wall[None], np.array([step]), clock)[0])
 
 
@@ -115,7 +115,7 @@ def _round_units(second: int) -> Counts:
     return np.array([*(seconds * second for seconds in _ROUND_SECONDS), *fractions])
 
 
-def _by_months(times: Counts, months: int, clock: Clock) -> Grid:
+def _by_months(times: Counts, months: int, clock: WallClock) -> Grid:
     wall = clock.wall(times[-TIMES_FOR_PHASE:])
     time_of_day = _anchor(wall, clock.day, clock) % clock.day
     days = (wall - time_of_day + clock.day // 2) // clock.day
@@ -129,7 +129,7 @@ def _by_months(times: Counts, months: int, clock: Clock) -> Grid:
     return replace(grid, anchor=clock.wall_at(grid.time(int(grid.nearest(times[-1:])[0]))))
 
 
-def _on_better_clock(grid_on: Callable[[Clock], Grid], times: Counts, clock: Clock) -> Grid:
+def _on_better_clock(grid_on: Callable[[WallClock], Grid], times: Counts, clock: WallClock) -> Grid:
     """Days follow the zone, unless the times ignore its changes or lie at midnight UTC."""
     local = grid_on(clock)
     if not clock.changes:

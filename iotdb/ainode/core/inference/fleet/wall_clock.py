@@ -20,7 +20,7 @@ _WEEK_S = 7 * _DAY_S
 _FIRST_S, _LAST_S = (int(datetime(year, 1, 1, tzinfo=UTC).timestamp()) for year in (1900, 2200))
 
 
-class Clock:
+class WallClock:
     """A wall time is the number of ticks since this clock showed 1970-01-01 00:00."""
 
     def __init__(self, zone: tzinfo, ticks_per_second: int) -> None:
@@ -28,7 +28,7 @@ class Clock:
         self._zone = zone
 
     @property
-    def utc(self) -> Clock:
+    def utc(self) -> WallClock:
         return clock_of("", self.second)
 
     @property
@@ -57,10 +57,10 @@ class Clock:
 
 
 @functools.lru_cache(maxsize=64)
-def clock_of(zone: str, ticks_per_second: int) -> Clock:
+def clock_of(zone: str, ticks_per_second: int) -> WallClock:
     """Raises InvalidRequest."""
     try:
-        return Clock(_zone_named(zone), ticks_per_second)
+        return WallClock(_zone_named(zone), ticks_per_second)
     except (ZoneInfoNotFoundError, ValueError, OSError):
         raise InvalidRequest(
             f"The time zone '{printable(zone)}' is unknown. "

@@ -12,22 +12,23 @@ from ..api.ragged import Counts, spans
 from ..wire.frame import Fleet, Forecasts
 from . import limits
 from .arrays import known_between
-from .clock import clock_of
 from .gaps import interpolated
 from .gridded import Gridded, joined
 from .nearly_tidy import nearly_tidy_series
 from .tidy import tidy_series
 from .untidy import untidy_series
+from .wall_clock import clock_of
 
 # Grids and backtests can be far larger than the frame, so only this much exists at a time.
-_PART_VALUES = 2_000_000
-_PART_WINDOWS = limits.MAX_SERIES
+_MOST_VALUES = 2_000_000
+_MOST_WINDOWS = 50_000
+_ARRAYS_OF_WINDOWS = 12
 # Arrays of this size stay in the cache.
 _BLOCK_VALUES = 50_000
 
 
 @dataclass(frozen=True)
-class Model:
+class ModelTraits:
     """What the fleet call must know of the model."""
 
     joint: bool = True
@@ -38,65 +39,82 @@ class Model:
 
 
 @dataclass(frozen=True)
-class Part:
+class Windows:
     """Inputs for the model, side by side. Each is one window of one series."""
 
     values: Series
     points: Counts
     horizons: Counts
     future: Series | None
-    targets: slice
-    windows: Counts
-    """Numbered through the fleet, series after series."""
+    groups: Counts
+    """Which target each is for, or 0 if the model takes them all together."""
+    numbers: Counts
+    """Counted through the fleet, series after series."""
 
 
-class FleetJob:
-    """Take each of `parts`, `settle` it with the model's answer, then take the `forecasts`."""
+class Forecaster:
+    """Take each of `windows`, `settle` it with the model's answer, then take the `forecasts`."""
 
-    def __init__(self, fleet: Fleet, horizon: int, model: Model) -> None:
+    def __init__(self, fleet: Fleet, horizon: int, model: ModelTraits) -> None:
         """Quick. Raises InvalidRequest for what is wrong with the whole call."""
         self._fleet, self._horizon, self._model = fleet, horizon, model
         self._given = given = fleet.arguments
         self._check_size()
         self._clock = clock_of(given.zone, given.ticks_per_second)
+        self._groups, self._together = (1, given.targets) if model.joint else (given.targets, 1)
         self._times = np.empty((fleet.series, 1 + given.windows * horizon), np.int64)
-        windows = fleet.series * given.windows
-        self._values = np.empty((given.targets, given.columns_per_target, windows, horizon))
+        shape = given.columns_per_target, fleet.series * given.windows, horizon
+        self._values = np.empty((self._groups, self._together, *shape))
         self._failed = np.zeros(fleet.series, bool)
         self._reasons: dict[int, str] = {}
 
     @property
     def working_bytes(self) -> int:
-        """About what it holds besides the frame: the reply twice, and one part with its grids."""
-        return 2 * (self._times.nbytes + self._values.nbytes) + 2 * 8 * _PART_VALUES
+        """The most that it holds besides the frame, from one piece of work to the next."""
+        fleet, given = self._fleet, self._given
+        grid = given.columns * (limits.CONTEXT_STEPS + given.windows * self._horizon)
+        grids = fleet.values.size + min(fleet.series * grid, _MOST_VALUES + grid)
+        windows = self._groups * given.windows
+        inputs = min(fleet.series * windows * grid, max(_MOST_VALUES, grid))
+        numbers = _ARRAYS_OF_WINDOWS * min(fleet.series * windows, max(_MOST_WINDOWS, windows))
+        # The reply is held as arrays, as the model's answer or the grids' times, and as bytes.
+        return 8 * (grids + inputs + numbers) + 3 * (self._times.nbytes + self._values.nbytes)
 
-    def parts(self) -> Iterator[Part]:
-        """Lazy: the work is done as they are taken. Gaps and infinities make numpy warn."""
-        targets = self._given.targets
-        together = targets if self._model.joint else 1
-        for gridded in self._gridded():
-            self._times[gridded.series] = gridded.times
-            if self._given.backtest:
-                self._keep_actuals(gridded)
-            for first in range(0, targets, together):
-                yield from self._parts_of(gridded, slice(first, first + together))
+    def windows(self) -> Iterator[Windows | None]:
+        """Lazy, and gives None between pieces of work. Gaps and infinities make numpy warn."""
+        pieces: list[Gridded] = []
+        size = 0
+        for piece in self._pieces():
+            if piece and len(piece.series):
+                pieces.append(piece)
+                # A tidy series lies in the frame, and takes no room of its own.
+                size += piece.values.size * (piece.values is not self._fleet.values)
+            if size > _MOST_VALUES:
+                gridded, pieces, piece, size = joined(pieces), [], None, 0
+                yield from self._windows_on(gridded)
+                del gridded
+            yield None
+        if pieces:
+            gridded, pieces, piece = joined(pieces), [], None
+            yield from self._windows_on(gridded)
 
-    def settle(self, part: Part, answer: Series, failures: Mapping[int, Exception]) -> None:
+    def settle(self, windows: Windows, answer: Series, failures: Mapping[int, Exception]) -> None:
         """The answer is [targets * (1 + quantiles), sum(horizons)]."""
         horizon, per_target = self._horizon, 1 + len(self._given.quantiles)
-        shape = (part.targets.stop - part.targets.start) * per_target, int(part.horizons.sum())
+        groups, numbers = windows.groups, windows.numbers
+        shape = self._together * per_target, int(windows.horizons.sum())
         if answer.shape != shape:
             reason = f"The model gave {answer.shape} values, where a forecast has {shape}."
-            for window in part.windows.tolist():
-                self._fail_window(window, part.targets, reason)
+            for group, number in zip(groups, numbers, strict=True):
+                self._fail_window(group, number, reason)
             return
-        if answer.shape[1] > len(part.windows) * horizon:
-            ends = np.cumsum(part.horizons)
+        if answer.shape[1] > len(numbers) * horizon:
+            ends = np.cumsum(windows.horizons)
             answer = answer[:, spans(ends - horizon, np.full_like(ends, horizon))]
-        shaped = answer.reshape(-1, per_target, len(part.windows), horizon)
-        self._values[part.targets, :per_target, part.windows] = shaped
+        shaped = answer.reshape(self._together, per_target, len(numbers), horizon)
+        self._values[groups, :, :per_target, numbers] = shaped.transpose(2, 0, 1, 3)
         for index, error in sorted(failures.items()):
-            self._fail_window(int(part.windows[index]), part.targets, str(error))
+            self._fail_window(groups[index], numbers[index], str(error))
 
     def forecasts(self) -> Forecasts:
         given, horizon = self._given, self._horizon
@@ -133,20 +151,8 @@ class FleetJob:
                 f"the limit is {limits.MAX_GRID_VALUES:,}. {advice}"
             )
 
-    def _gridded(self) -> Iterator[Gridded]:
-        pieces, size = [], 0
-        for piece in self._pieces():
-            pieces += [piece] * (len(piece.series) > 0)
-            # A tidy series lies in the frame, and takes no room of its own.
-            size += piece.values.size * (piece.values is not self._fleet.values)
-            if size > _PART_VALUES:
-                yield joined(pieces)
-                pieces, size = [], 0
-        if pieces:
-            yield joined(pieces)
-
-    def _pieces(self) -> Iterator[Gridded]:
-        """Each series by the quickest way that it allows."""
+    def _pieces(self) -> Iterator[Gridded | None]:
+        """Each series by the quickest way that it allows, or None for one that fails."""
         fleet, horizon, clock = self._fleet, self._horizon, self._clock
         yield (tidy := tidy_series(fleet, horizon, clock))
         others = np.setdiff1d(np.arange(fleet.series), tidy.series, assume_unique=True)
@@ -158,6 +164,16 @@ class FleetJob:
                     yield untidy_series(fleet, series, horizon, clock)
                 except InvalidRequest as reason:
                     self._fail(series, str(reason))
+                    yield None
+
+    def _windows_on(self, gridded: Gridded) -> Iterator[Windows | None]:
+        self._times[gridded.series] = gridded.times
+        if self._given.backtest:
+            self._keep_actuals(gridded)
+        counts = np.full(len(gridded.series), self._groups * self._given.windows)
+        for members in _runs(counts, _MOST_WINDOWS):
+            yield from self._windows_of(gridded, members)
+            yield None
 
     def _keep_actuals(self, gridded: Gridded) -> None:
         given = self._given
@@ -166,39 +182,43 @@ class FleetJob:
         by_series = self._values.reshape(given.targets, given.columns_per_target, -1, rows)
         by_series[:, -1][:, gridded.series] = actuals
 
-    def _parts_of(self, gridded: Gridded, targets: slice) -> Iterator[Part]:
+    def _windows_of(self, gridded: Gridded, members: Counts) -> Iterator[Windows]:
         given, horizon = self._given, self._horizon
-        members, nth = np.divmod(np.arange(len(gridded.series) * given.windows), given.windows)
-        series = gridded.series[members]
-        windows = series * given.windows + nth
+        groups, places, nth = np.indices((self._groups, len(members), given.windows)).reshape(3, -1)
+        members = members[places]
+        numbers = gridded.series[members] * given.windows + nth
         starts = gridded.starts[members] + nth * horizon
-        lowest, highest = gridded.begins[members], gridded.ends[members]
-        begins, ends, counts = known_between(
-            gridded.values[targets],
-            np.clip(starts - limits.CONTEXT_STEPS, lowest, highest),
-            np.clip(starts, lowest, highest),
+        read = np.clip(
+            [starts - limits.CONTEXT_STEPS, starts], gridded.begins[members], gridded.ends[members]
+        )
+        targets = gridded.values[: given.targets].reshape(self._groups, self._together, -1)
+        begins, ends, counts = np.hstack(
+            list(map(known_between, targets, *read.reshape(2, self._groups, -1)))
         )
         # Nothing lies beyond a final gap to draw a line to, so the model forecasts across it.
         stops = starts if self._model.takes_gaps else ends
         points, horizons = stops - begins, starts - stops + horizon
-        self._refuse_hopeless(windows, targets, counts, points, horizons)
+        self._refuse_hopeless(groups, numbers, counts, points, horizons)
 
-        height = targets.stop - targets.start
-        sizes = (height + given.covariates) * (points + horizons * given.columns_per_target)
-        for run in _runs(sizes, _PART_VALUES):
-            if not len(chosen := run[~self._failed[series[run]]]):
-                continue
-            values = self._inputs(gridded, targets, begins[chosen], points[chosen], highest[chosen])
-            future = self._future(gridded, members[chosen], stops[chosen], horizons[chosen])
-            yield Part(values, points[chosen], horizons[chosen], future, targets, windows[chosen])
+        sizes = (self._together + given.covariates) * (points + horizons * given.columns_per_target)
+        for run in _runs(sizes, _MOST_VALUES):
+            if len(at := run[~self._failed[numbers[run] // given.windows]]):
+                yield Windows(
+                    self._inputs(gridded, members[at], groups[at], begins[at], points[at]),
+                    points[at],
+                    horizons[at],
+                    self._future(gridded, members[at], stops[at], horizons[at]),
+                    groups[at],
+                    numbers[at],
+                )
 
     def _refuse_hopeless(
-        self, windows: Counts, targets: slice, counts: Counts, points: Counts, horizons: Counts
+        self, groups: Counts, numbers: Counts, counts: Counts, points: Counts, horizons: Counts
     ) -> None:
         model = self._model
         hopeless = (counts < 2) | (points < model.min_points) | (horizons > model.max_horizon)
         indices = np.flatnonzero(hopeless)
-        _, firsts = np.unique(windows[indices] // self._given.windows, return_index=True)
+        _, firsts = np.unique(numbers[indices] // self._given.windows, return_index=True)
         for index in indices[firsts]:
             if counts[index] < 2:
                 reason = (
@@ -215,26 +235,23 @@ class FleetJob:
                     f"The series stopped {horizons[index] - self._horizon} steps before the "
                     f"forecast, and the model reaches only {model.max_horizon} steps ahead."
                 )
-            self._fail_window(int(windows[index]), targets, reason)
+            self._fail_window(groups[index], numbers[index], reason)
 
     def _inputs(
-        self, gridded: Gridded, targets: slice, begins: Counts, points: Counts, ends: Counts
+        self, gridded: Gridded, members: Counts, groups: Counts, begins: Counts, points: Counts
     ) -> Series:
-        """`ends` is where each series' own values end."""
-        values, all_targets = gridded.values, self._given.targets
-        rows = [values]
-        if targets != slice(0, all_targets):
-            rows = [values[targets], values[all_targets:]]
-        stops = begins + points
-        if (begins[1:] == stops[:-1]).all() and (stops <= ends).all():
-            taken = [each[:, begins[0] : stops[-1]] for each in rows]
+        values, stops = gridded.values, begins + points
+        beyond = np.maximum(stops - gridded.ends[members], 0)
+        if self._groups > 1:
+            positions = spans(begins, points).clip(max=values.shape[1] - 1)
+            covariates = values[self._given.targets :].take(positions, axis=1)
+            values = np.vstack([values[groups.repeat(points), positions], covariates])
+        elif (begins[1:] == stops[:-1]).all() and not beyond.any():
+            values = values[:, begins[0] : stops[-1]]
         else:
-            positions = spans(begins, points)
-            taken = [each.take(positions, axis=1, mode="clip") for each in rows]
-            if (beyond := np.maximum(stops - ends, 0)).any():
-                for each in taken:
-                    each[:, spans(np.cumsum(points) - beyond, beyond)] = np.nan
-        values = taken[0] if len(taken) == 1 else np.concatenate(taken)
+            values = values.take(spans(begins, points), axis=1, mode="clip")
+        if beyond.any():
+            values[:, spans(np.cumsum(points) - beyond, beyond)] = np.nan
         return values if self._model.takes_gaps else interpolated(values, points)
 
     def _future(
@@ -248,13 +265,13 @@ class FleetJob:
         future[:, positions >= np.repeat(gridded.ends[members], horizons)] = np.nan
         return future
 
-    def _fail_window(self, window: int, targets: slice, reason: str) -> None:
+    def _fail_window(self, group: int, number: int, reason: str) -> None:
         given = self._given
-        series, nth = divmod(window, given.windows)
+        series, nth = divmod(int(number), given.windows)
         if given.backtest:
             reason = f"Backtest window {nth + 1} of {given.backtest}: {reason}"
-        if targets != slice(0, given.targets):
-            reason = f"Target {targets.start + 1} of {given.targets}: {reason}"
+        if self._groups > 1:
+            reason = f"Target {group + 1} of {given.targets}: {reason}"
         self._fail(series, reason)
 
     def _fail(self, series: int, reason: str) -> None:
@@ -267,6 +284,6 @@ def _runs(sizes: Counts, most: int) -> Iterator[Counts]:
     totals, begin = np.cumsum(sizes), 0
     while begin < len(sizes):
         fitting = int(totals.searchsorted(totals[begin] - sizes[begin] + most, "right"))
-        end = min(max(fitting, begin + 1), begin + _PART_WINDOWS)
+        end = min(max(fitting, begin + 1), begin + limits.MAX_SERIES)
         yield np.arange(begin, end)
         begin = end

@@ -1,12 +1,14 @@
 """What the model is asked, and how its answers become the reply."""
 
+import tracemalloc
+
 import numpy as np
 import pandas as pd
 import pytest
 
 from iotdb.ainode.core.inference.api import InvalidRequest
-from iotdb.ainode.core.inference.fleet.job import FleetJob, Model
-from support.fleets import DAY, HOUR, MINUTE, NO_GAPS, answer_to, fleet_of, ms, run
+from iotdb.ainode.core.inference.fleet.forecaster import Forecaster, ModelTraits
+from support.fleets import ANY_MODEL, DAY, HOUR, MINUTE, NO_GAPS, answer_to, fleet_of, ms, run
 
 NAN = np.nan
 
@@ -79,7 +81,7 @@ def test_several_targets_go_together_or_one_by_one(hourly):
 
 def test_interpolation_never_reaches_into_a_neighbour(hourly):
     first, second = hourly([1, 2, 3], [4, 5, NAN]), hourly([1, 2, 3], [NAN, 90, 91])
-    result = run(fleet_of(first, second, targets=2), model=Model(takes_gaps=False))
+    result = run(fleet_of(first, second, targets=2), model=ModelTraits(takes_gaps=False))
     assert [window[1] for window in result.inputs] == [[4, 5, 5], [90, 90, 91]]
 
 
@@ -127,7 +129,7 @@ def test_a_backtest_ends_before_the_start(hourly):
     ],
 )
 def test_a_bad_series_fails_alone(series, arguments, reason):
-    model = Model(takes_gaps=False, min_points=4, max_horizon=100)
+    model = ModelTraits(takes_gaps=False, min_points=4, max_horizon=100)
     forecasts = run(fleet_of(range(10), series, range(10), **arguments), model=model).forecasts
     assert list(forecasts.failures) == [1] and reason in forecasts.failures[1]
     alone = run(fleet_of(range(10), range(10), **arguments), model=model).forecasts
@@ -137,17 +139,16 @@ def test_a_bad_series_fails_alone(series, arguments, reason):
 def test_a_failure_in_the_model_names_its_target_and_window():
     series = np.arange(9), np.ones((2, 9))
     fleet = fleet_of(series, series, targets=2, backtest=2)
-    job = FleetJob(fleet, 2, NO_GAPS)
-    for part in job.parts():
-        failures = {3: ValueError("It broke.")} if part.targets.start else {}
-        job.settle(part, answer_to(part, fleet.arguments), failures)
+    job = Forecaster(fleet, 2, NO_GAPS)
+    for part in filter(None, job.windows()):
+        job.settle(part, answer_to(part, fleet.arguments), {7: ValueError("It broke.")})
     assert job.forecasts().failures == {1: "Target 2 of 2: Backtest window 2 of 2: It broke."}
     assert job.forecasts().row_counts.tolist() == [4, 0]
 
 
 def test_an_answer_that_is_no_forecast_fails_its_series():
-    job = FleetJob(fleet_of(range(9)), 2, Model())
-    job.settle(next(job.parts()), np.zeros((1, 9)), {})
+    job = Forecaster(fleet_of(range(9)), 2, ModelTraits())
+    job.settle(next(filter(None, job.windows())), np.zeros((1, 9)), {})
     assert "gave (1, 9) values, where a forecast has (1, 2)" in job.forecasts().failures[0]
 
 
@@ -159,10 +160,34 @@ def test_a_large_backtest_reaches_the_model_in_bounded_parts():
 
 
 def test_grids_far_larger_than_their_rows_are_built_a_few_at_a_time():
-    job = FleetJob(fleet_of(*[[0, 2800]] * 4000, interval_ticks=1), 1, Model())
+    job = Forecaster(fleet_of(*[[0, 2800]] * 4000, interval_ticks=1), 1, ModelTraits())
     with np.errstate(all="ignore"):
-        part = next(job.parts())
+        part = next(filter(None, job.windows()))
     assert part.values.base.size < 2_100_000 and len(part.points) < 1000
+
+
+@pytest.mark.parametrize("model", [ANY_MODEL, NO_GAPS])
+@pytest.mark.parametrize(
+    ("series", "count", "horizon", "arguments"),
+    [
+        (range(200), 600, 24, {}),
+        (range(200)[::-1], 600, 96, {"quantiles": (0.1, 0.9)}),
+        (range(1100), 30, 1, {"backtest": 1000}),
+        (([0, 2800], np.ones((400, 2))), 5, 1, {"targets": 400, "interval_ticks": 1}),
+        ((range(3), np.ones((512, 3))), 400, 1, {"targets": 512}),
+    ],
+)
+def test_it_holds_no_more_than_it_says(series, count, horizon, arguments, model):
+    fleet, held = fleet_of(*[series] * count, **arguments), []
+    tracemalloc.start()
+    with np.errstate(all="ignore"):
+        job = Forecaster(fleet, horizon, model)
+        for part in job.windows():
+            if part:
+                job.settle(part, answer := answer_to(part, fleet.arguments), {})
+            held.append(tracemalloc.get_traced_memory()[0])
+    tracemalloc.stop()
+    assert answer.nbytes < max(held) <= job.working_bytes
 
 
 @pytest.mark.parametrize(
@@ -177,4 +202,4 @@ def test_grids_far_larger_than_their_rows_are_built_a_few_at_a_time():
 )
 def test_a_call_past_a_limit_is_refused_before_any_work(series, horizon, arguments, message):
     with pytest.raises(InvalidRequest, match=message):
-        FleetJob(fleet_of(*[[]] * series, **arguments), horizon, Model())
+        Forecaster(fleet_of(*[[]] * series, **arguments), horizon, ModelTraits())

@@ -1,0 +1,130 @@
+"""How the node shares its threads and its memory among fleet frames. The engine is a fake."""
+
+import asyncio
+import threading
+import time
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from iotdb.ainode.core.inference.api import InvalidRequest, ModelFacts
+from iotdb.ainode.core.inference.api.errors import TimedOut
+from iotdb.ainode.core.inference.engine.call import Answer
+from iotdb.ainode.core.inference.fleet import forecaster
+from iotdb.ainode.core.inference.node.fleet_call import FleetCalls
+from iotdb.ainode.core.inference.wire import frame
+from iotdb.ainode.core.inference.wire.structs import OK, ForecastRequest
+from support.fleets import fleet_of
+from support.settings import settings_with
+
+HEAVY = fleet_of(*[[0, 1, 5]] * 4096)
+LIGHT = fleet_of(range(9))
+
+
+class Node:
+    """Its model takes one column, and repeats the last value."""
+
+    def __init__(self):
+        self.calls, self.held_bytes = [], 0
+        self.fleets = FleetCalls(settings_with(), self, lambda event: None, self)
+
+    def facts(self, spec):
+        return ModelFacts(univariate=True, fills_horizon=True)
+
+    def submit(self, spec, call, reply):
+        self.calls.append(call)
+        lasts = call.values[:, np.cumsum(call.points, dtype=int) - 1]
+        reply(Answer(lasts.repeat(call.horizons, axis=1), {}))
+
+    def reserve(self, size_bytes):
+        self.held_bytes += size_bytes
+        return lambda: setattr(self, "held_bytes", self.held_bytes - size_bytes)
+
+    def send(self, fleet, horizon=2, **options):
+        """The reply to come, and how the caller leaves."""
+        reply = asyncio.get_running_loop().create_future()
+        request = ForecastRequest("m", frame.encode_request(fleet), horizon, options=options)
+        return reply, self.fleets.serve(SimpleNamespace(model_id="m"), request, reply.set_result)
+
+
+async def until(condition):
+    async with asyncio.timeout(60):
+        while not condition():
+            await asyncio.sleep(0.001)
+
+
+@pytest.fixture
+def gridding(monkeypatch):
+    """Each untidy series waits at a gate, takes a while, and fails, so that no model is asked."""
+    gridding = SimpleNamespace(begun=0, gate=threading.Event())
+
+    def slowly(*_):
+        gridding.begun += 1
+        gridding.gate.wait(60)
+        time.sleep(0.002)
+        raise InvalidRequest("It is hopeless.")
+
+    monkeypatch.setattr(forecaster, "untidy_series", slowly)
+    yield gridding
+    gridding.gate.set()
+
+
+@pytest.mark.parametrize("ending", ["times out", "leaves"])
+def test_work_stops_with_its_call_and_holds_its_memory_until_then(gridding, ending):
+    async def scenario():
+        node = Node()
+        reply, leave = node.send(HEAVY, timeout_ms="1000" if ending == "times out" else "50000")
+        await until(lambda: gridding.begun)
+        if ending == "leaves":
+            leave()
+        else:
+            assert (await reply).status.code == TimedOut.code
+        await asyncio.sleep(0.05)
+        held_bytes = node.held_bytes
+        gridding.gate.set()
+        await until(lambda: not node.held_bytes)
+        await asyncio.sleep(0.05)
+        assert gridding.begun == 1 and held_bytes and not node.calls
+
+    asyncio.run(scenario())
+
+
+def test_heavy_frames_do_not_block_a_light_one(gridding):
+    async def scenario():
+        node = Node()
+        gridding.gate.set()
+        heavy = [node.send(HEAVY) for _ in range(4)]
+        assert (await node.send(LIGHT)[0]).status.code == OK
+        assert gridding.begun < 4096
+        for _, leave in heavy:
+            leave()
+        await until(lambda: not node.held_bytes)
+
+    asyncio.run(scenario())
+
+
+def test_the_targets_of_a_model_of_one_column_reach_it_together():
+    async def scenario():
+        node, values = Node(), np.arange(512 * 9).reshape(512, 9)
+        reply = await node.send(fleet_of((range(9), values), targets=512))[0]
+        assert [len(call.points) for call in node.calls] == [512]
+        answers = frame.decode_reply(reply.blocks[0], False).values
+        np.testing.assert_array_equal(answers, values[:, [-1, -1]])
+
+    asyncio.run(scenario())
+
+
+def test_every_call_to_the_model_has_the_frames_own_timeout(monkeypatch):
+    tidy_series = forecaster.tidy_series
+    monkeypatch.setattr(forecaster, "tidy_series", lambda *a: time.sleep(0.2) or tidy_series(*a))
+
+    async def scenario():
+        node, before_s = Node(), time.monotonic()
+        reply, _ = node.send(fleet_of(range(4000), backtest=1000), 1, timeout_ms="40000")
+        after_s = time.monotonic()
+        assert (await reply).status.code == OK and len(node.calls) > 1
+        for call in node.calls:
+            assert call.options == {"timeout_ms": "40000"} and before_s <= call.began_s <= after_s
+
+    asyncio.run(scenario())
