@@ -13,11 +13,11 @@ import pandas as pd
 
 from ainode_batching._harness.local.node import cached_model
 from iotdb.ainode.core.inference.api import Request
-from iotdb.ainode.core.inference.batching.open_executor import open_executor
 from iotdb.ainode.core.inference.batching.packer import ExecutorPipeline
 from iotdb.ainode.core.inference.families.recognise import recognise
 from iotdb.ainode.core.inference.nn.checkpoint import Setup
 from iotdb.ainode.core.inference.nn.kernels import Kernels
+from iotdb.ainode.core.inference.nn.loading import open_executor
 from iotdb.ainode.core.inference.worker.acceleration import FAST_SHIFTS
 
 POINTS, HORIZON, WINDOWS_A_COLUMN, BATCH = 512, 48, 30, 15

@@ -9,10 +9,10 @@ from dataclasses import replace
 
 import pytest
 
-from iotdb.ainode.core.inference.batching.open_executor import open_executor
 from iotdb.ainode.core.inference.batching.registry import ladder
 from iotdb.ainode.core.inference.nn.checkpoint import PLAIN, Setup
 from iotdb.ainode.core.inference.nn.executor import Executor
+from iotdb.ainode.core.inference.nn.loading import open_executor
 from iotdb.ainode.core.inference.nn.overflow import OverflowGuard
 from iotdb.ainode.core.inference.worker import acceleration, messages, worker
 from support.nodes import WITH_TEST_PLUGINS

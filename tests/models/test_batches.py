@@ -8,10 +8,10 @@ import torch
 from chronos import Chronos2Pipeline
 
 from iotdb.ainode.core.inference.api import Footprint, InvalidRequest
-from iotdb.ainode.core.inference.api.batch import Batch, Piece
+from iotdb.ainode.core.inference.api.batch import Batch
 from iotdb.ainode.core.inference.batching import PaddedBatcher
 from iotdb.ainode.core.inference.batching.registry import ladder
-from iotdb.ainode.core.inference.batching.runner import runner_for
+from iotdb.ainode.core.inference.batching.runner import step_jobs
 from iotdb.ainode.core.inference.families.chronos2.rows import Rows
 from iotdb.ainode.core.inference.worker.selfcheck import first_sound, run_together
 from support.golden import WAVE, assert_within_bound, cases
@@ -29,9 +29,9 @@ def test_one_range_of_mixed_lengths_and_horizons_gives_stocks_answers(model, max
     requests = [request_for(batcher, case.series, case.horizon) for case in chosen]
     passes = max(len(batcher.footprint(batcher.model.facts, r).passes) for r in requests)
     batch = Batch.join([Batch.of(request) for request in requests])
-    piece = Piece(-1, batch, outcome := Footprint((), len(batch), (200,) * passes))
+    footprint = outcome = Footprint((), len(batch), (200,) * passes)
     while isinstance(outcome, Footprint):
-        (outcome,) = runner_for(batcher).step([piece], max_work)
+        (outcome,) = step_jobs(batcher, {-1: batch}, {-1: footprint}, max_work)
     answers = np.split(outcome, np.cumsum(batch.horizons)[:-1], axis=1)
     assert passes > 1
     for case, answer in zip(chosen, answers, strict=True):

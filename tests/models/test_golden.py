@@ -4,11 +4,11 @@ import pytest
 import torch
 
 from iotdb.ainode.core.inference.batching import PackedBatcher
-from iotdb.ainode.core.inference.batching.open_executor import open_executor
 from iotdb.ainode.core.inference.batching.packer import Packer
 from iotdb.ainode.core.inference.batching.registry import find_batcher
 from iotdb.ainode.core.inference.nn import attention, lanes, linear
 from iotdb.ainode.core.inference.nn.checkpoint import Setup
+from iotdb.ainode.core.inference.nn.loading import open_executor
 from iotdb.ainode.core.inference.worker.selfcheck import UNLIMITED_WORK, run_together
 from support.golden import assert_within_bound, cases
 from support.requests import request_for
@@ -31,7 +31,7 @@ def test_packed_in_a_lane_for_each_core(model, packed, monkeypatch):
         monkeypatch.setattr(lanes, name, value)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
     assert_golden(packed(model), cases(model))
-    assert 3 in packed(model)._executor._threads
+    assert 3 in packed(model)._packer.executor._threads
 
 
 def test_packed_alone_and_pausing_between_layers(model, packed):

@@ -7,10 +7,10 @@ import pytest
 import torch
 
 from iotdb.ainode.core.inference.api import Request
-from iotdb.ainode.core.inference.batching.open_executor import open_executor
 from iotdb.ainode.core.inference.batching.packer import ExecutorPipeline
 from iotdb.ainode.core.inference.nn import graphs
 from iotdb.ainode.core.inference.nn.checkpoint import PLAIN, Setup
+from iotdb.ainode.core.inference.nn.loading import open_executor
 from iotdb.ainode.core.inference.nn.overflow import OverflowGuard
 from support.golden import WAVE, assert_within_bound, cases
 from support.small_models import facts_of

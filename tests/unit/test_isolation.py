@@ -1,6 +1,7 @@
 """The real batchers and the real retry logic, over a model that echoes its input."""
 
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -9,17 +10,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from iotdb.ainode.core.inference.api import Footprint, Request
-from iotdb.ainode.core.inference.api.batch import Batch, Piece
+from iotdb.ainode.core.inference.api.batch import Batch
 from iotdb.ainode.core.inference.batching import ExactBatcher, Model, PaddedBatcher
+from iotdb.ainode.core.inference.batching.registry import ladder
 from iotdb.ainode.core.inference.families.declared import DeclaredFacts
-from iotdb.ainode.core.inference.worker import calibration
-from iotdb.ainode.core.inference.worker.canary import Canary
+from iotdb.ainode.core.inference.worker import calibration, messages, worker
 from iotdb.ainode.core.inference.worker.isolation import Isolation
 from iotdb.ainode.core.inference.worker.memory import Meter
 from iotdb.ainode.core.inference.worker.messages import Calibrate, Failure
 from support.plugins import BAD_ROWS, RaisesWhenStepping
 
 MARKED = 666.0
+THREADS = torch.get_num_threads()
 
 
 class Echo:
@@ -50,9 +52,14 @@ def request(mark, rows=1, points=8, horizon=2, **options):
     return Request(int(mark), "echo", series, horizon, options)
 
 
+def holding(batcher, requests):
+    isolation = Isolation(batcher, lambda: None)
+    isolation.add({request.id: Batch.of(request) for request in requests}, {})
+    return isolation
+
+
 def run(native, requests, kind=ExactBatcher):
-    pieces = [Piece(request.id, Batch.of(request)) for request in requests]
-    step = Isolation(batcher(native, kind), lambda: None).run(pieces, 10**6)
+    step = holding(batcher(native, kind), requests).run([each.id for each in requests], 10**6)
     return step, step.outcomes
 
 
@@ -150,11 +157,44 @@ class TwoSteps(ExactBatcher):
 
 @pytest.mark.parametrize("spoil", [lambda x: x * np.nan, lambda x: x[:, 1:]], ids=["nan", "shape"])
 def test_requests_whose_last_step_goes_wrong_do_not_rejoin_batches_for_ever(spoil):
-    isolation = Isolation(batcher(Echo(lambda o: list(map(spoil, o))), TwoSteps), lambda: None)
-    pieces = [Piece(n, Batch.of(request(n))) for n in (1, 2)]
-    assert [each.key for each in isolation.run(pieces, 99).outcomes] == [(), ()]
-    assert [each.key for each in isolation.run(pieces, 99).outcomes] == [None, None]
-    assert all(isinstance(isolation.run([each], 99).outcomes[0], Failure) for each in pieces)
+    spoiling = batcher(Echo(lambda o: list(map(spoil, o))), TwoSteps)
+    isolation = holding(spoiling, [request(1), request(2)])
+    assert [each.key for each in isolation.run([1, 2], 99).outcomes] == [(), ()]
+    assert [each.key for each in isolation.run([1, 2], 99).outcomes] == [None, None]
+    assert all(isinstance(isolation.run([each], 99).outcomes[0], Failure) for each in (1, 2))
+
+
+@pytest.fixture
+def pool(monkeypatch):
+    """A loaded worker, and its pipeline."""
+    own = batcher(native := Echo())
+    monkeypatch.setattr(worker, "model_opener", lambda *_: lambda facts: own.model)
+    monkeypatch.setattr(worker, "libc", mock.Mock())
+    monkeypatch.setattr(worker.gc, "freeze", lambda: None)
+    spec = messages.ModelSpec("echo", Path(), (own.model.facts,))
+    load = messages.Load(spec, "cpu", tuple(ladder(spec.readings, "single")), THREADS)
+    loaded = worker.Worker()
+    assert isinstance(loaded.obey(load), messages.Loaded)
+    return loaded, native
+
+
+def step_of(mark):
+    job = request(mark)
+    return messages.Step([job.id], [(Batch.of(job), {job.id: 1})], {}, 99, THREADS)
+
+
+def test_an_interrupted_step_can_be_released_and_so_can_an_unknown_id(pool):
+    def interrupt(outputs):
+        raise KeyboardInterrupt
+
+    loaded, native = pool
+    healthy, native.fault = native.fault, interrupt
+    with pytest.raises(KeyboardInterrupt):
+        loaded.obey(step_of(1))
+    native.fault = healthy
+    loaded.obey(messages.Release([1, 1, 77]))
+    assert is_own(request(2), *loaded.obey(step_of(2)).unpack())
+    assert not loaded._isolation._jobs
 
 
 @pytest.mark.parametrize(
@@ -165,17 +205,12 @@ def test_requests_whose_last_step_goes_wrong_do_not_rejoin_batches_for_ever(spoi
         (lambda o: 1 / 0, "ZeroDivisionError: division by zero"),
     ],
 )
-def test_a_broken_process_is_told_from_a_bad_request(spoil, fault):
-    own = batcher(native := Echo())
-    canary, isolation = Canary(own), Isolation(own, lambda: None)
-
-    def step(mark):
-        pieces = [Piece(1, Batch.of(request(mark)))]
-        return canary.fault_after(pieces, isolation.run(pieces, 99).outcomes, 0.1)
-
-    assert step(1) is None
+def test_a_broken_process_is_told_from_a_bad_request(spoil, fault, pool):
+    loaded, native = pool
+    assert is_own(request(1), *loaded.obey(step_of(1)).unpack())
     native.fault = spoil
-    assert step(MARKED) == fault
+    report = loaded.obey(step_of(MARKED))
+    assert report == messages.Broken(fault) if fault else isinstance(report.outcomes[0], Failure)
 
 
 def test_a_users_batcher_that_raises_costs_only_that_request():
@@ -184,10 +219,15 @@ def test_a_users_batcher_that_raises_costs_only_that_request():
     assert [isinstance(outcome, Failure) for outcome in outcomes] == [False, True, False]
 
 
-def test_a_users_model_that_samples_on_request_is_rerun_alone():
+class CallsThePipeline(ExactBatcher):
+    def step(self, requests, max_work):
+        return self.model.pipeline.forecast(requests)
+
+
+def test_a_model_that_samples_on_request_runs_alone_under_a_users_batcher_too():
     requests = [request(n, sample="yes") for n in range(3)]
     alone = [run(Echo(), [each])[1][0] for each in requests]
-    np.testing.assert_array_equal(run(Echo(), requests)[1], alone)
+    np.testing.assert_array_equal(run(Echo(), requests, CallsThePipeline)[1], alone)
 
 
 @pytest.mark.parametrize("request_s", [0.0001, 0.01, 0.2, 1.4])

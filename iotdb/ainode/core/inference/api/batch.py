@@ -6,11 +6,10 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from .plan import Footprint
 from .request import DEFAULT_SEED, Request, Series
 
 
@@ -128,12 +127,3 @@ class Batch:
         """A batch of one, as a `Batcher` sees it."""
         (horizon,) = self.horizons
         return self.params.request(request_id, self.values, horizon, self.future)
-
-
-class Piece(NamedTuple):
-    """A job's series, as its pool holds them."""
-
-    id: int
-    batch: Batch
-    footprint: Footprint | None = None
-    """Needed if it takes several passes, or is to pause within one."""

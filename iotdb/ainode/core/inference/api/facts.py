@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -32,6 +32,12 @@ class ModelFacts:
     gives_quantiles: bool = False
     labels_rows: bool = False
     """Whether it is a detector, whose answer is a label for each row of its input."""
+
+    _pipeline_patch: ClassVar[str | None] = None
+    """`module:function`, for a stock pipeline that needs help to run several requests in one pass.
+
+    It takes the place of `forecast`, and is called as (pipeline, prepared, arguments, seeds).
+    """
 
     def option_readers(self) -> Mapping[str, Reader] | None:
         """The model's own options. None passes every option on as text."""

@@ -4,11 +4,13 @@ import importlib.util
 import pickle
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
-from ..api import ModelFacts
+from ..api import InferenceError, ModelFacts
 from ..api.limits import MAX_MODEL_ID_CHARS
+from ..nn.facts import PackableFacts
+from .fact_checks import faults_of
 
 CONFIG_FILE, WEIGHTS_FILE = "config.json", "model.safetensors"
 CHECKPOINT_FILES = (CONFIG_FILE, WEIGHTS_FILE)
@@ -74,10 +76,15 @@ class ModelFamily:
         return self.download is not None or not self.files
 
     def read_facts(self, config: Mapping[str, Any]) -> ModelFacts:
+        """Checked here, so that bad facts fail their own model and no other family."""
         facts = self.facts if isinstance(self.facts, ModelFacts) else self.facts.from_config(config)
         if not isinstance(facts, ModelFacts):
             raise TypeError("from_config must return a ModelFacts")
-        # They travel to each pool. Failing here fails this model, and not the engine's turn.
+        if self.executor and isinstance(facts, PackableFacts):
+            facts = replace(facts, executor=self.executor)
+        if fault := next(faults_of(facts), None):
+            raise InferenceError(f"The facts that the family {self.name} gives are wrong: {fault}.")
+        # They travel to each pool.
         pickle.dumps(facts)
         return facts
 

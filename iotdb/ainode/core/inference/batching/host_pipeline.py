@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import pkgutil
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -10,15 +11,12 @@ import numpy as np
 import torch
 
 from ..api import ModelFacts, Request, Series
-from ..families.declared import DeclaredFacts
-from ..families.sundial.facts import SundialFacts
-from ..families.toto.facts import TotoFacts
-from .pipeline_patches import draw_per_request, forecast_stacked
 
 
 class HostPipeline:
     def __init__(self, facts: ModelFacts, native: Any) -> None:
         self._facts, self._native = facts, native
+        self._patch = facts._pipeline_patch and pkgutil.resolve_name(facts._pipeline_patch)
 
     def forecast(self, requests: Sequence[Request]) -> list[Series]:
         if not self._facts.ignores_level(requests[0].options):
@@ -28,29 +26,20 @@ class HostPipeline:
         return [answer + level for answer, level in zip(self._call(centred), levels, strict=True)]
 
     def reference(self, request: Request) -> Series:
-        """The answer exactly as the host would give it: alone, and with no help from us."""
+        """Not centred."""
         return self._call([request])[0]
 
     def _call(self, requests: Sequence[Request]) -> list[Series]:
-        native, first, shared = self._native, requests[0], len(requests) > 1
+        native, first = self._native, requests[0]
         arguments = {"output_length": first.horizon, **first.options}
         items = [_item(request) for request in requests]
-        _seed(first.seed)
-        watch = shared and isinstance(self._facts, DeclaredFacts)
-        untouched = _random_state() if watch else None
         with torch.no_grad():
             prepared = native.preprocess(items, **arguments)
-            if shared and isinstance(self._facts, TotoFacts):
-                outputs = forecast_stacked(native, prepared, arguments)
-            elif shared and isinstance(self._facts, SundialFacts):
-                with draw_per_request(native.model.flow_loss, [r.seed for r in requests]):
-                    outputs = native.forecast(prepared, **arguments)
+            if self._patch and len(requests) > 1:
+                outputs = self._patch(native, prepared, arguments, [r.seed for r in requests])
             else:
                 outputs = _task(native)(prepared, **arguments)
             points = native.postprocess(outputs, **arguments)
-        if watch and _random_state() != untouched:
-            # An option that the self-check never tried has turned sampling on.
-            return [self.reference(request) for request in requests]
         if len(points) != len(requests):
             raise ValueError(f"the model gave {len(points)} answers to {len(requests)} requests")
         answers = [np.atleast_2d(_array(point)) for point in points]
@@ -107,19 +96,3 @@ def _task(native: Any) -> Any:
         if hasattr(native, name):
             return getattr(native, name)
     raise TypeError(f"{type(native).__name__} can neither forecast, classify nor chat")
-
-
-def _seed(seed: int) -> None:
-    # torch.manual_seed records a stack trace for each backend that is not initialised.
-    torch.default_generator.manual_seed(seed)
-    if torch.cuda.is_initialized():
-        torch.cuda.manual_seed(seed)
-    np.random.seed(seed % 2**32)
-
-
-def _random_state() -> list[bytes]:
-    states = [torch.get_rng_state()]
-    if torch.cuda.is_initialized():
-        states.append(torch.cuda.get_rng_state())
-    position = np.random.get_state(legacy=False)["state"]["pos"]
-    return [*(state.numpy().tobytes() for state in states), str(position).encode()]

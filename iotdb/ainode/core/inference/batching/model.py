@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from ..api import ModelFacts, Request, Series
-from ..nn.facts import PackableFacts
 from .packer import ExecutorPipeline
+from .sampling import SeededPipeline
 
 
 class Pipeline(Protocol):
@@ -31,13 +31,13 @@ class Model:
         self.device = device
         self.model_id = model_id
         self._open_host_pipeline = open_host_pipeline
-        self._pipeline: Pipeline | None = None
+        self._pipeline: SeededPipeline | None = None
 
     @property
-    def pipeline(self) -> Pipeline:
+    def pipeline(self) -> SeededPipeline:
         """The host's pipeline, loaded on first use. Where it has none, our own executor."""
         if self._pipeline is None:
-            self._pipeline = self._open()
+            self._pipeline = SeededPipeline(self._open())
         return self._pipeline
 
     def free_pipeline(self) -> None:
@@ -47,9 +47,8 @@ class Model:
 
     def _open(self) -> Pipeline:
         if self._open_host_pipeline is None:
-            from .open_executor import open_executor
+            from ..nn.loading import open_executor
 
-            assert isinstance(self.facts, PackableFacts)
             return ExecutorPipeline(self.facts, open_executor(self.facts, self.folder, self.device))
         native = self._open_host_pipeline(self.model_id)
         if getattr(native, "takes_requests", False):

@@ -5,8 +5,8 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from ..api import Footprint, ModelFacts, Request, Series
-from ..api.batch import Batch, Piece
-from ..nn.facts import PackableFacts
+from ..api.batch import Batch
+from ..nn.facts import packable
 from .base import Batcher
 from .model import Model
 from .packer import Packer
@@ -23,22 +23,18 @@ class PackedBatcher(Batcher):
     """
 
     def __init__(self, model: Model) -> None:
-        from .open_executor import open_executor
+        from ..nn.loading import open_executor
 
         super().__init__(model)
-        self._executor = open_executor(model.facts, model.folder, model.device)
-        self._packer = Packer(self._executor)
+        self._packer = Packer(open_executor(model.facts, model.folder, model.device))
 
     @classmethod
     def footprint(cls, facts: ModelFacts, request: Request) -> Footprint:
-        if not isinstance(facts, PackableFacts):
-            raise TypeError("this model has no packed executor")
-        return facts.footprint(request)
+        return packable(facts).footprint(request)
 
     def step(self, requests: Sequence[Request], max_work: int) -> Sequence[Series | Footprint]:
-        facts = self.model.facts
-        pieces = [Piece(r.id, Batch.of(r), self.footprint(facts, r)) for r in requests]
-        return self._packer.step(pieces, max_work)
+        footprints = {each.id: self.footprint(self.model.facts, each) for each in requests}
+        return self._packer.step({r.id: Batch.of(r) for r in requests}, footprints, max_work)
 
     def release(self, request_id: int) -> None:
         self._packer.release(request_id)
@@ -46,14 +42,14 @@ class PackedBatcher(Batcher):
 
 def accelerate(batcher: Batcher, precision: str) -> Chosen | None:
     """Before it serves. Only our own executors can be."""
-    model = batcher.model
-    if not (isinstance(batcher, PackedBatcher) and isinstance(model.facts, PackableFacts)):
+    if not isinstance(batcher, PackedBatcher):
         return None
+    from ..nn.loading import open_executor
     from ..worker.acceleration import choose
-    from .open_executor import open_executor
 
+    model, plain = batcher.model, batcher._packer.executor
     build = partial(open_executor, model.facts, model.folder, model.device)
     on_gpu, fast = model.device != "cpu", precision == "fast"
-    chosen = choose(model.model_id, model.facts, batcher._executor, build, on_gpu, fast)
-    batcher._executor, batcher._packer = chosen.executor, Packer(chosen.executor)
+    chosen = choose(model.model_id, packable(model.facts), plain, build, on_gpu, fast)
+    batcher._packer = Packer(chosen.executor)
     return chosen

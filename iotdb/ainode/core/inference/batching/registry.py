@@ -23,6 +23,11 @@ class Strategy(NamedTuple):
     batcher: str
     facts: ModelFacts
 
+    @property
+    def packed(self) -> bool:
+        """Whether it computes on our executor, and so has no use for the host's pipeline."""
+        return issubclass(find_batcher(self.batcher), PackedBatcher)
+
 
 def find_batcher(name: str) -> type[Batcher]:
     return find_class(name, Batcher, _FASTEST_FIRST)
@@ -33,6 +38,9 @@ def ladder(readings: Sequence[ModelFacts], wanted: str) -> list[Strategy]:
     names = list(_FASTEST_FIRST)
     allowed = names[names.index(wanted) :] if wanted in names else names
     rungs = [Strategy(name, f) for f in readings for name in f.strategies if name in allowed]
+    # The last is taken on trust, so it may share nothing.
+    if not rungs or rungs[-1].batcher != "single":
+        rungs.append(Strategy("single", readings[-1]))
     if wanted not in (*names, "auto") and len(rungs) > 1:
         return [Strategy(wanted, readings[0]), *rungs]
     return rungs

@@ -1,21 +1,15 @@
-"""What a pool steps: ranges of series under the packed strategy, and requests under any other."""
+"""How jobs reach a batcher: as ranges of series under the packed strategy, or else as requests."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Protocol
+from typing import cast
 
-from ..api import Footprint, Request, Series
-from ..api.batch import Piece
+from ..api import Footprint, Series
+from ..api.batch import Batch
 from .base import Batcher
 from .packed import PackedBatcher
-
-
-class Runner(Protocol):
-    def step(self, pieces: Sequence[Piece], max_work: int) -> Sequence[Series | Footprint]: ...
-
-    def release(self, piece_id: int) -> None: ...
 
 
 def takes_ranges(kind: type[Batcher]) -> bool:
@@ -23,23 +17,12 @@ def takes_ranges(kind: type[Batcher]) -> bool:
     return kind is PackedBatcher
 
 
-def runner_for(batcher: Batcher) -> Runner:
-    if isinstance(batcher, PackedBatcher) and takes_ranges(type(batcher)):
-        return batcher._packer
-    return _AsRequests(batcher)
-
-
-class _AsRequests:
-    def __init__(self, batcher: Batcher) -> None:
-        self._batcher = batcher
-
-    def step(self, pieces: Sequence[Piece], max_work: int) -> Sequence[Series | Footprint]:
-        return self._batcher.step([_request(piece) for piece in pieces], max_work)
-
-    def release(self, piece_id: int) -> None:
-        self._batcher.release(piece_id)
-
-
-def _request(piece: Piece) -> Request:
-    """With values of its own, since the piece's lie among other callers'."""
-    return replace(piece.batch, values=piece.batch.values.copy()).request(piece.id)
+def step_jobs(
+    batcher: Batcher, jobs: Mapping[int, Batch], footprints: Mapping[int, Footprint], max_work: int
+) -> Sequence[Series | Footprint]:
+    """Both mappings are by job id. See `Packer.step` for who needs a footprint."""
+    if takes_ranges(type(batcher)):
+        return cast(PackedBatcher, batcher)._packer.step(jobs, footprints, max_work)
+    # With values of their own, since a job's lie among other callers'.
+    requests = [replace(job, values=job.values.copy()).request(n) for n, job in jobs.items()]
+    return batcher.step(requests, max_work)

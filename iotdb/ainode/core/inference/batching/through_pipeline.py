@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from ..api import Footprint, ModelFacts, Request, Series
 from .base import Batcher
+from .sampling import MustRunAlone
 
 
 class ExactBatcher(Batcher):
@@ -18,7 +19,10 @@ class ExactBatcher(Batcher):
         return Footprint(key, request.columns, (sum(facts.passes(request)),))
 
     def step(self, requests: Sequence[Request], max_work: int) -> Sequence[Series | Footprint]:
-        return self.model.pipeline.forecast(requests)
+        try:
+            return self.model.pipeline.forecast(requests)
+        except MustRunAlone:
+            return _one_by_one(self, requests)
 
 
 class SingleBatcher(ExactBatcher):
@@ -50,14 +54,21 @@ class PaddedBatcher(Batcher):
         ordered = sorted(requests, key=lambda request: -request.points)
         inputs = self.model.facts.pad([request.series for request in ordered])
         horizon = max(request.horizon for request in requests)
-        answers = self.model.pipeline.forecast(
-            [replace(r, series=x, horizon=horizon) for r, x in zip(ordered, inputs, strict=True)]
-        )
-        by_request = dict(zip(ordered, answers, strict=True))
+        padded = [
+            replace(r, series=x, horizon=horizon) for r, x in zip(ordered, inputs, strict=True)
+        ]
+        try:
+            by_request = dict(zip(ordered, self.model.pipeline.forecast(padded), strict=True))
+        except MustRunAlone:
+            return _one_by_one(self, requests)
         return [by_request[request][:, : request.horizon] for request in requests]
+
+
+def _one_by_one(batcher: Batcher, requests: Sequence[Request]) -> list[Series]:
+    return [answer for each in requests for answer in batcher.model.pipeline.forecast([each])]
 
 
 def _key(facts: ModelFacts, request: Request, shape: Hashable) -> Hashable | None:
     if facts.runs_alone(request) or request.past_covariates is not None:
         return None
-    return shape, tuple(sorted(request.options.items()))
+    return shape, request.seed, tuple(sorted(request.options.items()))

@@ -57,7 +57,7 @@ def _within_reach(model_id: str, facts: ModelFacts, has_pipeline: bool) -> Model
 
 def _as_a_copy(config: Mapping[str, Any]) -> list[ModelFacts]:
     if CONFIG_KEY not in config and (family := family_of(config)) and family.executor:
-        with contextlib.suppress(KeyError):
+        with contextlib.suppress(KeyError, InferenceError):
             facts = family.read_facts(config)
             if isinstance(facts, PackableFacts) and not facts.unsupported:
                 return [replace(facts, strategies=("packed",))]

@@ -19,6 +19,8 @@ class PackableFacts(ModelFacts):
     layers: int
     width: int
     heads: int
+    executor: str = ""
+    """`module:Class`, which the family fills in."""
     unsupported: str | None = None
     """Why the executor cannot run this checkpoint's config."""
 
@@ -67,6 +69,12 @@ def decoder_fields(config: Mapping[str, Any]) -> dict[str, Any]:
         "layer_cost": 4 + 3 * config["intermediate_size"] / config["hidden_size"],
         "token_bytes": FLOAT_BYTES * (10 * config["hidden_size"] + 3 * config["intermediate_size"]),
     }
+
+
+def packable(facts: ModelFacts) -> PackableFacts:
+    if not isinstance(facts, PackableFacts):
+        raise TypeError("this model has no packed executor")
+    return facts
 
 
 def first_unmet(requirements: Mapping[str, bool]) -> str | None:

@@ -22,7 +22,7 @@ from ..nn.executor import Cohort, Executor
 from ..nn.facts import PackableFacts
 from ..nn.linear import fastest_cpu_kernel, seconds_per_row
 from ..nn.overflow import OverflowGuard
-from .probes import extra_requests, probe_requests
+from .probes import extra_requests, probe_requests, typical_requests
 
 _log = logging.getLogger(__name__)
 
@@ -34,7 +34,6 @@ _LEAST_FAST_GAIN = 1.1
 # One product has its weights in the cache. A whole pass does not, which favours the smaller ones.
 _HOPELESS = 2.5
 _GPU_TOKENS, _CPU_TOKENS = 8192, 512
-_POINTS, _HORIZON = 192, 16
 _ROUNDS = 3
 
 
@@ -102,9 +101,8 @@ class _Trial:
         self.best = Chosen(PLAIN, plain)
         self._varied = probe_requests(facts, facts.probes(), model_id)
         self._varied += extra_requests(facts, model_id)
-        probe = 1, max(facts.min_points, _POINTS), _HORIZON, dict[str, object]()
-        (one,) = probe_requests(facts, [probe], model_id)
-        many = probe_requests(facts, [probe] * -(-tokens // facts.passes(one)[0]), model_id)
+        (one,) = typical_requests(facts, 1, model_id)
+        many = typical_requests(facts, -(-tokens // facts.passes(one)[0]), model_id)
         self._lone = Cohort(Batch.of(one))
         self._bulk = Cohort(Batch.join([Batch.of(request) for request in many]))
         self._inputs = [request.series for request in self._varied * 2]

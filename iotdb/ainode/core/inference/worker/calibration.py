@@ -6,16 +6,15 @@ import logging
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
 
 from ..api import Footprint, Request
-from ..api.batch import Batch, Piece
+from ..api.batch import Batch
 from ..api.errors import describe
 from ..batching import Batcher
-from ..batching.runner import runner_for, takes_ranges
+from ..batching.runner import step_jobs, takes_ranges
 from .memory import Meter
 from .messages import CALIBRATION_S, Calibrate, Calibrated
-from .probes import probe_requests
+from .probes import typical_requests
 from .selfcheck import UNLIMITED_WORK, run_together
 
 _log = logging.getLogger(__name__)
@@ -32,9 +31,9 @@ def calibrate(batcher: Batcher, command: Calibrate, meter: Meter) -> Calibrated:
     token_bytes, count = facts.token_bytes, 1
     try:
         while count <= _MOST_REQUESTS:
-            requests = probes(batcher, count)
+            requests = typical_requests(facts, count, batcher.model.model_id)
             footprint = batcher.footprint(facts, requests[0])
-            work = count * footprint.total_work
+            work = len(requests) * footprint.total_work
             run, runs = _as_a_step(batcher, requests, footprint), list[float]()
             peak_bytes = meter.peak_bytes_of(partial(_time, run, runs))
             # A batch's first run also pays for compiling its kernels.
@@ -56,20 +55,14 @@ def calibrate(batcher: Batcher, command: Calibrate, meter: Meter) -> Calibrated:
     return Calibrated(tuple(timings), token_bytes)
 
 
-def probes(batcher: Batcher, count: int) -> list[Request]:
-    model = batcher.model
-    probe = 1, max(model.facts.min_points, 192), 16, dict[str, Any]()
-    return probe_requests(model.facts, [probe] * count, model.model_id)
-
-
 def _as_a_step(
     batcher: Batcher, requests: Sequence[Request], footprint: Footprint
 ) -> Callable[[], object]:
     """The way live requests would run: packed ones in one array, not one by one."""
     if not takes_ranges(type(batcher)) or len(footprint.passes) > 1:
         return partial(run_together, batcher, requests)
-    piece = Piece(requests[0].id, Batch.join([Batch.of(request) for request in requests]))
-    return partial(runner_for(batcher).step, [piece], UNLIMITED_WORK)
+    jobs = {requests[0].id: Batch.join([Batch.of(request) for request in requests])}
+    return partial(step_jobs, batcher, jobs, {}, UNLIMITED_WORK)
 
 
 def _time(run: Callable[[], object], runs: list[float]) -> None:

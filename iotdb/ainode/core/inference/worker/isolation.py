@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from ..api import Footprint
-from ..api.batch import Piece
+from ..api.batch import Batch
 from ..api.errors import describe
 from ..api.plan import checked_footprint
 from ..batching import Batcher
-from ..batching.runner import runner_for
+from ..batching.runner import step_jobs
 from .messages import Failure, Outcome
 
 _log = logging.getLogger(__name__)
@@ -30,81 +30,99 @@ class IsolatedStep:
 
 
 class Isolation:
-    """A failed batch is retried in halves until only the culprits fail."""
+    """Holds a pool's jobs. A failed step is retried in halves until only the culprits fail."""
 
     def __init__(self, batcher: Batcher, give_back: Callable[[], None]) -> None:
-        self._runner, self._give_back = runner_for(batcher), give_back
-        self._fills_horizon = batcher.model.facts.fills_horizon
+        self._batcher, self._give_back = batcher, give_back
+        self._jobs: dict[int, Batch] = {}
+        self._footprints: dict[int, Footprint] = {}
         self._suspects: set[int] = set()
         """Jobs whose answer was thrown away. They begin again, and stay alone to the end."""
 
-    def run(self, pieces: Sequence[Piece], max_work: int) -> IsolatedStep:
+    def add(self, jobs: Mapping[int, Batch], footprints: Mapping[int, Footprint]) -> None:
+        """Each is held until it ends or is released."""
+        self._jobs.update(jobs)
+        self._footprints.update(footprints)
+
+    def run(self, ids: Sequence[int], max_work: int) -> IsolatedStep:
         step = IsolatedStep(max_work)
-        step.outcomes = self._run(pieces, step)
-        for index, piece in enumerate(pieces if self._suspects else ()):
+        step.outcomes = self._run(ids, step)
+        for index, job_id in enumerate(ids):
             if not isinstance(outcome := step.outcomes[index], Footprint):
-                self._suspects.discard(piece.id)
-            elif piece.id in self._suspects:
+                self._forget(job_id)
+            elif job_id in self._suspects:
                 step.outcomes[index] = replace(outcome, key=None)
         return step
 
-    def release(self, piece_id: int) -> None:
-        self._suspects.discard(piece_id)
+    def release(self, job_id: int) -> None:
+        """Of any id, since a step may have been interrupted anywhere."""
+        if job_id in self._jobs:
+            self._drop_state(job_id)
+        self._forget(job_id)
+
+    def _forget(self, job_id: int) -> None:
+        self._jobs.pop(job_id, None)
+        self._footprints.pop(job_id, None)
+        self._suspects.discard(job_id)
+
+    def _drop_state(self, job_id: int) -> None:
         try:
-            self._runner.release(piece_id)
+            self._batcher.release(job_id)
         except Exception:
             _log.exception("The batcher could not release a request")
 
-    def _run(self, pieces: Sequence[Piece], step: IsolatedStep) -> list[Outcome]:
-        returned = None
+    def _run(self, ids: Sequence[int], step: IsolatedStep) -> list[Outcome]:
+        jobs, returned = {job_id: self._jobs[job_id] for job_id in ids}, None
         try:
-            returned = list(self._runner.step(pieces, step.max_work))
-            if len(returned) != len(pieces):
-                raise ValueError(f"{len(returned)} answers came back for {len(pieces)} requests")
-            outcomes = [self._check(*each) for each in zip(pieces, returned, strict=True)]
+            returned = list(step_jobs(self._batcher, jobs, self._footprints, step.max_work))
+            if len(returned) != len(ids):
+                raise ValueError(f"{len(returned)} answers came back for {len(ids)} requests")
+            outcomes = list(map(self._check, jobs.values(), returned))
         except Exception as error:
             reason, exhausted = describe(error), _is_out_of_memory(error)
         else:
             for index in _not_finite(outcomes):
-                outcomes[index] = self._retry(pieces[index], len(pieces), step)
+                outcomes[index] = self._retry(ids[index], len(ids), step)
             return outcomes
         # Outside the handler, whose traceback would keep the failed step's tensors alive.
         if exhausted:
             step.out_of_memory = True
             self._give_back()
-        if len(pieces) == 1:
-            return [self._fail(pieces[0], reason)]
-        for piece in pieces if returned is not None else ():
-            self._suspect(piece)
+        if len(ids) == 1:
+            return [self._fail(ids[0], reason)]
+        for job_id in ids if returned is not None else ():
+            self._suspect(job_id)
         step.splits += 1
-        middle = len(pieces) // 2
-        return self._run(pieces[:middle], step) + self._run(pieces[middle:], step)
+        middle = len(ids) // 2
+        return self._run(ids[:middle], step) + self._run(ids[middle:], step)
 
-    def _check(self, piece: Piece, outcome: object) -> Outcome:
+    def _check(self, batch: Batch, outcome: object) -> Outcome:
         if isinstance(outcome, Footprint):
             return checked_footprint(outcome)
         answer = np.asarray(outcome, np.float64)
-        expected = piece.batch.params.outputs, sum(piece.batch.horizons)
-        if answer.ndim != 2 or (self._fills_horizon and answer.shape != expected):
+        expected = batch.params.outputs, sum(batch.horizons)
+        if answer.ndim != 2 or (
+            answer.shape != expected and self._batcher.model.facts.fills_horizon
+        ):
             raise ValueError(f"an answer has the shape {answer.shape}, not {expected}")
         return answer
 
-    def _retry(self, piece: Piece, batch_size: int, step: IsolatedStep) -> Outcome:
+    def _retry(self, job_id: int, batch_size: int, step: IsolatedStep) -> Outcome:
         """A neighbour may have spread its NaN."""
         if batch_size == 1:
-            return self._fail(piece, "its answer to this input holds NaN or infinity")
+            return self._fail(job_id, "its answer to this input holds NaN or infinity")
         step.splits += 1
-        self._suspect(piece)
-        return self._run([piece], step)[0]
+        self._suspect(job_id)
+        return self._run([job_id], step)[0]
 
-    def _suspect(self, piece: Piece) -> None:
-        self.release(piece.id)
-        self._suspects.add(piece.id)
+    def _suspect(self, job_id: int) -> None:
+        self._drop_state(job_id)
+        self._suspects.add(job_id)
 
-    def _fail(self, piece: Piece, reason: str) -> Failure:
-        if len(piece.batch) == 1:
-            _log.warning("%s failed on a request: %s", piece.batch.params.model_id, reason)
-        self.release(piece.id)
+    def _fail(self, job_id: int, reason: str) -> Failure:
+        if len(batch := self._jobs[job_id]) == 1:
+            _log.warning("%s failed on a request: %s", batch.params.model_id, reason)
+        self._drop_state(job_id)
         return Failure(reason)
 
 

@@ -15,16 +15,25 @@ _LEVELS = (0.1, 0.27, 0.9)
 
 
 def probe_requests(facts: ModelFacts, probes: Sequence[Probe], model_id: str) -> list[Request]:
-    """Seasonal series with noise. The ids are negative, so they meet no real request's."""
+    """Seasonal series with noise, as the node would send them to a pool.
+
+    The ids are negative, so they meet no real request's.
+    """
     rng, requests = np.random.default_rng(0), []
     for index, (targets, points, horizon, options) in enumerate(probes):
+        points += facts.min_points * (points < facts.min_points)
         phase = np.arange(points) / rng.uniform(2, 9, (targets, 1))
         series = (
             rng.uniform(-9, 9) + rng.uniform(1, 5) * np.sin(phase) + rng.normal(size=phase.shape)
         )
         series = facts.context(series, options)
         requests.append(Request(-1 - index, model_id, series, horizon, options))
-    return requests
+    return [request for request in requests if facts.known_answer(request) is None] or requests
+
+
+def typical_requests(facts: ModelFacts, count: int, model_id: str) -> list[Request]:
+    """For timing: of one column, and all of one size."""
+    return probe_requests(facts, [(1, max(facts.min_points, 192), 16, {})] * count, model_id)
 
 
 def extra_requests(facts: ModelFacts, model_id: str) -> list[Request]:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..api import Footprint, ModelFacts, Request, Series
+from ..api.bound import error_in_bounds as error_in_bounds
 from ..api.errors import describe
 from ..batching.base import Batcher
 from ..batching.model import Model
@@ -28,24 +29,8 @@ class Sound(NamedTuple):
     """Whether its quantiles and covariates are right too. Point forecasts serve without them."""
 
 
-def error_in_bounds(series: Series, answer: Series, expected: Series) -> float:
-    """The largest difference, where 1 is the most that we promise.
-
-    The bound is 1e-4 of the input's standard deviation plus 8 float32 steps of its largest value.
-    """
-    if answer.shape != expected.shape or not np.isfinite(answer).all():
-        return float("inf")
-    level = np.nanmax(np.abs(series), axis=1).astype(np.float32)
-    bound = 1e-4 * np.nanstd(series, axis=1) + 8 * np.spacing(level)
-    rows_each, uneven = divmod(len(answer), len(bound))
-    bound = bound.min(keepdims=True) if uneven else bound.repeat(rows_each)
-    return float((np.abs(answer - expected).max(axis=1) / bound).max())
-
-
 def reference_answers(model: Model, requests: Sequence[Request]) -> list[Series]:
-    pipeline = model.pipeline
-    alone = getattr(pipeline, "reference", lambda request: pipeline.forecast([request])[0])
-    return [alone(request) for request in requests]
+    return [model.pipeline.reference(request) for request in requests]
 
 
 def run_together(
@@ -82,9 +67,9 @@ def first_sound(strategies: Sequence[Strategy], open_model: Callable[[ModelFacts
         _ = model.pipeline  # A model that cannot load at all is an error, not a mismatch.
         plain.ask_reference()
         extras.ask_reference()
-        if name == "packed":
-            model.free_pipeline()
         try:
+            if strategies[index].packed:
+                model.free_pipeline()
             batcher = find_batcher(name)(model)
         except Exception as failure:
             fault: str | None = describe(failure)
@@ -131,6 +116,6 @@ class _Trial:
 
 
 def open_trusted(name: str, model: Model) -> Batcher:
-    if name != "packed":
+    if not Strategy(name, model.facts).packed:
         _ = model.pipeline
     return find_batcher(name)(model)

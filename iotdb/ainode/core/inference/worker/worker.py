@@ -8,16 +8,18 @@ import time
 from collections.abc import Callable
 from functools import partial
 
-from ..api import Footprint, ModelFacts
-from ..api.batch import Piece
+import numpy as np
+
+from ..api import ModelFacts
+from ..api.batch import Batch
 from ..api.errors import describe
 from ..batching import Batcher, Model
 from ..batching.packed import accelerate
 from ..nn.facts import PackableFacts
 from ..store.spec import ModelSpec
 from . import libc
-from .calibration import calibrate, probes
-from .canary import Canary
+from .calibration import calibrate
+from .health_check import HealthCheck
 from .isolation import Isolation
 from .memory import Meter
 from .messages import (
@@ -33,6 +35,7 @@ from .messages import (
     Step,
     Stepped,
 )
+from .probes import typical_requests
 from .selfcheck import first_sound
 
 _log = logging.getLogger(__name__)
@@ -49,7 +52,8 @@ class Worker:
             case Step():
                 return self.step(command)
             case Release():
-                self.release(command.ids)
+                for job_id in command.ids:
+                    self._isolation.release(job_id)
                 return None
             case Load():
                 return self.load(command)
@@ -73,9 +77,8 @@ class Worker:
         arithmetic = str(chosen or "")
         if not chosen and command.precision == "fast":
             arithmetic = "exact, as fast precision does not apply"
-        self._held: dict[int, Piece] = {}
         self._isolation = Isolation(self._batcher, self._meter.give_back)
-        self._canary = Canary(self._batcher)
+        self._health = HealthCheck(self._batcher)
         gc.collect()
         # A full collection over torch's and transformers' objects would stall a step.
         gc.freeze()
@@ -88,34 +91,27 @@ class Worker:
         libc.reuse_freed_memory(command.working_bytes)
         calibrated = calibrate(self._batcher, command, self._meter)
         if calibrated.timings:
-            self._canary.passed(probes(self._batcher, 1)[0], calibrated.timings[0][1])
+            model = self._batcher.model
+            (request,) = typical_requests(model.facts, 1, model.model_id)
+            self._health.answered(Batch.of(request), calibrated.timings[0][1])
         return calibrated
 
     def step(self, command: Step) -> Stepped | Broken:
         began_s = time.perf_counter()
         _use_threads(command.threads)
-        pieces = self._pieces(command)
-        step = self._isolation.run(pieces, command.max_work)
-        seconds = time.perf_counter() - began_s
-        for piece, outcome in zip(pieces, step.outcomes, strict=True):
-            if not isinstance(outcome, Footprint):
-                del self._held[piece.id]
-        if fault := self._canary.fault_after(pieces, step.outcomes, seconds):
+        new: dict[int, Batch] = {}
+        for batch, counts in command.batches:
+            new.update(zip(counts, batch.split([*counts.values()]), strict=True))
+        self._isolation.add(new, command.footprints)
+        step = self._isolation.run(command.ids, command.max_work)
+        seconds, first = time.perf_counter() - began_s, command.ids[0]
+        if first in new and isinstance(step.outcomes[0], np.ndarray):
+            self._health.answered(new[first], seconds)
+        elif fault := self._health.fault_after(step.outcomes):
             return Broken(fault)
         shapes, answers = Stepped.pack(step.outcomes)
         used = self._meter.used_bytes()
         return Stepped(shapes, answers, seconds, step.splits, step.out_of_memory, used)
-
-    def release(self, ids: list[int]) -> None:
-        for piece_id in ids:
-            del self._held[piece_id]
-            self._isolation.release(piece_id)
-
-    def _pieces(self, command: Step) -> list[Piece]:
-        for batch, counts in command.batches:
-            for piece_id, own in zip(counts, batch.split([*counts.values()]), strict=True):
-                self._held[piece_id] = Piece(piece_id, own, command.footprints.get(piece_id))
-        return [self._held[piece_id] for piece_id in command.ids]
 
 
 def torch_device(device_id: str) -> str:

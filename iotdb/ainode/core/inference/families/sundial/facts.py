@@ -21,6 +21,7 @@ class SundialFacts(DecoderFacts):
     step_points: int
     sampling_steps: int
     sampler_depth: int
+    _pipeline_patch = f"{__package__}.patch:forecast_with_own_noise"
 
     @classmethod
     def from_config(cls, config: Mapping[str, Any]) -> ModelFacts:

@@ -17,6 +17,7 @@ class TotoFacts(ModelFacts):
 
     fills_horizon: bool = True
     strategies: tuple[str, ...] = ("padded", "exact", "single")
+    _pipeline_patch = f"{__package__}.patch:forecast_stacked"
 
     @classmethod
     def from_config(cls, config: Mapping[str, Any]) -> ModelFacts:

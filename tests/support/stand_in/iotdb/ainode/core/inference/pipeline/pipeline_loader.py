@@ -39,7 +39,7 @@ def load_pipeline(info, device):
     folder = Path(root, info.category.value, info.model_id)
     config = json.loads((folder / "config.json").read_text())
     if "chronos_config" in config:
-        from iotdb.ainode.core.inference.batching.pipelines.chronos2 import open_pipeline
+        from iotdb.ainode.core.inference.families.chronos2.pipeline import open_pipeline
 
         return open_pipeline(info.model_id, str(device), str(folder))
     return LastValuePipeline(config.get("offset", 0))

@@ -1,27 +1,16 @@
-"""The two stock pipelines that need help to run several requests in one pass."""
-
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
 
 
-def forecast_stacked(toto: Any, prepared: Sequence[Any], arguments: Mapping[str, Any]) -> list[Any]:
-    """Toto's pipeline loops over its inputs, but its forecaster takes a leading batch axis."""
-    stacked = {
-        name: torch.stack([getattr(item, name) for item in prepared])
-        for name, value in prepared[0]._asdict().items()
-        if isinstance(value, torch.Tensor)
-    }
-    return list(toto.forecast([prepared[0]._replace(**stacked)], **arguments)[0])
-
-
-@contextmanager
-def draw_per_request(flow: Any, seeds: Sequence[int]) -> Iterator[None]:
+def forecast_with_own_noise(
+    pipeline: Any, prepared: Any, arguments: Mapping[str, Any], seeds: Sequence[int]
+) -> Any:
     """Sundial draws one block of noise for the whole batch; give each request its own stream."""
+    flow = pipeline.model.flow_loss
     generators = [torch.Generator().manual_seed(seed) for seed in seeds]
 
     def sample(conditions: torch.Tensor, num_samples: int = 1) -> torch.Tensor:
@@ -35,6 +24,6 @@ def draw_per_request(flow: Any, seeds: Sequence[int]) -> Iterator[None]:
 
     flow.sample = sample
     try:
-        yield
+        return pipeline.forecast(prepared, **arguments)
     finally:
         del flow.sample
