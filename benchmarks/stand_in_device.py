@@ -9,7 +9,7 @@ import numpy as np
 
 from ainode_batching import _start, cli
 from iotdb.ainode.core.inference.engine import process
-from iotdb.ainode.core.inference.nn.executor import Executor, Passed
+from iotdb.ainode.core.inference.nn.executor import Executor, PassResult
 from iotdb.ainode.core.inference.tuning.probe import DeviceInfo, probe
 from iotdb.ainode.core.inference.worker.main import main as serve_as_a_pool
 
@@ -26,16 +26,16 @@ class Sleeper(Executor):
 
     def run_pass(self, cohorts):
         yield from ()
-        end_s, passed = time.perf_counter() + STEP_S, []
+        end_s, results = time.perf_counter() + STEP_S, []
         for batch in (cohort.inputs for cohort in cohorts):
             points, horizons = np.array(batch.points), np.array(batch.horizons)
             tokens = 1 + np.ceil(points / PATCH_POINTS) + np.ceil(horizons / PATCH_POINTS)
             end_s += len(batch.values) * tokens.sum() * self._token_s
             last = np.nan_to_num(batch.values[: batch.params.targets, points.cumsum() - 1])
             predicted = last.repeat(1 + len(batch.params.quantiles), 0).repeat(horizons, 1)
-            passed.append(Passed(predicted, batch.horizons, None))
+            results.append(PassResult(predicted, batch.horizons, None))
         time.sleep(max(0, end_s - time.perf_counter()))
-        return passed
+        return results
 
 
 def make_pools_sleep() -> None:

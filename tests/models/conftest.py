@@ -7,7 +7,7 @@ import torch
 from iotdb.ainode.core.inference.batching import Model, PackedBatcher
 from iotdb.ainode.core.inference.families.chronos2 import rows as chronos2_rows
 from iotdb.ainode.core.inference.families.sundial import sampler as sundial_sampler
-from iotdb.ainode.core.inference.nn import lineup
+from iotdb.ainode.core.inference.nn import decoder_inputs
 from iotdb.ainode.core.inference.store.store import ModelStore
 from iotdb.ainode.core.inference.worker.worker import model_opener
 from support.small_models import brief_sundial, small_chronos2
@@ -45,7 +45,7 @@ def small(weights, tmp_path_factory):
 @pytest.fixture
 def few_graphs(monkeypatch):
     """Real ones on a GPU, and recorded ones without."""
-    for module in chronos2_rows, lineup:
+    for module in chronos2_rows, decoder_inputs:
         monkeypatch.setattr(module, "TOKEN_BUCKETS", (16, 48))
     monkeypatch.setattr(sundial_sampler, "_SERIES_BUCKETS", (1, 3))
     if not torch.cuda.is_available():

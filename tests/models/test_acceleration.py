@@ -28,8 +28,8 @@ class Pretender(Executor):
         self.plain, self.setup, self.error = plain, setup, error
 
     def run_pass(self, cohorts):
-        passed = yield from self.plain.run_pass(cohorts)
-        return [replace(each, predicted=each.predicted + self.error) for each in passed]
+        results = yield from self.plain.run_pass(cohorts)
+        return [replace(each, predicted=each.predicted + self.error) for each in results]
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ from iotdb.ainode.core.inference.batching import PaddedBatcher
 from iotdb.ainode.core.inference.batching.registry import ladder
 from iotdb.ainode.core.inference.batching.runner import step_jobs
 from iotdb.ainode.core.inference.families.chronos2.rows import Rows
-from iotdb.ainode.core.inference.worker.selfcheck import first_sound, run_together
+from iotdb.ainode.core.inference.worker.selfcheck import first_correct, run_together
 from support.golden import WAVE, assert_within_bound, cases
 from support.requests import request_for
 
@@ -119,6 +119,6 @@ def test_the_self_check_catches_an_executor_that_ignores_the_future(
 ):
     monkeypatch.setattr(Rows, "_futures", lambda self: ([], []))
     model = open_model("chronos2")
-    sound = first_sound(ladder([model.facts], "auto"), lambda _: model)
+    sound = first_correct(ladder([model.facts], "auto"), lambda _: model)
     assert (sound.strategy, sound.extras) == (0, False)
     assert "takes no quantiles or covariates (its answers are off by" in caplog.text

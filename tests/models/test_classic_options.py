@@ -6,10 +6,12 @@ import re
 
 import numpy as np
 import pytest
+import statsmodels.tools.sm_exceptions  # noqa: F401  On import it turns its warnings on.
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from ainode_batching._harness.local.fleet import sensor
 from iotdb.ainode.core.inference.api import InvalidRequest
+from iotdb.ainode.core.inference.batching.sampling import SeededPipeline
 from iotdb.ainode.core.inference.engine.call import Call
 from iotdb.ainode.core.inference.engine.options import read_options
 from iotdb.ainode.core.inference.families.classic import FACTS
@@ -29,7 +31,7 @@ def admitted(model, typed, series=SERIES, quantiles=()):
 
 
 def answer(request):
-    return ClassicPipeline().forecast([request])[0]
+    return SeededPipeline(ClassicPipeline()).forecast([request])[0]
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import pytest
 
 from iotdb.ainode.core.inference.api import Footprint
 from iotdb.ainode.core.inference.batching import PaddedBatcher
-from iotdb.ainode.core.inference.nn import attention, lineup
+from iotdb.ainode.core.inference.nn import attention, decoder_inputs
 from iotdb.ainode.core.inference.worker.selfcheck import (
     UNLIMITED_WORK,
     reference_answers,
@@ -127,7 +127,7 @@ def test_a_step_that_fails_leaves_the_request_as_it_was(model, max_work, packed,
     expected = alone(batcher, request)
     batcher.step([request], UNLIMITED_WORK)
     with monkeypatch.context() as patch, pytest.raises(TypeError):
-        patch.setattr(lineup.Lineup, "extended", None)
+        patch.setattr(decoder_inputs.DecoderInputs, "extended", None)
         run_together(batcher, [request], max_work)
     assert_within_bound(WAVE, alone(batcher, request), expected)
 

@@ -6,14 +6,14 @@ from iotdb.ainode.core.inference.api import InferenceError
 from iotdb.ainode.core.inference.batching.registry import ladder
 from iotdb.ainode.core.inference.families.recognise import recognise
 from iotdb.ainode.core.inference.nn import kernels
-from iotdb.ainode.core.inference.worker.selfcheck import first_sound, run_together
+from iotdb.ainode.core.inference.worker.selfcheck import first_correct, run_together
 from support.golden import assert_within_bound, cases
 from support.requests import request_for
 
 
 def choose(model, wanted):
     strategies = ladder([model.facts], wanted)
-    index, batcher, _ = first_sound(strategies, lambda _: model)
+    index, batcher, _ = first_correct(strategies, lambda _: model)
     return strategies[index].batcher, batcher
 
 

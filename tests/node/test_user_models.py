@@ -55,6 +55,7 @@ SEVERAL = [
     family("sundial", files=()),
     family("lacking", files=(), requires=("not_installed",), install="odd[all]"),
     family("choosy", recognises=lambda config: config["absent"]),
+    family("weightless", files=(), facts=ModelFacts(token_bytes=0, strategies=("single",))),
     family("faulty", files=(), facts=Faulty),
     family("local", files=(), facts=type("Unnamed", (ModelFacts,), {})()),
 ]
@@ -82,6 +83,7 @@ def test_another_packages_families_serve_beside_broken_ones(host, tmp_path):
         assert drifted(node, "zero") == [[0, 0]]
         assert "pip install 'odd[all]'" in ask(node, "lacking", np.ones(9), 2).message
         assert "no facts" in ask(node, "faulty", np.ones(9), 2).message
+        assert "token_bytes must be" in ask(node, "weightless", np.ones(9), 2).message
         assert "Unnamed" in ask(node, "local", np.ones(9), 2).message
         shown = states(node)
     assert [shown[name] for name in ("mine", "zero", "lacking", "faulty")] == [

@@ -13,9 +13,9 @@ from iotdb.ainode.core.inference.batching.registry import ladder
 from iotdb.ainode.core.inference.families.recognise import recognise
 from iotdb.ainode.core.inference.families.registry import our_families
 from iotdb.ainode.core.inference.worker.calibration import calibrate
-from iotdb.ainode.core.inference.worker.memory import Meter
+from iotdb.ainode.core.inference.worker.memory import MemoryMeter
 from iotdb.ainode.core.inference.worker.messages import Calibrate
-from iotdb.ainode.core.inference.worker.selfcheck import first_sound
+from iotdb.ainode.core.inference.worker.selfcheck import first_correct
 
 
 def read(facts):
@@ -102,6 +102,6 @@ class Strict:
 
 def test_the_self_check_and_calibration_send_only_what_the_node_would():
     model = Model(Overriding(), Path(), open_host_pipeline=lambda _: Strict())
-    index, batcher, _ = first_sound(ladder([model.facts], "auto"), lambda _: model)
+    index, batcher, _ = first_correct(ladder([model.facts], "auto"), lambda _: model)
     assert (index, type(batcher)) == (0, ExactBatcher)
-    assert calibrate(batcher, Calibrate(1, 1.5, 2**40), Meter("cpu")).timings
+    assert calibrate(batcher, Calibrate(1, 1.5, 2**40), MemoryMeter("cpu")).timings

@@ -16,7 +16,7 @@ from iotdb.ainode.core.inference.batching.registry import ladder
 from iotdb.ainode.core.inference.families.declared import DeclaredFacts
 from iotdb.ainode.core.inference.worker import calibration, messages, worker
 from iotdb.ainode.core.inference.worker.isolation import Isolation
-from iotdb.ainode.core.inference.worker.memory import Meter
+from iotdb.ainode.core.inference.worker.memory import MemoryMeter
 from iotdb.ainode.core.inference.worker.messages import Calibrate, Failure
 from support.plugins import BAD_ROWS, RaisesWhenStepping
 
@@ -239,7 +239,7 @@ def test_calibration_takes_at_most_three_seconds(request_s, monkeypatch):
         return outputs
 
     monkeypatch.setattr(calibration.time, "perf_counter", lambda: now[0])
-    found = calibration.calibrate(batcher(Echo(slow)), Calibrate(1, 1.5, 2**40), Meter("cpu"))
+    found = calibration.calibrate(batcher(Echo(slow)), Calibrate(1, 1.5, 2**40), MemoryMeter("cpu"))
     assert now[0] <= 3
     assert [seconds for _, seconds in found.timings] == pytest.approx(
         [0.01 + request_s * work / 13 for work, _ in found.timings]

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from iotdb.ainode.core.inference.api.options import one_of, whole
+from iotdb.ainode.core.inference.families.registry import default_model, packed_models
 from iotdb.ainode.core.inference.tuning.keys import KEYS, PRECISION
 from iotdb.ainode.core.inference.tuning.profiles import PROFILES
 from iotdb.ainode.core.inference.tuning.values import decimal
@@ -27,7 +28,7 @@ class OtherNode:
 
 def add_bench_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--model", default="chronos2", choices=["chronos2", "timer_xl", "sundial"])
+    add("--model", default=default_model(), choices=packed_models())
     weights = parser.add_mutually_exclusive_group().add_argument
     weights("--weights", type=Path, metavar="DIR", help="the model's folder (default: download it)")
     weights("--random-weights", action="store_true", help="of the published size; no download")
@@ -62,7 +63,7 @@ def add_bench_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="DIR",
         help="one more node from this source tree, such as an earlier release; it comes first",
     )
-    add("--makers", action="store_true", help="also chronos-forecasting, in memory")
+    add("--makers", action="store_true", help="also the model's own library, in memory")
     add("--plugin", action="store_true", help="run our nodes inside stock AINode")
 
     add = parser.add_argument_group("load").add_argument

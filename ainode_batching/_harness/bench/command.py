@@ -19,6 +19,8 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
+from iotdb.ainode.core.inference.families.benchmark import benchmark_of
+from iotdb.ainode.core.inference.families.registry import packed_models, packed_models_that
 from iotdb.ainode.core.inference.node.server import raise_descriptor_limit
 from iotdb.ainode.core.inference.store.store import has_checkpoint
 from iotdb.ainode.core.inference.tuning.gpus import list_gpus
@@ -28,7 +30,6 @@ from iotdb.ainode.core.inference.wire.structs import OK
 from ..local.node import cached_model
 from ..local.processes import LocalError, interrupt_on_sigterm
 from . import report, rpc_load, sql_load
-from .makers import NAME as MAKERS
 from .makers import Makers
 from .meters import cpu_costs, metered
 from .peak import needed_flops, peak_flops
@@ -79,16 +80,20 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _check(arguments: argparse.Namespace) -> None:
     if "multivariate" in arguments.mix:
-        if arguments.model != "chronos2" or arguments.via == "sql":
-            raise LocalError("The multivariate mix needs --model chronos2 and --via rpc.")
+        able = [name for name in packed_models() if name not in packed_models_that("univariate")]
+        if arguments.model not in able or arguments.via == "sql":
+            raise LocalError(
+                f"The multivariate mix needs --model {' or '.join(able)} and --via rpc."
+            )
         if arguments.load == "fleet":
             raise LocalError(
                 "A fleet's series have the same columns: it takes no multivariate mix."
             )
-    if arguments.makers and (
-        arguments.model != "chronos2" or arguments.load not in ("closed", "fleet")
-    ):
-        raise LocalError("--makers needs --model chronos2, and --load closed or fleet.")
+    if arguments.makers:
+        able = [name for name in packed_models() if benchmark_of(name).open_library]
+        if arguments.model not in able or arguments.load not in ("closed", "fleet"):
+            models = " or ".join(able)
+            raise LocalError(f"--makers needs --model {models}, and --load closed or fleet.")
 
 
 def _gpu(device: str) -> tuple[str, str | None]:
@@ -118,7 +123,8 @@ class _Bench:
     ) -> None:
         self._arguments, self._sides, self._weights = arguments, sides, weights
         self._gpu_uuid = gpu_uuid
-        self._makers = Makers(weights, arguments.device, gpu_uuid) if arguments.makers else None
+        makers = arguments.model, weights, arguments.device, gpu_uuid
+        self._makers = Makers(*makers) if arguments.makers else None
         self.cores = probe_cpu()[1]
         self.peaks: list[float] = []
         """One for each round."""
@@ -146,8 +152,9 @@ class _Bench:
         for side, label, measure in runs:
             found = measure()
             yield side.name, label, found | cpu_costs(found)
-        for label, found in (self._makers.measure(fleet) if self._makers else {}).items():
-            yield MAKERS, label, self._with_share_of_peak(found, fleet)
+        if makers := self._makers:
+            for label, found in makers.measure(fleet).items():
+                yield makers.name, label, self._with_share_of_peak(found, fleet)
 
     def _add_ratios(self, found: _Round) -> None:
         first = [key for key in found if key[0] == self._sides[0].name]

@@ -6,14 +6,13 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
+from iotdb.ainode.core.inference.families.benchmark import benchmark_of
 from iotdb.ainode.core.inference.worker.worker import torch_device
 
 from ..local.processes import LocalError
 from .meters import metered
 from .samples import Figures
 from .workloads import Order
-
-NAME = "chronos-forecasting"
 
 _BATCH_SIZES = {"cpu": (16, 32, 64), "gpu": (256, 512, 1024)}
 _WARM_UP_SERIES = 32
@@ -22,13 +21,14 @@ _MOST_SERIES = 10_240
 
 
 class Makers:
-    def __init__(self, weights: Path, device: str, gpu_uuid: str | None) -> None:
+    def __init__(self, model: str, weights: Path, device: str, gpu_uuid: str | None) -> None:
+        described = benchmark_of(model)
+        assert described.open_library
+        self.name, self._gpu_uuid = described.library, gpu_uuid
         try:
-            from chronos import Chronos2Pipeline
+            self._predict = described.open_library(weights, torch_device(device))
         except ImportError:
-            raise LocalError(f"--makers needs the standalone extra, for {NAME}.") from None
-        self._pipeline, self._gpu_uuid = Chronos2Pipeline.from_pretrained(weights), gpu_uuid
-        self._pipeline.model.to(torch_device(device))
+            raise LocalError(f"--makers needs the standalone extra, for {self.name}.") from None
         self._sizes = _BATCH_SIZES["cpu" if device == "cpu" else "gpu"]
         self._warm = False
 
@@ -45,7 +45,6 @@ class Makers:
             inputs[order.horizon].append(order.series.astype("f4"))
         with metered(None, self._gpu_uuid) as found:
             done = sum(
-                len(self._pipeline.predict(own, horizon, batch_size=batch_size))
-                for horizon, own in inputs.items()
+                len(self._predict(own, horizon, batch_size)) for horizon, own in inputs.items()
             )
         return found | {"per_second": done / found["seconds"]}

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import time
 from collections import Counter
 from collections.abc import Sequence
@@ -11,17 +10,15 @@ from pathlib import Path
 import numpy as np
 
 from iotdb.ainode.core.inference.api import Request
-from iotdb.ainode.core.inference.families.chronos2.facts import Chronos2Facts
-from iotdb.ainode.core.inference.families.recognise import recognise
-from iotdb.ainode.core.inference.families.sundial.facts import SundialFacts
-from iotdb.ainode.core.inference.nn.facts import PackableFacts
+from iotdb.ainode.core.inference.families.benchmark import benchmark_of
+from iotdb.ainode.core.inference.families.registry import our_families
+from iotdb.ainode.core.inference.nn.facts import packable
+from iotdb.ainode.core.inference.store.files import read_config
 from iotdb.ainode.core.inference.worker.worker import torch_device
 
 from .workloads import Order
 
 _WIDTH, _HIDDEN = 768, 3072
-# Measured on the published weights; see SparseInputLinear.
-_CHRONOS_ACTIVE_SHARE = 0.08
 
 
 def peak_flops(device: str, threads: int) -> float:
@@ -50,25 +47,12 @@ def needed_flops(model: str, folder: Path, orders: Sequence[Order]) -> float:
 
     Attention, embeddings and element-wise work are left out, so our share of the peak is a floor.
     """
-    (facts,) = recognise(model, folder, built_in=True, has_pipeline=True)
-    assert isinstance(facts, PackableFacts)
-    config = json.loads((folder / "config.json").read_text())
-    square, products = facts.width**2, 0.0
+    config = read_config(folder)
+    facts, products = packable(our_families()[model].read_facts(config)), 0.0
+    needed = benchmark_of(model).products
     # The cost depends only on the shape, and a GPU answers many thousands of each.
     shapes = Counter((len(order.sensors), order.points, order.horizon) for order in orders)
     for (targets, points, horizon), count in shapes.items():
         request = Request(0, model, facts.context(np.zeros((targets, points)), {}), horizon)
-        passes = facts.passes(request)
-        tokens, read = float(sum(passes)), len(passes)
-        if isinstance(facts, Chronos2Facts):
-            across = 1 if request.targets == 1 else 4
-            per_token = 4 + across + config["d_ff"] / facts.width * (1 + _CHRONOS_ACTIVE_SHARE)
-            read = request.targets * sum(facts.output_patches(request))
-        else:
-            per_token = 4 + 3 * config["intermediate_size"] / facts.width
-        if isinstance(facts, SundialFacts):
-            tokens -= read * facts.sampler_work(request.options)
-            products += count * read * facts.sampler_work(request.options) * facts.token_cost
-        # In the last layer, a token that is not read needs only its key and value.
-        products += count * (tokens * ((facts.layers - 1) * per_token + 2) + read * (per_token - 2))
-    return 2 * square * products / len(orders)
+        products += count * needed(facts, config, request)
+    return 2 * facts.width**2 * products / len(orders)

@@ -25,6 +25,10 @@ class Params:
     quantiles: tuple[float, ...] = ()
 
     @property
+    def columns(self) -> int:
+        return self.targets + self.covariates
+
+    @property
     def outputs(self) -> int:
         """The rows of an answer: for each target, the point forecast and then its quantiles."""
         return self.targets * (1 + len(self.quantiles))

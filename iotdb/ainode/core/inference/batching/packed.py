@@ -12,7 +12,7 @@ from .model import Model
 from .packer import Packer
 
 if TYPE_CHECKING:
-    from ..worker.acceleration import Chosen
+    from ..worker.acceleration import Acceleration
 
 
 class PackedBatcher(Batcher):
@@ -40,7 +40,7 @@ class PackedBatcher(Batcher):
         self._packer.release(request_id)
 
 
-def accelerate(batcher: Batcher, precision: str) -> Chosen | None:
+def accelerate(batcher: Batcher, precision: str) -> Acceleration | None:
     """Before it serves. Only our own executors can be."""
     if not isinstance(batcher, PackedBatcher):
         return None

@@ -11,10 +11,10 @@ import numpy as np
 from ..api import Footprint, ModelFacts, Request, Series
 from ..api.batch import Batch
 from ..api.ragged import spans, starts_of
-from ..nn.executor import Cohort, Executor, Passed
+from ..nn.executor import Cohort, Executor, PassResult
 from ..nn.facts import packable
 
-_Pass = Generator[float, None, list[Passed]]
+_Pass = Generator[float, None, list[PassResult]]
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,7 @@ class Packer:
         return replace(before.remaining, key=None, passes=(left, *later))
 
     def _commit(
-        self, job_id: int, batch: Batch, before: _Progress, result: Passed
+        self, job_id: int, batch: Batch, before: _Progress, result: PassResult
     ) -> Series | Footprint:
         earlier = *before.earlier, (result.predicted, result.produced)
         if result.rest is None:

@@ -1,1 +1,4 @@
-"""One folder for each model. The node imports each for its `FAMILIES`, without torch."""
+"""One folder for each model, and what several of them share.
+
+The node imports each folder for its `FAMILIES`, without torch. Nothing else lists them.
+"""

@@ -6,9 +6,9 @@ import functools
 import importlib
 import logging
 import pkgutil
+import sys
 from collections.abc import Iterator, Mapping
 from importlib.metadata import EntryPoint, distributions
-from pathlib import Path
 from typing import Any
 
 from ..api.errors import describe
@@ -21,7 +21,7 @@ ENTRY_POINT_GROUP = "ainode_batching.models"
 
 @functools.cache
 def our_families() -> Mapping[str, ModelFamily]:
-    found = pkgutil.iter_modules([str(Path(__file__).parent)], f"{__package__}.")
+    found = pkgutil.iter_modules(sys.modules[__package__].__path__, f"{__package__}.")
     modules = (importlib.import_module(each.name) for each in found if each.ispkg)
     return {family.name: family for each in modules for family in getattr(each, "FAMILIES", ())}
 
@@ -38,10 +38,13 @@ def families() -> Mapping[str, ModelFamily]:
     return found
 
 
+def packed_models() -> list[str]:
+    return [name for name, family in our_families().items() if family.executor]
+
+
 def packed_models_that(ability: str) -> list[str]:
     """For advice: the built-in ones whose facts have this flag set."""
-    packed = (family for family in our_families().values() if family.executor)
-    return [family.name for family in packed if getattr(family.facts, ability)]
+    return [name for name in packed_models() if getattr(our_families()[name].facts, ability)]
 
 
 def default_model() -> str:

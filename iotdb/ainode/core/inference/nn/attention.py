@@ -69,13 +69,7 @@ class _GroupedAttention:
     neighbour's NaN through.
     """
 
-    def __init__(
-        self,
-        queries: Counts,
-        keys: Counts,
-        causal: bool,
-        device: torch.device,
-    ) -> None:
+    def __init__(self, queries: Counts, keys: Counts, causal: bool, device: torch.device) -> None:
         query_starts, key_starts = starts_of(queries), starts_of(keys)
         classes = 64 * np.ceil(np.log2(queries)) + np.ceil(np.log2(keys))
         self._groups: list[tuple[Tensor, ...]] = []

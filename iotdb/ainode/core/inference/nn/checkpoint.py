@@ -10,9 +10,9 @@ from safetensors import safe_open
 from torch import Tensor
 
 from .arithmetic import ARITHMETICS
-from .graphs import Graphs
+from .graphs import GraphLauncher
 from .kernels import Kernels
-from .launch import Launcher, Network
+from .launch import EagerLauncher, Network
 from .linear import Linear, make_linear
 
 
@@ -49,7 +49,7 @@ class Checkpoint:
         self.device = torch.device(device)
         self.kernels = setup.kernels()
         self._file = folder / "model.safetensors"
-        self._launcher = Graphs if setup.graphs else Launcher
+        self._launcher = GraphLauncher if setup.graphs else EagerLauncher
 
     def __getitem__(self, name: str) -> Tensor:
         # Closing the file each time unmaps what was read, so loading never holds two copies.
@@ -67,5 +67,5 @@ class Checkpoint:
         """For a network's two ends, which cost little and touch the values themselves."""
         return make_linear(*self.layer(name, bias))
 
-    def launcher(self, network: Network) -> Launcher:
+    def launcher(self, network: Network) -> EagerLauncher:
         return self._launcher(network, self.device)

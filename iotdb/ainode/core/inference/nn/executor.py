@@ -21,7 +21,7 @@ class Cohort:
     inputs: Batch
     """What the next pass reads. The horizons are what is still to be predicted."""
     passes_done: int = 0
-    memories: Sequence[Any] = ()
+    states: Sequence[Any] = ()
     """What the executor keeps between passes: nothing, or one entry for each series."""
 
     @property
@@ -31,19 +31,19 @@ class Cohort:
     @classmethod
     def join(cls, cohorts: Sequence[Cohort]) -> Cohort:
         """Cohorts of one key."""
-        memories = [memory for cohort in cohorts for memory in cohort.memories]
-        return cls(Batch.join([each.inputs for each in cohorts]), cohorts[0].passes_done, memories)
+        states = [state for cohort in cohorts for state in cohort.states]
+        return cls(Batch.join([each.inputs for each in cohorts]), cohorts[0].passes_done, states)
 
     def split(self, counts: Sequence[int]) -> list[Cohort]:
         bounds = pairwise(accumulate(counts, initial=0))
         return [
-            Cohort(inputs, self.passes_done, self.memories[start:stop])
+            Cohort(inputs, self.passes_done, self.states[start:stop])
             for inputs, (start, stop) in zip(self.inputs.split(counts), bounds, strict=True)
         ]
 
 
 @dataclass(frozen=True)
-class Passed:
+class PassResult:
     """What one pass did for one cohort."""
 
     predicted: Series
@@ -53,7 +53,7 @@ class Passed:
     """The series that have not reached their horizon, in order."""
 
     @classmethod
-    def join(cls, parts: Sequence[Passed]) -> Passed:
+    def join(cls, parts: Sequence[PassResult]) -> PassResult:
         rests = [part.rest for part in parts if part.rest]
         return cls(
             np.concatenate([part.predicted for part in parts], axis=1),
@@ -61,7 +61,7 @@ class Passed:
             Cohort.join(rests) if rests else None,
         )
 
-    def share_out(self, cohorts: Sequence[Cohort]) -> Iterator[Passed]:
+    def share_out(self, cohorts: Sequence[Cohort]) -> Iterator[PassResult]:
         """What the pass did for each of the cohorts that were joined for it."""
         bounds = np.cumsum([0, *(len(cohort.inputs) for cohort in cohorts)])
         columns = np.cumsum([0, *self.produced])[bounds].tolist()
@@ -73,17 +73,17 @@ class Passed:
         for series, points, rest in zip(
             pairwise(bounds.tolist()), pairwise(columns), rests, strict=True
         ):
-            yield Passed(self.predicted[:, slice(*points)], self.produced[slice(*series)], rest)
+            yield PassResult(self.predicted[:, slice(*points)], self.produced[slice(*series)], rest)
 
 
 class Executor(ABC):
     """Cohorts are never changed, so a pass that fails leaves every series as it was."""
 
     @abstractmethod
-    def run_pass(self, cohorts: Sequence[Cohort]) -> Generator[float, None, list[Passed]]:
+    def run_pass(self, cohorts: Sequence[Cohort]) -> Generator[float, None, list[PassResult]]:
         """One forward pass. Wherever it may be paused, it yields the share that is done."""
 
-    def finish_pass(self, cohorts: Sequence[Cohort]) -> list[Passed]:
+    def finish_pass(self, cohorts: Sequence[Cohort]) -> list[PassResult]:
         return finish(self.run_pass(cohorts))
 
 

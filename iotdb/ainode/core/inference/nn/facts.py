@@ -2,7 +2,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 from ..api import Footprint, ModelFacts, Request
 
@@ -36,10 +35,9 @@ class PackableFacts(ModelFacts):
 
 @dataclass(frozen=True, kw_only=True)
 class DecoderFacts(PackableFacts):
-    """What Timer-XL and Sundial share: one gapless target, a cache, and the `revin` option."""
+    """A causal decoder over one column, which keeps keys and values between its passes."""
 
     univariate: bool = True
-    accepts_gaps: bool = False
     layer_cost: float
     """One token's way through one layer, in products with a square matrix."""
 
@@ -48,27 +46,12 @@ class DecoderFacts(PackableFacts):
         tokens = self.patches(points)
         return tokens + int(tokens**2 / (self.layer_cost * self.width))
 
-    def ignores_level(self, options: Mapping[str, Any]) -> bool:
-        return bool(options.get("revin", True))
-
     def held_bytes(self, request: Request) -> int:
         if len(self.passes(request)) == 1:
             return super().held_bytes(request)
         tokens = self.patches(request.points + request.horizon)
         # Keys and values, and a second copy of both while a pass runs.
         return super().held_bytes(request) + 4 * tokens * self.layers * self.width * FLOAT_BYTES
-
-
-def decoder_fields(config: Mapping[str, Any]) -> dict[str, Any]:
-    return {
-        "patch_points": config["input_token_len"],
-        "min_points": config["input_token_len"],
-        "layers": config["num_hidden_layers"],
-        "width": config["hidden_size"],
-        "heads": config["num_attention_heads"],
-        "layer_cost": 4 + 3 * config["intermediate_size"] / config["hidden_size"],
-        "token_bytes": FLOAT_BYTES * (10 * config["hidden_size"] + 3 * config["intermediate_size"]),
-    }
 
 
 def packable(facts: ModelFacts) -> PackableFacts:

@@ -100,10 +100,8 @@ class _Attention:
             # No fewer than there are: each sequence has at most one tile that is not full.
             tiles = torch.arange(sequences + tokens // _TILE, device=queries.device)
             self._owners = torch.searchsorted(self._bounds[0, 1:], tiles, right=True)
-        mixed, block = (
-            kernels._empty_operand(queries, heads * size),
-            max(_TILE, next_power_of_2(size)),
-        )
+        mixed = kernels._empty_operand(queries, heads * size)
+        block = max(_TILE, next_power_of_2(size))
         programs.attend[len(self._owners), heads](
             *(queries, queries.stride(0), known, known.stride(0), mixed),
             *(self._owners, self._bounds, sequences),
@@ -133,10 +131,8 @@ def _activate(
 ) -> Tensor:
     rows, width = product[0].shape
     width //= 2 if activation == "gated silu" else 1
-    result, (grid, blocks) = (
-        product[0].new_empty(rows, parts * width, dtype=kind),
-        _blocks(rows, width),
-    )
+    result = product[0].new_empty(rows, parts * width, dtype=kind)
+    grid, blocks = _blocks(rows, width)
     programs.activate[grid](*product, result, rows, activation, PARTS=parts, **blocks)
     return result
 

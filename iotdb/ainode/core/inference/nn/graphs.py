@@ -8,11 +8,11 @@ from typing import Any
 import torch
 
 from .executor import finish
-from .launch import Array, Launcher, Network, Packing, Work
+from .launch import Array, EagerLauncher, Network, Packing, Work
 
 
-class Graphs(Launcher):
-    """A call is filled up with zeros to the first of the network's blanks that holds it.
+class GraphLauncher(EagerLauncher):
+    """A call is filled up with zeros to the first of the network's dummy inputs that holds it.
 
     A larger call runs as it is: the device is then busy for longer than the launches take.
     """
@@ -21,8 +21,8 @@ class Graphs(Launcher):
     def __init__(self, network: Network, device: torch.device) -> None:
         super().__init__(network, device)
         # One graph runs at a time and is read at once, so all can work in the largest's memory.
-        pool, largest_first = torch.cuda.graph_pool_handle(), list(network.blanks())[::-1]
-        self._graphs = [_Graph(network, blank, device, pool) for blank in largest_first][::-1]
+        pool, largest_first = torch.cuda.graph_pool_handle(), list(network.dummy_inputs())[::-1]
+        self._graphs = [_Graph(network, dummy, device, pool) for dummy in largest_first][::-1]
 
     def run(
         self, work: Work, begun: float = 0.0, share: float = 1.0
@@ -35,15 +35,15 @@ class Graphs(Launcher):
 
 
 class _Graph:
-    def __init__(self, network: Network, blank: Work, device: torch.device, pool: Any) -> None:
-        self._variant, self._packing = blank.variant, Packing(blank.arrays, device)
+    def __init__(self, network: Network, dummy: Work, device: torch.device, pool: Any) -> None:
+        self._variant, self._packing = dummy.variant, Packing(dummy.arrays, device)
         self._buffer = torch.zeros(self._packing.size, dtype=torch.int64, device=device)
         inputs = self._packing.unpack(self._buffer)
         # Kernels are compiled and chosen on first use, which cannot be recorded.
-        finish(network.forward(inputs, blank))
+        finish(network.forward(inputs, dummy))
         self._graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(self._graph, pool=pool):
-            self.outputs = finish(network.forward(inputs, blank))
+            self.outputs = finish(network.forward(inputs, dummy))
 
     def holds(self, work: Work) -> bool:
         return work.variant == self._variant and self._packing.holds(work.arrays)

@@ -71,9 +71,8 @@ class Kernels:
         elif gain is None or shift is None or gain.ndim == 1:
             normal = functional.layer_norm(hidden, [width], gain, shift, norm.epsilon)
         else:
-            runs = functional.layer_norm(hidden, [width], eps=norm.epsilon).view(
-                len(gain), -1, width
-            )
+            plain = functional.layer_norm(hidden, [width], eps=norm.epsilon)
+            runs = plain.view(len(gain), -1, width)
             normal = torch.addcmul(shift[:, None], gain[:, None], runs).view(-1, width)
         return normal if norm.replaces else hidden, normal
 

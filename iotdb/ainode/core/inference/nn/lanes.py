@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 import numpy as np
 import torch
 
-from .executor import Cohort, Executor, Passed
+from .executor import Cohort, Executor, PassResult
 from .facts import PackableFacts
 
 # With fewer tokens, a lane spends its time reading weights that the threads could have shared.
@@ -27,10 +27,10 @@ class Lanes(Executor):
         self._executor, self._facts = executor, facts
         self._threads: dict[int, ThreadPoolExecutor] = {}
 
-    def run_pass(self, cohorts: Sequence[Cohort]) -> Generator[float, None, list[Passed]]:
+    def run_pass(self, cohorts: Sequence[Cohort]) -> Generator[float, None, list[PassResult]]:
         return self._executor.run_pass(cohorts)
 
-    def finish_pass(self, cohorts: Sequence[Cohort]) -> list[Passed]:
+    def finish_pass(self, cohorts: Sequence[Cohort]) -> list[PassResult]:
         lanes = torch.get_num_threads()
         if (counts := self._deal(cohorts, lanes)) is None:
             return self._executor.finish_pass(cohorts)
@@ -43,7 +43,7 @@ class Lanes(Executor):
         wait(futures)
         done = [iter(future.result()) for future in futures]
         return [
-            Passed.join([next(done[lane]) for lane, count in enumerate(own) if count])
+            PassResult.join([next(done[lane]) for lane, count in enumerate(own) if count])
             for own in counts
         ]
 

@@ -40,7 +40,7 @@ class Network(ABC):
         """
 
     @abstractmethod
-    def blanks(self) -> Iterable[Work]:
+    def dummy_inputs(self) -> Iterable[Work]:
         """Zeros in each shape that is worth a graph, the smallest first."""
 
 
@@ -81,7 +81,7 @@ class Packing:
         }
 
 
-class Launcher:
+class EagerLauncher:
     """Runs a network's operations one by one."""
 
     def __init__(self, network: Network, device: torch.device) -> None:

@@ -63,8 +63,8 @@ class OneDnnLinear(Linear):
 class SparseInputLinear(Linear):
     """On the CPU after a ReLU, a layer that reads only the weights of inputs that are not zero.
 
-    Chronos-2's feed-forward activations are about 92% zeros, so this is the same sum for a
-    fraction of the work.
+    A trained network's activations can be 90% zeros, so this is the same sum for a fraction of
+    the work.
     """
 
     _DENSE_ABOVE = 0.3
@@ -101,7 +101,7 @@ def make_linear(weight: Tensor, bias: Tensor | None = None) -> Linear:
 
 @functools.cache
 def fastest_cpu_kernel() -> type[Linear]:
-    """Chosen by timing: the gap depends on the CPU, and oneDNN's operators are private."""
+    """Acceleration by timing: the gap depends on the CPU, and oneDNN's operators are private."""
     try:
         return min(OneDnnLinear, Linear, key=seconds_per_row)
     except (AttributeError, RuntimeError):

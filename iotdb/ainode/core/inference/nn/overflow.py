@@ -5,7 +5,7 @@ from collections.abc import Generator, Sequence
 import numpy as np
 
 from ..api.ragged import starts_of
-from .executor import Cohort, Executor, Passed
+from .executor import Cohort, Executor, PassResult
 
 
 class OverflowGuard(Executor):
@@ -17,19 +17,21 @@ class OverflowGuard(Executor):
     def __init__(self, narrow: Executor, plain: Executor) -> None:
         self._narrow, self._plain = narrow, plain
 
-    def run_pass(self, cohorts: Sequence[Cohort]) -> Generator[float, None, list[Passed]]:
-        return list(map(self._mended, cohorts, (yield from self._narrow.run_pass(cohorts))))
+    def run_pass(self, cohorts: Sequence[Cohort]) -> Generator[float, None, list[PassResult]]:
+        return list(
+            map(self._redo_overflowed, cohorts, (yield from self._narrow.run_pass(cohorts)))
+        )
 
-    def finish_pass(self, cohorts: Sequence[Cohort]) -> list[Passed]:
-        return list(map(self._mended, cohorts, self._narrow.finish_pass(cohorts)))
+    def finish_pass(self, cohorts: Sequence[Cohort]) -> list[PassResult]:
+        return list(map(self._redo_overflowed, cohorts, self._narrow.finish_pass(cohorts)))
 
-    def _mended(self, cohort: Cohort, passed: Passed) -> Passed:
-        finite = np.isfinite(passed.predicted)
+    def _redo_overflowed(self, cohort: Cohort, result: PassResult) -> PassResult:
+        finite = np.isfinite(result.predicted)
         if finite.all():
-            return passed
-        sound = np.logical_and.reduceat(finite.all(axis=0), starts_of(np.array(passed.produced)))
-        firsts = np.flatnonzero(np.diff(sound, prepend=not sound[0]))
-        runs = cohort.split(np.diff(firsts, append=len(sound)).tolist())
-        parts, spoiled = list(passed.share_out(runs)), slice(int(sound[0]), None, 2)
+            return result
+        healthy = np.logical_and.reduceat(finite.all(axis=0), starts_of(np.array(result.produced)))
+        firsts = np.flatnonzero(np.diff(healthy, prepend=not healthy[0]))
+        runs = cohort.split(np.diff(firsts, append=len(healthy)).tolist())
+        parts, spoiled = list(result.share_out(runs)), slice(int(healthy[0]), None, 2)
         parts[spoiled] = self._plain.finish_pass(runs[spoiled])
-        return Passed.join(parts)
+        return PassResult.join(parts)

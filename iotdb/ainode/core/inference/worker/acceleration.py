@@ -37,7 +37,7 @@ _GPU_TOKENS, _CPU_TOKENS = 8192, 512
 _ROUNDS = 3
 
 
-class Chosen(NamedTuple):
+class Acceleration(NamedTuple):
     setup: Setup
     executor: Executor
     shift: float = 0.0
@@ -55,20 +55,20 @@ def choose(
     build: Callable[[Setup], Executor],
     on_gpu: bool,
     fast: bool,
-) -> Chosen:
+) -> Acceleration:
     """Raises only if an acceleration has broken the plain path too, as a CUDA fault does."""
     if not (on_gpu or fast):
-        return Chosen(PLAIN, plain)
-    trial = _Trial(model_id, facts, plain, build, _GPU_TOKENS if on_gpu else _CPU_TOKENS)
+        return Acceleration(PLAIN, plain)
+    search = _Search(model_id, facts, plain, build, _GPU_TOKENS if on_gpu else _CPU_TOKENS)
     if on_gpu:
-        trial.offer("fused kernels", Setup(fused=True))
-        trial.offer("split float16", replace(trial.best.setup, arithmetic="split float16"))
+        search.offer("fused kernels", Setup(fused=True))
+        search.offer("split float16", replace(search.best.setup, arithmetic="split float16"))
     for name in FAST_SHIFTS if fast else ():
         if on_gpu or _may_pay_on_the_cpu(model_id, name):
-            trial.offer(name, replace(trial.best.setup, arithmetic=name))
-    if trial.best.setup.fused:
-        trial.offer("graphs", replace(trial.best.setup, graphs=True))
-    best, linear = trial.best, ARITHMETICS.get(trial.best.setup.arithmetic)
+            search.offer(name, replace(search.best.setup, arithmetic=name))
+    if search.best.setup.fused:
+        search.offer("graphs", replace(search.best.setup, graphs=True))
+    best, linear = search.best, ARITHMETICS.get(search.best.setup.arithmetic)
     if linear and linear.operand_type == torch.float16:
         return best._replace(executor=OverflowGuard(best.executor, plain))
     return best
@@ -86,7 +86,7 @@ def _may_pay_on_the_cpu(model_id: str, name: str) -> bool:
     return slowness < _HOPELESS
 
 
-class _Trial:
+class _Search:
     """The best executor so far, and the inputs on which another must match and beat it."""
 
     def __init__(
@@ -98,7 +98,7 @@ class _Trial:
         tokens: int,
     ) -> None:
         self._model_id, self._facts, self._plain, self._build = model_id, facts, plain, build
-        self.best = Chosen(PLAIN, plain)
+        self.best = Acceleration(PLAIN, plain)
         self._varied = probe_requests(facts, facts.probes(), model_id)
         self._varied += extra_requests(facts, model_id)
         (one,) = typical_requests(facts, 1, model_id)
@@ -133,7 +133,7 @@ class _Trial:
         lossy = setup.arithmetic in FAST_SHIFTS and not setup.graphs
         if before < after * (_LEAST_FAST_GAIN if lossy else 1):
             return logging.INFO, f"a pass takes {after / before:.2f} times as long"
-        self.best = Chosen(setup, executor, shift)
+        self.best = Acceleration(setup, executor, shift)
         return None
 
     def _answers(self, executor: Executor) -> list[Series]:

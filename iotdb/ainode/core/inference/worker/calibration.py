@@ -12,7 +12,7 @@ from ..api.batch import Batch
 from ..api.errors import describe
 from ..batching import Batcher
 from ..batching.runner import step_jobs, takes_ranges
-from .memory import Meter
+from .memory import MemoryMeter
 from .messages import CALIBRATION_S, Calibrate, Calibrated
 from .probes import typical_requests
 from .selfcheck import UNLIMITED_WORK, run_together
@@ -24,7 +24,7 @@ _MOST_REQUESTS = 1024
 _RUNS = 2
 
 
-def calibrate(batcher: Batcher, command: Calibrate, meter: Meter) -> Calibrated:
+def calibrate(batcher: Batcher, command: Calibrate, meter: MemoryMeter) -> Calibrated:
     """Grows the batch until a step nears the deadline, the memory or the time allowed."""
     facts, stop_s = batcher.model.facts, time.perf_counter() + CALIBRATION_S
     timings: list[tuple[int, float]] = []

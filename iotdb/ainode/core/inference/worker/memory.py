@@ -11,7 +11,7 @@ import psutil
 from . import libc
 
 
-class Meter:
+class MemoryMeter:
     """The memory that this process has taken on its device since the meter was made."""
 
     def __init__(self, device: str) -> None:

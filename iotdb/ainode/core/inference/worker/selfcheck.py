@@ -22,7 +22,7 @@ _log = logging.getLogger(__name__)
 UNLIMITED_WORK = 2**62
 
 
-class Sound(NamedTuple):
+class CheckedStrategy(NamedTuple):
     strategy: int
     batcher: Batcher
     extras: bool
@@ -51,7 +51,9 @@ def run_together(
             outcomes.update(zip(group, batcher.step(group, max_work), strict=True))
 
 
-def first_sound(strategies: Sequence[Strategy], open_model: Callable[[ModelFacts], Model]) -> Sound:
+def first_correct(
+    strategies: Sequence[Strategy], open_model: Callable[[ModelFacts], Model]
+) -> CheckedStrategy:
     """The first strategy that matches the reference.
 
     The last one is the reference itself, so it is taken on trust.
@@ -60,10 +62,10 @@ def first_sound(strategies: Sequence[Strategy], open_model: Callable[[ModelFacts
     for index, (name, facts) in enumerate(strategies):
         if model is None or model.facts is not facts:
             model = open_model(facts)
-            plain = _Trial(model, probe_requests(facts, facts.probes(), model.model_id))
-            extras = _Trial(model, extra_requests(facts, model.model_id))
+            plain = _Comparison(model, probe_requests(facts, facts.probes(), model.model_id))
+            extras = _Comparison(model, extra_requests(facts, model.model_id))
         if index == len(strategies) - 1:
-            return Sound(index, open_trusted(name, model), True)
+            return CheckedStrategy(index, open_trusted(name, model), True)
         _ = model.pipeline  # A model that cannot load at all is an error, not a mismatch.
         plain.ask_reference()
         extras.ask_reference()
@@ -78,7 +80,7 @@ def first_sound(strategies: Sequence[Strategy], open_model: Callable[[ModelFacts
                 if fault := extras.fault_of(batcher):
                     message = "%s: the %s strategy takes no quantiles or covariates (%s)"
                     _log.warning(message, model.model_id, name, fault)
-                return Sound(index, batcher, not fault)
+                return CheckedStrategy(index, batcher, not fault)
             del batcher
         _log.warning(
             "%s: the %s strategy failed its self-check (%s); trying %s",
@@ -90,7 +92,7 @@ def first_sound(strategies: Sequence[Strategy], open_model: Callable[[ModelFacts
     raise ValueError("no strategy to try")
 
 
-class _Trial:
+class _Comparison:
     """Some requests, and the reference's answers to them."""
 
     def __init__(self, model: Model, requests: Sequence[Request]) -> None:

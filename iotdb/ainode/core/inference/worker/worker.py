@@ -21,7 +21,7 @@ from . import libc
 from .calibration import calibrate
 from .health_check import HealthCheck
 from .isolation import Isolation
-from .memory import Meter
+from .memory import MemoryMeter
 from .messages import (
     Broken,
     Calibrate,
@@ -36,7 +36,7 @@ from .messages import (
     Stepped,
 )
 from .probes import typical_requests
-from .selfcheck import first_sound
+from .selfcheck import first_correct
 
 _log = logging.getLogger(__name__)
 
@@ -45,7 +45,7 @@ class Worker:
     """One model's batcher, and the answers to the node's commands."""
 
     _batcher: Batcher
-    _meter: Meter
+    _meter: MemoryMeter
 
     def obey(self, command: Command) -> Report | None:
         match command:
@@ -65,8 +65,8 @@ class Worker:
             libc.return_freed_memory_at_once()
             open_model = model_opener(command.spec, command.device)
             _use_threads(command.threads)
-            self._meter = Meter(torch_device(command.device))
-            strategy, self._batcher, extras = first_sound(command.strategies, open_model)
+            self._meter = MemoryMeter(torch_device(command.device))
+            strategy, self._batcher, extras = first_correct(command.strategies, open_model)
         except Exception as error:
             _log.exception("Loading %s failed", command.spec.model_id)
             return LoadFailed(describe(error))

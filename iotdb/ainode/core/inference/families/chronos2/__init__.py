@@ -1,5 +1,30 @@
-"""Amazon's Chronos-2."""
+"""Amazon's Chronos-2, and the example to copy for another packed model.
 
-from .facts import FAMILIES
+`facts` is all that the node knows of it. The rest runs in a pool: `executor` takes a pass from
+series to answers, `rows` lays it out, `network` and `encoder` compute it, and `pipeline` is the
+reference. `benchmark` describes it to the benchmark.
+"""
 
-__all__ = ["FAMILIES"]
+from ...batching.family import CONFIG_FILE, WEIGHTS_FILE, Download, ModelFamily
+from .facts import Chronos2Facts, is_chronos2
+
+FAMILIES = (
+    ModelFamily(
+        name="chronos2",
+        model_type="t5",
+        facts=Chronos2Facts,
+        recognises=is_chronos2,
+        download=Download(
+            "amazon/chronos-2",
+            "29ec3766d36d6f73f0696f85560a422f50e8498c",
+            {
+                CONFIG_FILE: "ef1143bfdc9c0376d9a056eefca46cb4b1ec3d0ffacd541ff56feb40fb708031",
+                WEIGHTS_FILE: "ddcda3c7508bf2528087723e98a20707cc04b7f370ae275a9fd88078ddba4f42",
+            },
+        ),
+        pipeline=f"{__name__}.pipeline:open_pipeline",
+        requires=("chronos",),
+        install="ainode-batching[standalone]",
+        executor=f"{__name__}.executor:Chronos2",
+    ),
+)

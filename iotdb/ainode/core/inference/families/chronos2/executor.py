@@ -10,7 +10,7 @@ from ...api import Series
 from ...api.batch import Batch
 from ...api.ragged import Counts, spans, starts_of
 from ...nn.checkpoint import Checkpoint
-from ...nn.executor import Cohort, Executor, Passed
+from ...nn.executor import Cohort, Executor, PassResult
 from .facts import Chronos2Facts
 from .network import Chronos2Network
 from .rows import Rows
@@ -24,36 +24,37 @@ class Chronos2(Executor):
         self._launcher = checkpoint.launcher(Chronos2Network(facts, checkpoint))
 
     @torch.inference_mode()
-    def run_pass(self, cohorts: Sequence[Cohort]) -> Generator[float, None, list[Passed]]:
-        facts = self._facts
-        rows = Rows([cohort.inputs for cohort in cohorts], facts)
+    def run_pass(self, cohorts: Sequence[Cohort]) -> Generator[float, None, list[PassResult]]:
+        rows = Rows([cohort.inputs for cohort in cohorts], self._facts)
         (predicted,) = yield from self._launcher.run(rows.work())
-
-        passed, end = [], 0
+        results, end = [], 0
         for cohort in cohorts:
             batch = cohort.inputs
             own = slice(end, end := end + len(batch.values) * len(batch))
-            outputs, columns = rows.outputs[own], batch.params.targets + batch.params.covariates
-            shape = len(batch.values) // columns, columns, -1, *predicted.shape[1:]
-            by_path = predicted[spans(rows.first_outputs[own], outputs)].reshape(shape)
-            quantiles = by_path[0]
-            if cohort.passes_done:
-                paths = torch.from_numpy(by_path).to(self._device)
-                merged = _merge_paths(paths, facts.paths(batch.params.options), facts.quantiles)
-                quantiles = merged.cpu().numpy()
-            passed.append(self._passed(cohort, quantiles, outputs[: len(batch)]))
-        return passed
+            patches = rows.outputs[own]
+            shape = len(batch.values) // batch.params.columns, batch.params.columns, -1
+            by_path = predicted[spans(rows.first_outputs[own], patches)]
+            quantiles = self._merged(cohort, by_path.reshape(*shape, *predicted.shape[1:]))
+            results.append(self._result(cohort, quantiles, patches[: len(batch)]))
+        return results
 
-    def _passed(self, cohort: Cohort, quantiles: Series, patches: Counts) -> Passed:
+    def _merged(self, cohort: Cohort, by_path: Series) -> Series:
+        """The first pass has one path, and later ones several."""
+        if not cohort.passes_done:
+            return by_path[0]
+        values, facts = torch.from_numpy(by_path).to(self._device), self._facts
+        merged = _merge_paths(values, facts.paths(cohort.inputs.params.options), facts.quantiles)
+        return merged.cpu().numpy()
+
+    def _result(self, cohort: Cohort, quantiles: Series, patches: Counts) -> PassResult:
         """`quantiles` is [columns, sum(patches), the model's levels, patch]."""
         batch, levels = cohort.inputs, self._facts.quantiles
         lengths = patches * self._facts.patch_points
         produced, wanted = np.minimum(lengths, batch.horizons), quantiles[: batch.params.targets]
         rows = wanted[:, :, [levels.index(0.5)]] if 0.5 in levels else wanted.mean(2, keepdims=True)
         if batch.params.quantiles:
-            rows = np.concatenate(
-                [rows, self._facts.quantiles_of(wanted, batch.params.quantiles)], 2
-            )
+            bands = self._facts.quantiles_of(wanted, batch.params.quantiles)
+            rows = np.concatenate([rows, bands], 2)
         rows = rows.swapaxes(1, 2).reshape(batch.params.outputs, -1)
         rest = None
         if going := np.flatnonzero(produced < batch.horizons).tolist():
@@ -62,7 +63,9 @@ class Chronos2(Executor):
             rest = Cohort(Batch.join(extended), cohort.passes_done + 1)
             # A path that has overflowed would otherwise go on as a gap, and nobody would know.
             rows[:, starts_of(lengths)[[n for n in going if np.isnan(each[n]).any()]]] = np.nan
-        return Passed(rows.take(spans(starts_of(lengths), produced), 1), produced.tolist(), rest)
+        return PassResult(
+            rows.take(spans(starts_of(lengths), produced), 1), produced.tolist(), rest
+        )
 
     def _extend(self, one: Batch, quantiles: Series) -> Batch:
         """Each path's history, continued by its quantile or by a covariate's known values."""

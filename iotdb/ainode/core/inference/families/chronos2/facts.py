@@ -10,7 +10,6 @@ import numpy as np
 from ...api import InvalidRequest, ModelFacts, Request, Series
 from ...api.limits import MAX_POINTS
 from ...api.options import Reader, flag, whole
-from ...batching.family import CONFIG_FILE, WEIGHTS_FILE, Download, ModelFamily
 from ...nn.facts import FLOAT_BYTES, PackableFacts, first_unmet
 from ..padding import left_pad
 
@@ -136,29 +135,7 @@ def _checked_and_dropped(read: Reader) -> Reader:
     return check
 
 
-def _is_chronos2(config: Mapping[str, Any]) -> bool:
+def is_chronos2(config: Mapping[str, Any]) -> bool:
     # The first Chronos and Chronos-Bolt have a chronos_config too, but no output patches.
     own = config.get("chronos_config")
     return isinstance(own, dict) and "output_patch_size" in own
-
-
-FAMILIES = (
-    ModelFamily(
-        name="chronos2",
-        model_type="t5",
-        facts=Chronos2Facts,
-        recognises=_is_chronos2,
-        download=Download(
-            "amazon/chronos-2",
-            "29ec3766d36d6f73f0696f85560a422f50e8498c",
-            {
-                CONFIG_FILE: "ef1143bfdc9c0376d9a056eefca46cb4b1ec3d0ffacd541ff56feb40fb708031",
-                WEIGHTS_FILE: "ddcda3c7508bf2528087723e98a20707cc04b7f370ae275a9fd88078ddba4f42",
-            },
-        ),
-        pipeline="iotdb.ainode.core.inference.families.chronos2.pipeline:open_pipeline",
-        requires=("chronos",),
-        install="ainode-batching[standalone]",
-        executor="iotdb.ainode.core.inference.families.chronos2.executor:Chronos2",
-    ),
-)

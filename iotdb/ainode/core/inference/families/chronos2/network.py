@@ -9,11 +9,11 @@ from torch import Tensor
 from ...nn.checkpoint import Checkpoint
 from ...nn.kernels import Kernels
 from ...nn.launch import Forward, Inputs, Network, Work
-from ...nn.patch_mlp import PatchMlp
 from ...nn.scaling import cut_patches, moments
-from .encoder import Encoder, Loners
+from ..patch_mlp import PatchMlp
+from .encoder import Encoder, UnivariateTokens
 from .facts import Chronos2Facts
-from .rows import blanks
+from .rows import dummy_inputs
 
 _SCALE_OF_A_CONSTANT = 1e-5
 
@@ -42,14 +42,14 @@ class Chronos2Network(Network):
 
         hidden = self._embed(self._features((patches - level) / scale, patches.isnan(), offsets))
         hidden = torch.where(offsets == 0, self._register, hidden)
-        final = yield from self._encoder.run(hidden, inputs, cast(Loners, work.variant))
+        final = yield from self._encoder.run(hidden, inputs, cast(UnivariateTokens, work.variant))
 
         predicted, kept = self._head(final).double(), inputs["kept"]
         predicted = predicted.sinh_() if self._arcsinh else predicted
         return [predicted.mul_(scale[kept]).add_(level[kept]).view(len(kept), -1, self._patch)]
 
-    def blanks(self) -> Iterable[Work]:
-        return blanks(self._patch)
+    def dummy_inputs(self) -> Iterable[Work]:
+        return dummy_inputs(self._patch)
 
     def _features(self, scaled: Tensor, missing: Tensor, offsets: Tensor) -> Tensor:
         """Each token's times, values and mask."""

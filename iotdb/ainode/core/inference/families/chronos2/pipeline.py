@@ -1,4 +1,4 @@
-"""`chronos-forecasting`, dressed as one of AINode's pipelines. Imported in pools only."""
+"""`chronos-forecasting`, dressed as one of AINode's pipelines."""
 
 from __future__ import annotations
 
@@ -11,8 +11,7 @@ from torch import Tensor
 
 class _Pipeline:
     def __init__(self, folder: str, device: str) -> None:
-        self._chronos = Chronos2Pipeline.from_pretrained(folder, trust_remote_code=False)
-        self._chronos.model.to(device)
+        self._chronos = load(folder, device)
 
     def preprocess(self, inputs: list[dict[str, Any]], **_: Any) -> list[Any]:
         # Its dictionaries must all have the same columns, while plain tensors need not.
@@ -28,6 +27,12 @@ class _Pipeline:
         if 0.5 in levels:
             return [output[:, levels.index(0.5)] for output in outputs]
         return [output.mean(dim=1) for output in outputs]
+
+
+def load(folder: str, device: str) -> Chronos2Pipeline:
+    chronos = Chronos2Pipeline.from_pretrained(folder, trust_remote_code=False)
+    chronos.model.to(device)
+    return chronos
 
 
 def open_pipeline(model_id: str, device: str, folder: str) -> _Pipeline:

@@ -21,15 +21,14 @@ class Rows:
 
     Beyond those of any token, the arrays are: `offsets`, each token's distance from its row's
     register; `lengths` and `outputs`, each row's tokens and output tokens; and `kept`, the output
-    tokens. The variant is None if no series has several columns. Otherwise it counts the tokens,
-    and the output tokens, of those that have one, which come first.
+    tokens. The variant is the encoder's `UnivariateTokens`.
     """
 
     def __init__(self, batches: Sequence[Batch], facts: Chronos2Facts) -> None:
         self._batches, self._patch = batches, facts.patch_points
         points, outputs, groups, next_group = [], [], [], 0
         for batch in batches:
-            rows, columns = len(batch.values), batch.params.targets + batch.params.covariates
+            rows, columns = len(batch.values), batch.params.columns
             wanted = -(-np.array(batch.horizons) // self._patch)
             points.append(np.tile(batch.points, rows))
             most = facts.most_output_patches(batch.params.options)
@@ -93,9 +92,7 @@ class Rows:
             if batch.future is None:
                 continue
             rows, params, horizons = np.arange(start, first), batch.params, np.array(batch.horizons)
-            by_path = rows.reshape(-1, params.targets + params.covariates, len(batch))[
-                :, params.targets :
-            ]
+            by_path = rows.reshape(-1, params.columns, len(batch))[:, params.targets :]
             room = self.outputs[rows[: len(batch)]] * self._patch
             known = np.minimum(horizons, room)
             future = np.full((params.covariates, room.sum()), np.nan)
@@ -127,7 +124,7 @@ def _peer_arrays(prefix: str, peers: Counts) -> dict[str, Array]:
     return {prefix + name: array for name, array in zip(_PEER_ARRAYS, arrays, strict=True)}
 
 
-def blanks(patch: int) -> Iterator[Work]:
+def dummy_inputs(patch: int) -> Iterator[Work]:
     """For series of one column, and for series of several. A mixed pass has no graph."""
     for size in TOKEN_BUCKETS:
         outputs, rows = max(size // 4, 24), size // 4

@@ -23,8 +23,7 @@ FAMILIES = tuple(
         model_type="sktime",
         facts=facts,
         files=(),
-        pipeline="iotdb.ainode.core.inference.families.classic.pipeline:open_pipeline",
-        # Any worker serves any of them, so each needs them all.
+        pipeline=f"{__name__}.pipeline:open_pipeline",
         requires=("sktime", "statsmodels", "pmdarima", "hmmlearn"),
         install="ainode-batching[standalone]",
     )

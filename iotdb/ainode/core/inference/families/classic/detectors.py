@@ -17,7 +17,7 @@ _MOST_STRAY_POINTS = 50_000
 
 @dataclass(frozen=True, kw_only=True)
 class GaussianHmmFacts(ClassicFacts):
-    estimator = "GaussianHMM"
+    estimator = "detection.hmm_learn:GaussianHMM"
     readers: ClassVar[Mapping[str, Reader]] = {
         "n_components": whole(1, 100),
         "covariance_type": one_of(["diag", "spherical", "full", "tied"]),
@@ -40,7 +40,7 @@ class GaussianHmmFacts(ClassicFacts):
 
 @dataclass(frozen=True, kw_only=True)
 class GmmHmmFacts(GaussianHmmFacts):
-    estimator = "GMMHMM"
+    estimator = "detection.hmm_learn:GMMHMM"
     readers: ClassVar[Mapping[str, Reader]] = {**GaussianHmmFacts.readers, "n_mix": whole(1, 20)}
 
 
@@ -50,7 +50,7 @@ def _gaussians(options: Options) -> int:
 
 @dataclass(frozen=True, kw_only=True)
 class StrayFacts(ClassicFacts):
-    estimator = "STRAY"
+    estimator = "detection.stray:STRAY"
     readers: ClassVar[Mapping[str, Reader]] = {
         "alpha": number(1e-12, 1),
         "k": whole(1, 500),

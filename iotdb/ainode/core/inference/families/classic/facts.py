@@ -15,13 +15,10 @@ Options: TypeAlias = Mapping[str, Any]
 
 @dataclass(frozen=True, kw_only=True)
 class ClassicFacts(FittedFacts):
-    """An sktime forecaster or detector, which is fitted anew for each request.
-
-    All of them share one set of workers, and so must agree on `fills_horizon` and `strategies`.
-    """
+    """An sktime forecaster or detector, which is fitted anew for each request."""
 
     estimator: ClassVar[str]
-    """The name of sktime's class."""
+    """`module:Class` in sktime."""
     readers: ClassVar[Mapping[str, Reader]] = {}
 
     patch_points: int = 1

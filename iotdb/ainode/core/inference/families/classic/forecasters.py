@@ -31,7 +31,7 @@ class _ForecasterFacts(ClassicFacts):
 
 @dataclass(frozen=True, kw_only=True)
 class NaiveFacts(_ForecasterFacts):
-    estimator = "NaiveForecaster"
+    estimator = "forecasting.naive:NaiveForecaster"
     readers: ClassVar[Mapping[str, Reader]] = {
         "strategy": one_of(["last", "mean", "drift"]),
         "sp": whole(1, LONGEST_PERIOD),
@@ -69,7 +69,7 @@ def _component(text: str) -> str:
 
 @dataclass(frozen=True, kw_only=True)
 class SmoothingFacts(_ForecasterFacts):
-    estimator = "ExponentialSmoothing"
+    estimator = "forecasting.exp_smoothing:ExponentialSmoothing"
     readers: ClassVar[Mapping[str, Reader]] = {
         "sp": whole(1, LONGEST_PERIOD),
         "seasonal": _component,
@@ -132,7 +132,7 @@ class SmoothingFacts(_ForecasterFacts):
 
 @dataclass(frozen=True, kw_only=True)
 class ArimaFacts(_ForecasterFacts):
-    estimator = "ARIMA"
+    estimator = "forecasting.arima:ARIMA"
     readers: ClassVar[Mapping[str, Reader]] = {
         "order": orders("2;1;2", p=50, d=5, q=50),
         "seasonal_order": orders("1;1;0;24", P=10, D=2, Q=10, sp=LONGEST_PERIOD),
@@ -183,7 +183,7 @@ def _arima_states(options: Options) -> int:
 
 @dataclass(frozen=True, kw_only=True)
 class StlFacts(_ForecasterFacts):
-    estimator = "STLForecaster"
+    estimator = "forecasting.trend:STLForecaster"
     readers: ClassVar[Mapping[str, Reader]] = {
         "sp": whole(2, LONGEST_PERIOD),
         **dict.fromkeys(["seasonal", "trend", "low_pass"], odd),

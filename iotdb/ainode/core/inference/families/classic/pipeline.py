@@ -3,34 +3,22 @@
 from __future__ import annotations
 
 import logging
+import pkgutil
 import warnings
 from collections.abc import Sequence
 from typing import Any
 
-# sktime would import these in the middle of somebody's request.
-import hmmlearn.hmm  # noqa: F401
 import numpy as np
 import pandas as pd
-import pmdarima  # noqa: F401
 from sklearn.preprocessing import minmax_scale
-from sktime.detection.hmm_learn import GMMHMM, GaussianHMM
-from sktime.detection.stray import STRAY
-from sktime.forecasting.arima import ARIMA
-from sktime.forecasting.exp_smoothing import ExponentialSmoothing
-from sktime.forecasting.naive import NaiveForecaster
-from sktime.forecasting.trend import STLForecaster
 from threadpoolctl import threadpool_limits
 
 from ...api import Request, Series
 from . import FACTS
-
-_FORECASTERS = ARIMA, ExponentialSmoothing, NaiveForecaster, STLForecaster
-_ESTIMATORS = {kind.__name__: kind for kind in (*_FORECASTERS, GaussianHMM, GMMHMM, STRAY)}
+from .detectors import StrayFacts
 
 
 class ClassicPipeline:
-    """Serves all the classic models, each request by the one that it names."""
-
     takes_requests = True
 
     def forecast(self, requests: Sequence[Request]) -> list[Series]:
@@ -40,20 +28,27 @@ class ClassicPipeline:
 
 
 def open_pipeline(model_id: str, device: str, folder: str) -> ClassicPipeline:
+    logging.getLogger("hmmlearn").setLevel(logging.ERROR)
+    pipeline = ClassicPipeline()
+    # A first fit imports what this model needs, which would delay a request or be interrupted.
+    pipeline.forecast([Request(-1, model_id, 2 + np.sin(np.arange(32.0))[None], 1)])
     # Each worker has one core, and BLAS threads that spin would take the others'.
     threadpool_limits(1)
-    logging.getLogger("hmmlearn").setLevel(logging.ERROR)
-    return ClassicPipeline()
+    return pipeline
 
 
 def _answer(request: Request) -> Series:
     facts, (values,) = FACTS[request.model_id], request.series
     facts.check_values(values, request.options)
-    np.random.seed(request.seed % 2**32)
-    estimator = _ESTIMATORS[facts.estimator](**facts.arguments(request.options))
+    estimator = pkgutil.resolve_name(f"sktime.{facts.estimator}")(
+        **facts.arguments(request.options)
+    )
+    if isinstance(facts, StrayFacts):
+        values = minmax_scale(values)
     try:
         if facts.labels_rows:
-            return _labels(estimator, values)
+            labels = estimator.fit_transform(pd.Series(values))
+            return np.asarray(labels, np.float64).reshape(1, -1)
         return _forecast(estimator, values, request)
     except (ValueError, IndexError, ArithmeticError) as error:
         raise ValueError(
@@ -68,9 +63,3 @@ def _forecast(forecaster: Any, values: Series, request: Request) -> Series:
     if request.quantiles:
         columns.append(forecaster.predict_quantiles(steps, alpha=list(request.quantiles)))
     return np.column_stack(columns).astype(np.float64).T
-
-
-def _labels(detector: Any, values: Series) -> Series:
-    if isinstance(detector, STRAY):
-        values = minmax_scale(values)
-    return np.asarray(detector.fit_transform(pd.Series(values)), np.float64).reshape(1, -1)

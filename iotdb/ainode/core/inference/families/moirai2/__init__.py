@@ -1,5 +1,14 @@
-"""Moirai 2."""
+"""Salesforce's Moirai 2, through stock AINode's pipeline."""
 
-from .facts import FAMILIES
+from ...batching.family import Download, ModelFamily
+from .facts import Moirai2Facts
 
-__all__ = ["FAMILIES"]
+FAMILIES = (
+    ModelFamily(
+        name="moirai2",
+        model_type="moirai",
+        facts=Moirai2Facts,
+        recognises=lambda config: "num_predict_token" in config,
+        download=Download("Salesforce/moirai-2.0-R-small"),
+    ),
+)

@@ -8,7 +8,6 @@ import numpy as np
 
 from ...api import InvalidRequest, ModelFacts, Request, Series
 from ...api.options import Reader
-from ...batching.family import Download, ModelFamily
 from ..padding import left_pad
 
 
@@ -57,14 +56,3 @@ class Moirai2Facts(ModelFacts):
         if len({series.shape[1] for series in inputs}) == 1:
             return list(inputs)
         return [left_pad(x, self.patches(x.shape[1]) * self.patch_points) for x in inputs]
-
-
-FAMILIES = (
-    ModelFamily(
-        name="moirai2",
-        model_type="moirai",
-        facts=Moirai2Facts,
-        recognises=lambda config: "num_predict_token" in config,
-        download=Download("Salesforce/moirai-2.0-R-small"),
-    ),
-)

@@ -6,7 +6,6 @@ from typing import Any
 
 from ...api import ModelFacts, Request
 from ...api.options import Reader
-from ...batching.family import Download, ModelFamily
 
 _CONTEXT_POINTS = 512
 _PASS_POINTS = 96
@@ -39,14 +38,3 @@ class MomentFacts(ModelFacts):
 
     def merge_key(self, request: Request) -> Hashable:
         return request.targets
-
-
-FAMILIES = (
-    ModelFamily(
-        name="moment",
-        model_type="moment",
-        facts=MomentFacts,
-        recognises=lambda config: "transformer_backbone" in config,
-        download=Download("AutonLab/MOMENT-1-large"),
-    ),
-)

@@ -6,24 +6,24 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from ...api import Series
 from ...api.batch import Batch
 from ...nn.cache import Cache
 from ...nn.checkpoint import Checkpoint
-from ...nn.decoder import Decoder
-from ...nn.executor import Cohort, Executor, Passed
+from ...nn.decoder_inputs import DecoderInputs, dummy_inputs
+from ...nn.executor import Cohort, Executor, PassResult
 from ...nn.launch import Array, Forward, Inputs, Network, Work
-from ...nn.lineup import Lineup, blanks
-from ...nn.patch_mlp import PatchMlp
-from ...nn.scaling import cut_patches, moments
+from ..patch_mlp import PatchMlp
+from ..thuml.decoder import Decoder, patches_and_scaling
 from .facts import SundialFacts
 from .sampler import Sampler
 
 _EPSILON = 1e-5
 
 
-class _Memory(NamedTuple):
+class _State(NamedTuple):
     cache: Cache
     level: float
     scale: float
@@ -38,30 +38,31 @@ class Sundial(Executor):
         self._sampler = checkpoint.launcher(Sampler(checkpoint, facts))
 
     @torch.inference_mode()
-    def run_pass(self, cohorts: Sequence[Cohort]) -> Generator[float, None, list[Passed]]:
-        facts, line = self._facts, Lineup(cohorts, self._facts)
-        caches = {series: memory.cache for series, memory in line.memories.items()}
-        caches = line.open_caches(caches, line.horizons > facts.step_points, self._device)
+    def run_pass(self, cohorts: Sequence[Cohort]) -> Generator[float, None, list[PassResult]]:
+        facts, layout = self._facts, DecoderInputs(cohorts, self._facts)
+        caches = {series: state.cache for series, state in layout.states.items()}
+        caches = layout.open_caches(caches, layout.horizons > facts.step_points, self._device)
         # Only the first pass normalises. Later ones keep its statistics for their answers.
-        revin = line.each(lambda params: facts.ignores_level(params.options))
-        revin[list(line.memories)] = False
-        work, places = line.work(caches, revin)
-        sampling = line.each(lambda params: facts.sampler_work(params.options)).sum()
-        share = float(line.tokens.sum() / (line.tokens.sum() + sampling))
+        revin = layout.each(lambda params: facts.ignores_level(params.options))
+        revin[list(layout.states)] = False
+        work, places = layout.work(caches, revin)
+        sampling = layout.each(lambda params: facts.sampler_work(params.options)).sum()
+        share = float(layout.tokens.sum() / (layout.tokens.sum() + sampling))
         results = yield from self._backbone.run(work, 0, share)
         final, level, scale = (each[places] for each in results)
-        for series, memory in line.memories.items():
-            level[series], scale[series] = memory.level, memory.scale
+        for series, state in layout.states.items():
+            level[series], scale[series] = state.level, state.scale
 
-        passed, caches = {}, line.extended(caches)
-        for count in {facts.samples(cohort.inputs.params.options) for cohort in cohorts}:
-            alike = [each for each in line if facts.samples(each[0].inputs.params.options) == count]
+        done, caches = {}, layout.extended(caches)
+        counts = layout.each(lambda params: facts.samples(params.options)).tolist()
+        for count in set(counts):
+            alike = [(each, members) for each, members in layout if counts[members.start] == count]
             work, end = self._sampling(alike, final, count), 0
             (sampled,) = yield from self._sampler.run(work, share, 1 - share)
             for cohort, members in alike:
                 samples = sampled[end : (end := end + len(cohort.inputs))]
-                passed[members.start] = self._passed(cohort, members, samples, level, scale, caches)
-        return [passed[members.start] for _, members in line]
+                done[members.start] = self._result(cohort, members, samples, level, scale, caches)
+        return [done[members.start] for _, members in layout]
 
     def _sampling(self, alike: Sequence[tuple[Cohort, slice]], final: Array, samples: int) -> Work:
         shape, cohorts = (samples, self._facts.step_points), [cohort for cohort, _ in alike]
@@ -71,7 +72,7 @@ class Sundial(Executor):
         arrays = {"states": states, "noise": np.concatenate(noise), "draws": draws}
         return Work(arrays, len(draws), samples)
 
-    def _passed(
+    def _result(
         self,
         cohort: Cohort,
         members: slice,
@@ -79,36 +80,28 @@ class Sundial(Executor):
         level: Series,
         scale: Series,
         caches: Mapping[int, Cache],
-    ) -> Passed:
-        params, horizons, step = (
-            cohort.inputs.params,
-            np.array(cohort.inputs.horizons),
-            samples.shape[2],
-        )
+    ) -> PassResult:
+        params, step = cohort.inputs.params, self._facts.step_points
+        horizons = np.array(cohort.inputs.horizons)
         produced, rest = np.minimum(horizons, step), None
         needed = samples[..., : produced.max()].astype(np.float64)
         rows = needed.mean(axis=1, keepdims=True)
         if params.quantiles:
-            rows = np.concatenate(
-                [rows, self._facts.quantiles_of(needed, params.quantiles)], axis=1
-            )
+            bands = self._facts.quantiles_of(needed, params.quantiles)
+            rows = np.concatenate([rows, bands], axis=1)
         rows = rows * scale[members, None, None] + level[members, None, None]
         if len(going := np.flatnonzero(horizons > step)):
             fed = np.sort(samples[going], axis=1)[:, (samples.shape[1] - 1) // 2].reshape(1, -1)
-            inputs = Batch(
-                params,
-                fed.astype(np.float64),
-                [step] * len(going),
-                (horizons[going] - step).tolist(),
-            )
-            memories = [_Memory(caches[n], level[n], scale[n]) for n in members.start + going]
-            rest = Cohort(inputs, cohort.passes_done + 1, memories)
+            left = (horizons[going] - step).tolist()
+            inputs = Batch(params, fed.astype(np.float64), [step] * len(going), left)
+            states = [_State(caches[n], level[n], scale[n]) for n in members.start + going]
+            rest = Cohort(inputs, cohort.passes_done + 1, states)
         wanted = np.arange(rows.shape[2]) < produced[:, None]
-        return Passed(rows.swapaxes(0, 1)[:, wanted], produced.tolist(), rest)
+        return PassResult(rows.swapaxes(0, 1)[:, wanted], produced.tolist(), rest)
 
 
 class _Backbone(Network):
-    """From a `Lineup` to each series' last state, level and scale."""
+    """From `DecoderInputs` to each series' last state, level and scale."""
 
     def __init__(self, facts: SundialFacts, checkpoint: Checkpoint) -> None:
         self._patch = facts.patch_points
@@ -116,21 +109,19 @@ class _Backbone(Network):
         self._decoder = Decoder(checkpoint, facts, pre_norm=True)
 
     def forward(self, inputs: Inputs, work: Work) -> Forward:
-        rows, raw, patches = (
-            inputs["rows"],
-            inputs["normalised"] == 0,
-            cut_patches(inputs, self._patch),
-        )
-        count, level, squares = moments(patches, rows, len(raw))
-        level = level.masked_fill_(raw, 0)
-        scale = (squares / count).sqrt_().add_(_EPSILON).masked_fill_(raw, 1)
+        patches, level, scale = patches_and_scaling(inputs, self._patch, _deviation)
+        rows = inputs["rows"]
         # Each token is a patch of values followed by a mask of those that are real.
         scaled, missing = (patches - level[rows, None]) / scale[rows, None], patches.isnan()
         features = torch.cat([scaled.float().masked_fill_(missing, 0), (~missing).float()], dim=1)
         return [(yield from self._decoder.run(self._embed(features), inputs, work)), level, scale]
 
-    def blanks(self) -> Iterable[Work]:
-        return blanks(self._patch, least_tokens=4)
+    def dummy_inputs(self) -> Iterable[Work]:
+        return dummy_inputs(self._patch, least_tokens=4)
+
+
+def _deviation(squares: Tensor, count: Tensor) -> Tensor:
+    return (squares / count).sqrt_().add_(_EPSILON)
 
 
 @functools.lru_cache(maxsize=8)

@@ -9,12 +9,12 @@ import numpy as np
 from ...api import ModelFacts, Request, Series
 from ...api.limits import MAX_SAMPLES
 from ...api.options import Reader, flag, whole
-from ...batching.family import Download, ModelFamily
-from ...nn.facts import DecoderFacts, decoder_fields, first_unmet
+from ...nn.facts import first_unmet
+from ..thuml.facts import ThumlFacts, decoder_fields
 
 
 @dataclass(frozen=True, kw_only=True)
-class SundialFacts(DecoderFacts):
+class SundialFacts(ThumlFacts):
     """Any padding changes the answer. Under one seed, a shorter horizon is a prefix."""
 
     gives_quantiles: bool = True
@@ -71,14 +71,3 @@ class SundialFacts(DecoderFacts):
     def probes(self) -> list[tuple[int, int, int, dict[str, Any]]]:
         patch, few = self.patch_points, {"num_samples": 2}
         return [(1, 3 * patch + 5, 24, few), (1, 3 * patch + 5, self.step_points + 1, few)]
-
-
-FAMILIES = (
-    ModelFamily(
-        name="sundial",
-        model_type="sundial",
-        facts=SundialFacts,
-        download=Download("thuml/sundial-base-128m"),
-        executor="iotdb.ainode.core.inference.families.sundial.executor:Sundial",
-    ),
-)

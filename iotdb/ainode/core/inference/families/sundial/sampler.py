@@ -76,7 +76,7 @@ class Sampler(Network):
             total, features = total.add_(hidden), x
         return [self._out(total.div_(steps)).view(-1, samples, points)]
 
-    def blanks(self) -> Iterator[Work]:
+    def dummy_inputs(self) -> Iterator[Work]:
         samples = self._facts.samples({})
         for series in _SERIES_BUCKETS:
             noise = min(series, _DRAWS_IN_A_GRAPH) * samples * self._facts.step_points

@@ -1,5 +1,14 @@
-"""Timer-XL."""
+"""THUML's Timer-XL: a causal decoder with a linear head for each output length."""
 
-from .facts import FAMILIES
+from ...batching.family import Download, ModelFamily
+from .facts import TimerFacts
 
-__all__ = ["FAMILIES"]
+FAMILIES = (
+    ModelFamily(
+        name="timer_xl",
+        model_type="timer",
+        facts=TimerFacts,
+        download=Download("thuml/timer-base-84m"),
+        executor=f"{__name__}.executor:TimerXl",
+    ),
+)

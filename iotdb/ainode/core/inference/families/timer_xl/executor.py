@@ -4,18 +4,18 @@ from collections.abc import Generator, Iterable, Mapping, Sequence
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from ...api import Series
 from ...api.batch import Batch
 from ...api.ragged import Counts, starts_of
 from ...nn.cache import Cache
 from ...nn.checkpoint import Checkpoint
-from ...nn.decoder import Decoder
-from ...nn.executor import Cohort, Executor, Passed
+from ...nn.decoder_inputs import DecoderInputs, dummy_inputs
+from ...nn.executor import Cohort, Executor, PassResult
 from ...nn.launch import Forward, Inputs, Network, Work
 from ...nn.linear import make_linear
-from ...nn.lineup import Lineup, blanks
-from ...nn.scaling import cut_patches, moments
+from ..thuml.decoder import Decoder, patches_and_scaling
 from .facts import TimerFacts
 
 
@@ -32,27 +32,27 @@ class TimerXl(Executor):
         self._head_points = np.array(facts.head_points)
 
     @torch.inference_mode()
-    def run_pass(self, cohorts: Sequence[Cohort]) -> Generator[float, None, list[Passed]]:
-        line, sizes = Lineup(cohorts, self._facts), self._head_points
+    def run_pass(self, cohorts: Sequence[Cohort]) -> Generator[float, None, list[PassResult]]:
+        layout, sizes = DecoderInputs(cohorts, self._facts), self._head_points
         # TimerFacts.head_for, for every series at once.
-        heads = (sizes[1:] <= line.horizons[:, None]).cumprod(axis=1).sum(axis=1)
-        produced = np.minimum(sizes[heads], line.horizons)
-        caches = line.open_caches(line.memories, produced < line.horizons, self._device)
-        revin = line.each(lambda params: self._facts.ignores_level(params.options))
-        work, places = line.work(caches, revin)
+        heads = (sizes[1:] <= layout.horizons[:, None]).cumprod(axis=1).sum(axis=1)
+        produced = np.minimum(sizes[heads], layout.horizons)
+        caches = layout.open_caches(layout.states, produced < layout.horizons, self._device)
+        revin = layout.each(lambda params: self._facts.ignores_level(params.options))
+        work, places = layout.work(caches, revin)
         (predicted,) = yield from self._launcher.run(work)
 
         firsts = places * predicted.shape[1] + starts_of(sizes)[heads]
         outputs = predicted.take(firsts[:, None] + np.arange(produced.max()), mode="clip")
-        caches = line.extended(caches)
+        caches = layout.extended(caches)
         return [
-            _passed(cohort, members.start, outputs[members], produced[members], caches)
-            for cohort, members in line
+            _result(cohort, members.start, outputs[members], produced[members], caches)
+            for cohort, members in layout
         ]
 
 
 class _Network(Network):
-    """From a `Lineup` to every head's points for each series, in the inputs' own units."""
+    """From `DecoderInputs` to every head's points for each series, in the inputs' own units."""
 
     def __init__(self, facts: TimerFacts, checkpoint: Checkpoint) -> None:
         self._patch = facts.patch_points
@@ -62,29 +62,27 @@ class _Network(Network):
         self._heads = make_linear(torch.cat(heads))
 
     def forward(self, inputs: Inputs, work: Work) -> Forward:
-        rows, raw, patches = (
-            inputs["rows"],
-            inputs["normalised"] == 0,
-            cut_patches(inputs, self._patch),
-        )
-        count, level, squares = moments(patches, rows, len(raw))
-        level = level.masked_fill_(raw, 0)[:, None]
-        scale = (squares / (count - 1)).sqrt_().masked_fill_(raw, 1)[:, None]
+        patches, level, scale = patches_and_scaling(inputs, self._patch, _sample_deviation)
+        rows, level, scale = inputs["rows"], level[:, None], scale[:, None]
         scaled = (patches - level[rows]) / scale.masked_fill(scale == 0, 1)[rows]
         final = yield from self._decoder.run(self._embed(scaled.float()), inputs, work)
         return [self._heads(final).double().mul_(scale).add_(level)]
 
-    def blanks(self) -> Iterable[Work]:
-        return blanks(self._patch, least_tokens=1)
+    def dummy_inputs(self) -> Iterable[Work]:
+        return dummy_inputs(self._patch, least_tokens=1)
 
 
-def _passed(
+def _sample_deviation(squares: Tensor, count: Tensor) -> Tensor:
+    return (squares / (count - 1)).sqrt_()
+
+
+def _result(
     cohort: Cohort, first: int, outputs: Series, produced: Counts, caches: Mapping[int, Cache]
-) -> Passed:
+) -> PassResult:
     wanted = np.arange(outputs.shape[1]) < produced[:, None]
     left, rest = np.array(cohort.inputs.horizons) - produced, None
     if len(going := np.flatnonzero(left)):
         fed = outputs[going][wanted[going]][None]
         inputs = Batch(cohort.inputs.params, fed, produced[going].tolist(), left[going].tolist())
         rest = Cohort(inputs, cohort.passes_done + 1, [caches[first + n] for n in going.tolist()])
-    return Passed(outputs[wanted][None], produced.tolist(), rest)
+    return PassResult(outputs[wanted][None], produced.tolist(), rest)

@@ -6,12 +6,12 @@ from typing import Any
 
 from ...api import ModelFacts, Request
 from ...api.options import Reader, flag
-from ...batching.family import Download, ModelFamily
-from ...nn.facts import DecoderFacts, decoder_fields, first_unmet
+from ...nn.facts import first_unmet
+from ..thuml.facts import ThumlFacts, decoder_fields
 
 
 @dataclass(frozen=True, kw_only=True)
-class TimerFacts(DecoderFacts):
+class TimerFacts(ThumlFacts):
     """Reads whole patches only. With one output head, a shorter horizon is a prefix."""
 
     head_points: tuple[int, ...]
@@ -64,14 +64,3 @@ class TimerFacts(DecoderFacts):
             (1, 2 * patch + 5, 2 * step + 1, {}),
             (1, 5 * patch, step + 7, {}),
         ]
-
-
-FAMILIES = (
-    ModelFamily(
-        name="timer_xl",
-        model_type="timer",
-        facts=TimerFacts,
-        download=Download("thuml/timer-base-84m"),
-        executor="iotdb.ainode.core.inference.families.timer_xl.executor:TimerXl",
-    ),
-)

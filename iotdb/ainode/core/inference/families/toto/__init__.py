@@ -1,5 +1,14 @@
-"""Toto."""
+"""Datadog's Toto, through stock AINode's pipeline."""
 
-from .facts import FAMILIES
+from ...batching.family import Download, ModelFamily
+from .facts import TotoFacts
 
-__all__ = ["FAMILIES"]
+FAMILIES = (
+    ModelFamily(
+        name="toto",
+        model_type="toto",
+        facts=TotoFacts,
+        recognises=lambda config: "spacewise_every_n_layers" in config,
+        download=Download("Datadog/Toto-Open-Base-1.0"),
+    ),
+)

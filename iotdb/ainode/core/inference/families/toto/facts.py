@@ -7,7 +7,6 @@ from typing import Any
 from ...api import InvalidRequest, ModelFacts, Request, Series
 from ...api.limits import MAX_SAMPLES
 from ...api.options import Reader, whole
-from ...batching.family import Download, ModelFamily
 from ..padding import left_pad
 
 
@@ -44,14 +43,3 @@ class TotoFacts(ModelFacts):
 
     def pad(self, inputs: Sequence[Series]) -> list[Series]:
         return [left_pad(x, self.patches(x.shape[1]) * self.patch_points) for x in inputs]
-
-
-FAMILIES = (
-    ModelFamily(
-        name="toto",
-        model_type="toto",
-        facts=TotoFacts,
-        recognises=lambda config: "spacewise_every_n_layers" in config,
-        download=Download("Datadog/Toto-Open-Base-1.0"),
-    ),
-)

@@ -1,21 +1,21 @@
-"""The causal transformer that Timer-XL and Sundial share, with a cache per series."""
-
 from __future__ import annotations
 
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 
 import torch
 from torch import Tensor
 
-from .attention import Attention
-from .cache import Past
-from .checkpoint import Checkpoint
-from .facts import DecoderFacts
-from .kernels import Norm, Operand
-from .launch import Inputs, Work
-from .rotary import Rotary, pair_up
+from ...nn.attention import Attention
+from ...nn.cache import Past
+from ...nn.checkpoint import Checkpoint
+from ...nn.facts import DecoderFacts
+from ...nn.kernels import Norm, Operand
+from ...nn.launch import Inputs, Work
+from ...nn.qkv import RotaryQkv
+from ...nn.rotary import Rotary
+from ...nn.scaling import cut_patches, moments
 
-# Both models ignore the rope_theta in their config.
+# The models ignore the rope_theta in their config.
 _ROTARY_BASE = 10_000
 _EPSILON = 1e-5
 
@@ -26,17 +26,14 @@ class _Layer:
     ) -> None:
         """`norms` follow the attention and the feed-forward network."""
         prefix, heads, kernels = f"model.layers.{index}", facts.heads, checkpoint.kernels
-        self._kernels, self._index, self._heads, self._norms = kernels, index, heads, norms
+        self._kernels, self._index, self._norms = kernels, index, norms
 
         def projections(kind: str) -> list[Tensor]:
             query, key, value = (checkpoint[f"{prefix}.self_attn.{n}_proj.{kind}"] for n in "qkv")
-            query = pair_up(query, heads) * (facts.width // heads) ** -0.5
-            return [query, pair_up(key, heads), value]
+            return [query * (facts.width // heads) ** -0.5, key, value]
 
-        weights, biases = projections("weight"), projections("bias")
         last = index == facts.layers - 1
-        self._late_query = kernels.linear(weights.pop(0), biases.pop(0)) if last else None
-        self._attention_in = kernels.linear(torch.cat(weights), torch.cat(biases))
+        self._qkv = RotaryQkv(kernels, heads, last, projections("weight"), projections("bias"))
         self._attention_out = checkpoint.linear(f"{prefix}.self_attn.o_proj")
         gate_up = [checkpoint[f"{prefix}.ffn_layer.{n}_proj.weight"] for n in ("gate", "up")]
         self._gate_up = kernels.linear(torch.cat(gate_up))
@@ -46,13 +43,8 @@ class _Layer:
         self, hidden: Tensor, x: Operand, phases: Tensor, attend: Attention, ends: Tensor
     ) -> tuple[Tensor, Operand]:
         """The last layer computes only each series' last token, at the rows `ends`."""
-        kernels, heads = self._kernels, self._heads
-        if self._late_query is None:
-            projected = kernels.rotate(self._attention_in, x, phases, 2 * heads)
-            queries, known = projected[:, :heads], projected[:, heads:]
-        else:
-            hidden, known = hidden[ends], kernels.rotate(self._attention_in, x, phases, heads)
-            queries = kernels.rotate(self._late_query, x[ends], phases[ends], heads)
+        kernels = self._kernels
+        hidden, queries, known = self._qkv(hidden, x, phases, ends)
         mixed = attend(queries, known, self._index)
         hidden, x = kernels.add_normalise(self._attention_out, mixed, hidden, self._norms[0])
         active = kernels.activate(self._gate_up, x, "gated silu")
@@ -92,3 +84,15 @@ class Decoder:
         attend = kernels.attention(lengths.clamp(max=1), lengths, False, past)
         hidden, _ = self._layers[-1](hidden, x, phases, attend, ends)
         return kernels.normalise(hidden, self._last_norm)[0] if self._last_norm else hidden
+
+
+def patches_and_scaling(
+    inputs: Inputs, patch: int, spread: Callable[[Tensor, Tensor], Tensor]
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The patches, and each series' level and scale: 0 and 1 where it is not to be normalised.
+
+    `spread` gives the scale, from the sum of squared deviations and the number of points.
+    """
+    raw, patches = inputs["normalised"] == 0, cut_patches(inputs, patch)
+    count, level, squares = moments(patches, inputs["rows"], len(raw))
+    return patches, level.masked_fill_(raw, 0), spread(squares, count).masked_fill_(raw, 1)

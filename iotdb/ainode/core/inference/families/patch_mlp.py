@@ -2,14 +2,14 @@ from __future__ import annotations
 
 from torch import Tensor
 
-from .checkpoint import Checkpoint
-from .kernels import Kernels
+from ..nn.checkpoint import Checkpoint
+from ..nn.kernels import Kernels
 
 
 class PatchMlp:
     """The residual two-layer network that maps patches to tokens, or tokens to patches.
 
-    `kernels` computes its second layer, and the rest is float32.
+    Several models name its weights alike. `kernels` computes its second layer; the rest is float32.
     """
 
     def __init__(

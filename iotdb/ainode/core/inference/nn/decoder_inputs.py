@@ -1,4 +1,4 @@
-"""The decoders' input: the one-column series of several cohorts in one line."""
+"""A causal decoder's input: where the tokens and caches of a pass's one-column series lie."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from .scaling import TOKEN_ARRAYS, TOKEN_BUCKETS
 _SERIES_ARRAYS = "lengths", "cached", "addresses", "normalised"
 
 
-class Lineup:
+class DecoderInputs:
     def __init__(self, cohorts: Sequence[Cohort], facts: DecoderFacts) -> None:
         self._cohorts, self._facts = cohorts, facts
         batches = [cohort.inputs for cohort in cohorts]
@@ -30,10 +30,10 @@ class Lineup:
         self._points: Counts = np.concatenate([batch.points for batch in batches])
         self.horizons: Counts = np.concatenate([batch.horizons for batch in batches])
         self.tokens: Counts = -(-self._points // facts.patch_points)
-        self.memories = {
-            members.start + index: memory
+        self.states = {
+            members.start + index: state
             for cohort, members in self
-            for index, memory in enumerate(cohort.memories)
+            for index, state in enumerate(cohort.states)
         }
 
     def __iter__(self) -> Iterator[tuple[Cohort, slice]]:
@@ -82,10 +82,9 @@ class Lineup:
         return Work(arrays | {"values": self._values}, len(order), slots=slots), places
 
 
-def blanks(patch: int, least_tokens: int) -> Iterator[Work]:
+def dummy_inputs(patch: int, least_tokens: int) -> Iterator[Work]:
     """For series that each feed at least so many tokens."""
     for size in TOKEN_BUCKETS:
-        room = dict.fromkeys(TOKEN_ARRAYS, size) | dict.fromkeys(
-            _SERIES_ARRAYS, size // least_tokens
-        )
+        room = dict.fromkeys(TOKEN_ARRAYS, size)
+        room |= dict.fromkeys(_SERIES_ARRAYS, size // least_tokens)
         yield Work(zeros(room, values=size * patch))

@@ -1,0 +1,80 @@
+from __future__ import annotations
+
+from pathlib import Path
+
+from ...api import Request
+from ..benchmark import Benchmark, Config, Predict, Shapes, layer_products, patch_mlp_shapes
+from .facts import Chronos2Facts
+
+_WIDTH, _HIDDEN, _LAYERS, _PATCH = 768, 3072, 12, 16
+_LEVELS = [0.01, *(n / 20 for n in range(1, 20)), 0.99]
+# Of the feed-forward activations, measured on the published weights; see SparseInputLinear.
+_ACTIVE_SHARE = 0.08
+_CONFIG = {
+    "architectures": ["Chronos2Model"],
+    "model_type": "t5",
+    "chronos_pipeline_class": "Chronos2Pipeline",
+    "chronos_config": {
+        "context_length": 8192,
+        "input_patch_size": _PATCH,
+        "input_patch_stride": _PATCH,
+        "output_patch_size": _PATCH,
+        "max_output_patches": 64,
+        "quantiles": _LEVELS,
+        "time_encoding_scale": 8192,
+        "use_arcsinh": True,
+        "use_reg_token": True,
+    },
+    "d_model": _WIDTH,
+    "d_ff": _HIDDEN,
+    "d_kv": 64,
+    "num_heads": 12,
+    "num_layers": _LAYERS,
+    "dense_act_fn": "relu",
+    "feed_forward_proj": "relu",
+    "is_gated_act": False,
+    "layer_norm_epsilon": 1e-6,
+    "rope_theta": 10000.0,
+    "pad_token_id": 0,
+    "reg_token_id": 1,
+    "vocab_size": 2,
+}
+
+
+def _shapes() -> Shapes:
+    shapes: Shapes = {"shared.weight": (2, _WIDTH), "encoder.final_layer_norm.weight": (_WIDTH,)}
+    shapes |= patch_mlp_shapes("input_patch_embedding", 3 * _PATCH, _HIDDEN, _WIDTH)
+    shapes |= patch_mlp_shapes("output_patch_embedding", _WIDTH, _HIDDEN, len(_LEVELS) * _PATCH)
+    for block in (f"encoder.block.{n}.layer" for n in range(_LAYERS)):
+        shapes |= {f"{block}.{n}.layer_norm.weight": (_WIDTH,) for n in range(3)}
+        for name in (f"{block}.{n}.self_attention.{part}" for n in range(2) for part in "qkvo"):
+            shapes[f"{name}.weight"] = _WIDTH, _WIDTH
+        shapes[f"{block}.2.mlp.wi.weight"] = _HIDDEN, _WIDTH
+        shapes[f"{block}.2.mlp.wo.weight"] = _WIDTH, _HIDDEN
+    return shapes
+
+
+def _products(facts: Chronos2Facts, config: Config, request: Request) -> float:
+    across_targets = 1 if request.targets == 1 else 4
+    per_token = 4 + across_targets + config["d_ff"] / facts.width * (1 + _ACTIVE_SHARE)
+    read = request.targets * sum(facts.output_patches(request))
+    return layer_products(facts.layers, per_token, sum(facts.passes(request)), read)
+
+
+def _open_library(folder: Path, device: str) -> Predict:
+    from .pipeline import load
+
+    predict = load(str(folder), device).predict
+    return lambda inputs, horizon, batch_size: predict(inputs, horizon, batch_size=batch_size)
+
+
+BENCHMARK = Benchmark(
+    config=_CONFIG,
+    shapes=_shapes(),
+    # Its attention is not scaled, so its published weights are smaller too.
+    spread=0.01,
+    gain=0.2,
+    products=_products,
+    library="chronos-forecasting",
+    open_library=_open_library,
+)

@@ -1,0 +1,1 @@
+"""The causal transformer that THUML's models share. It is no family itself."""

@@ -1,0 +1,28 @@
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from ...nn.facts import FLOAT_BYTES, DecoderFacts
+
+
+@dataclass(frozen=True, kw_only=True)
+class ThumlFacts(DecoderFacts):
+    accepts_gaps: bool = False
+
+    def ignores_level(self, options: Mapping[str, Any]) -> bool:
+        return bool(options.get("revin", True))
+
+
+def decoder_fields(config: Mapping[str, Any]) -> dict[str, Any]:
+    width, inner_width = config["hidden_size"], config["intermediate_size"]
+    return {
+        "patch_points": config["input_token_len"],
+        "min_points": config["input_token_len"],
+        "layers": config["num_hidden_layers"],
+        "width": width,
+        "heads": config["num_attention_heads"],
+        "layer_cost": 4 + 3 * inner_width / width,
+        "token_bytes": FLOAT_BYTES * (10 * width + 3 * inner_width),
+    }

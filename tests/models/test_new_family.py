@@ -1,0 +1,62 @@
+"""A packed model is one folder under families/, and needs no edit elsewhere."""
+
+import argparse
+import itertools
+import shutil
+from pathlib import Path
+
+import pytest
+
+from ainode_batching._harness.bench.arguments import add_bench_arguments
+from ainode_batching._harness.bench.peak import needed_flops
+from ainode_batching._harness.bench.workloads import MIXES, orders
+from iotdb.ainode.core.inference import families
+from iotdb.ainode.core.inference.batching.registry import ladder
+from iotdb.ainode.core.inference.families import registry, timer_xl
+from iotdb.ainode.core.inference.families.benchmark import benchmark_of
+from iotdb.ainode.core.inference.store.store import ModelStore
+from iotdb.ainode.core.inference.worker.selfcheck import first_correct, run_together
+from iotdb.ainode.core.inference.worker.worker import model_opener
+from support.golden import assert_within_bound, cases
+from support.requests import request_for
+
+
+@pytest.fixture
+def newcomer(tmp_path, monkeypatch):
+    """A copy of one family's folder under another name."""
+    folder = shutil.copytree(Path(timer_xl.__file__).parent, tmp_path / "source/newcomer")
+    declaration = folder / "__init__.py"
+    declaration.write_text(declaration.read_text().replace('"timer_xl"', '"newcomer"'))
+    monkeypatch.setattr(families, "__path__", [*families.__path__, str(folder.parent)])
+    caches = registry.our_families, registry.families
+    for each in caches:
+        each.cache_clear()
+    yield "newcomer"
+    for each in caches:
+        each.cache_clear()
+
+
+def test_it_is_served_packed_and_can_be_benchmarked(newcomer, weights, tmp_path):
+    (tmp_path / "builtin").mkdir()
+    (tmp_path / "builtin" / newcomer).symlink_to(weights["timer_xl"])
+    spec = ModelStore(tmp_path).spec(newcomer)
+    strategies = ladder(spec.readings, "auto")
+    index, batcher, _ = first_correct(strategies, model_opener(spec, "cpu"))
+    assert strategies[index].packed
+    assert ".newcomer." in type(batcher._packer.executor._executor).__module__
+    case = cases("timer_xl")[0]
+    (answer,) = run_together(batcher, [request_for(batcher, case.series, case.horizon)])
+    assert_within_bound(case.series, answer, case.expected)
+
+    add_bench_arguments(parser := argparse.ArgumentParser())
+    assert parser.parse_args(["--model", newcomer]).model == newcomer
+    assert parser.parse_args([]).model == "chronos2"
+    assert ".newcomer." in benchmark_of(newcomer).products.__module__
+    assert needed_flops(newcomer, spec.folder, [*itertools.islice(orders(MIXES["fleet"], 0), 3)])
+
+
+@pytest.mark.parametrize("name", registry.packed_models())
+def test_a_published_config_is_of_its_family_and_within_the_executors_reach(name):
+    config, family = benchmark_of(name).config, registry.families()[name]
+    assert registry.family_of(config) is family
+    assert family.read_facts(config).unsupported is None
