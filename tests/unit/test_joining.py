@@ -12,6 +12,7 @@ from thrift.protocol.TCompactProtocol import TCompactProtocol
 from thrift.transport.TSocket import TSocket
 from thrift.transport.TTransport import TFramedTransport
 
+from iotdb.ainode.core.inference.api import InferenceError
 from iotdb.ainode.core.inference.node import identity, membership
 from iotdb.ainode.core.inference.node.startup import read_settings
 from iotdb.thrift.common.ttypes import TEndPoint, TSStatus
@@ -104,3 +105,12 @@ def test_an_id_that_cannot_be_saved_names_the_key(tmp_path):
         (tmp_path / "data").touch()
         with pytest.raises(identity.StartError, match="ain_system_dir"):
             membership.join_cluster(settings_for(tmp_path, port))
+
+
+def test_an_id_that_cannot_be_read_or_removed_names_the_key(tmp_path):
+    settings = settings_for(tmp_path, 1)
+    (tmp_path / "data/ainode/system/system.properties").mkdir(parents=True)
+    with pytest.raises(identity.StartError, match="ain_system_dir"):
+        identity.saved_id(settings)
+    with pytest.raises(InferenceError, match="ain_system_dir"):
+        identity.forget_id(settings)

@@ -195,3 +195,15 @@ def test_the_key_needs_the_extra(monkeypatch):
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
     with pytest.raises(SettingsError, match="Ray is not installed"):
         settings_with(ray_address="auto")
+
+
+def test_a_device_whose_id_cannot_be_saved_waits_until_it_can(tmp_path, caplog):
+    rig = RemoteRig(tmp_path)
+    known = rig.add_machine("known")
+    (obstacle := (tmp_path / IDS).with_suffix(".tmp")).mkdir()
+    rig.add_machine("new"), rig.relay.on_news(messages.Lost(known.id, "killed"))
+    assert kinds(rig.run(5)) == {"1000": "cpu on known"}
+    assert caplog.text.count("Ray worker new is refused: its devices' ids cannot be saved") == 1
+    obstacle.rmdir()
+    assert kinds(rig.run(2)) == {"1000": "cpu on known", "1001": "cpu on new"}
+    assert json.loads((tmp_path / IDS).read_text())["ids"] == {"known/cpu": 1000, "new/cpu": 1001}

@@ -22,24 +22,24 @@ from ..api.events import Listener, RequestsEnded
 from ..api.limits import MAX_MODEL_ID_CHARS
 from ..api.options import whole
 from ..batching.family import is_model_id
-from ..engine.call import Call, Result
+from ..engine.call import Call, Reply, Result
 from ..engine.engine import Engine
 from ..engine.options import find_option, without
 from ..store.store import ModelStore
+from ..tuning import keys
 from ..tuning.describe import kind_text
 from ..tuning.settings import Settings
 from ..wire import structs, tsblock
 from ..wire.frame import is_fleet
-from ..wire.structs import OK, Status, Struct
+from ..wire.structs import INFERENCE_CALLS, OK, Status, Struct
 from .fleet_call import FleetCalls
-from .memory import FleetMemory
+from .memory import SLICE_BYTES, FleetMemory
 from .server import Cancel, Respond, status_of
 from .serving import ServedModels
 
 _log = logging.getLogger(__name__)
 
 _HORIZON, _DEFAULT_HORIZON = "outputLength", 96
-_INFERENCE_CALLS = ("forecast", "inference")
 _HEAVY_VALUES = 100_000
 _ANSWERED = Status()
 
@@ -52,12 +52,14 @@ class Handler:
         settings: Settings,
         engine: Engine,
         store: ModelStore,
+        memory: FleetMemory,
         notify: Listener,
         leave_cluster: Callable[[], None],
     ) -> None:
-        self._settings, self._engine, self._store = settings, engine, store
+        self._engine, self._store, self._memory = engine, store, memory
+        self._max_horizon: int = settings[keys.MAX_HORIZON]
         self._notify, self._leave_cluster = notify, leave_cluster
-        self._fleets = FleetCalls(settings, engine, notify, FleetMemory())
+        self._fleets = FleetCalls(settings, engine, notify, memory)
         self._served = ServedModels(settings, engine, store)
         # One thread, so that a DROP has finished before a CREATE of the same id begins.
         self._files = ThreadPoolExecutor(1)
@@ -78,7 +80,7 @@ class Handler:
         psutil.cpu_percent()
 
     def handle(self, method: str, argument: Any, respond: Respond) -> Cancel | None:
-        if method in _INFERENCE_CALLS:
+        if method in INFERENCE_CALLS:
             return self._infer(argument, respond)
         if method in self._deferred:
             self._deferred[method](argument, respond)
@@ -87,7 +89,7 @@ class Handler:
         return None
 
     def is_heavy(self, method: str, argument: Any) -> bool:
-        return method in _INFERENCE_CALLS and tsblock.values_in(argument.block) > _HEAVY_VALUES
+        return method in INFERENCE_CALLS and tsblock.values_in(argument.block) > _HEAVY_VALUES
 
     def device_joined(self, device_id: str) -> None:
         self._served.restore([device_id])
@@ -103,14 +105,22 @@ class Handler:
             spec = self._served.spec(model_id)
             if is_fleet(request.block) and isinstance(request, structs.ForecastRequest):
                 return self._fleets.serve(spec, request, respond)
-            call = _read_call(request)
+            call, labels_rows = _read_call(request), spec.readings[0].labels_rows
+            rows = call.points[0] if labels_rows else call.horizons[0]
+            release = None
+            if (row_bytes := 8 + 8 * len(call.values)) * rows > SLICE_BYTES:
+                # The answer and its TsBlock. The engine refuses a horizon that is too long.
+                rows = rows if labels_rows else min(rows, self._max_horizon)
+                release = self._memory.reserve(2 * row_bytes * rows)
         except InferenceError as error:
             self._notify(RequestsEnded(model_id, error.outcome))
             raise
         # A detector labels every row, but IoTDB insists on a length that the statement has set.
-        cut = spec.readings[0].labels_rows and _sets_length(request)
-        most_rows = call.horizons[0] if cut else None
-        return self._engine.submit(spec, call, partial(_reply, respond, most_rows))
+        most_rows = call.horizons[0] if labels_rows and _sets_length(request) else None
+        reply = partial(_reply, respond, most_rows)
+        if release:
+            return _submit_and_release(partial(self._engine.submit, spec, call), reply, release)
+        return self._engine.submit(spec, call, reply)
 
     def _heartbeat(self, request: structs.HeartbeatRequest) -> Struct:
         reply = structs.HeartbeatReply(request.timestamp)
@@ -238,6 +248,28 @@ def _sets_length(request: structs.ForecastRequest | structs.InferenceRequest) ->
     if isinstance(request, structs.ForecastRequest):
         return True
     return find_option(request.attributes or {}, _HORIZON) is not None
+
+
+def _submit_and_release(
+    submit: Callable[[Reply], Cancel | None], reply: Reply, release: Callable[[], None]
+) -> Cancel:
+    """Releases when the call ends, in whichever way."""
+
+    def replied(result: Result) -> None:
+        release()
+        reply(result)
+
+    def cancelled() -> None:
+        release()
+        if cancel:
+            cancel()
+
+    try:
+        cancel = submit(replied)
+    except Exception:
+        release()
+        raise
+    return cancelled
 
 
 def _reply(respond: Respond, most_rows: int | None, result: Result) -> None:

@@ -1,27 +1,89 @@
+"""One limit for the memory of open calls, and of replies that their callers have yet to read."""
+
 from __future__ import annotations
 
-from collections.abc import Callable
+import logging
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
 
 from ..api.errors import Overloaded
+from ..api.limits import READER_PATIENCE_S, SILENT_READER_S, SLOWEST_READER_BYTES_PER_S
 from ..api.units import size_text
 from ..fleet.limits import MAX_OPEN_BYTES
 
+_log = logging.getLogger(__name__)
+
+SLICE_BYTES = 256 * 1024
+"""A reply that is no larger is written at once, and is not counted."""
+
+
+class UnreadReply:
+    """Goes out in slices, since a transport copies all that it is given, and TLS several times."""
+
+    def __init__(self, parts: Sequence[bytes], hang_up: Callable[[], None]) -> None:
+        self.size_bytes, self.hang_up = sum(map(len, parts)), hang_up
+        self.slices = deque(
+            memoryview(part)[start : start + SLICE_BYTES]
+            for part in parts
+            for start in range(0, len(part), SLICE_BYTES)
+        )
+        self.read_s = time.monotonic()
+        self.due_s = self.read_s + READER_PATIENCE_S
+        """From then on its caller is behind. Reading earns time, but none can be saved up."""
+
+    def take(self) -> memoryview:
+        self.read_s, taken = time.monotonic(), self.slices.popleft()
+        earned_s = len(taken) / SLOWEST_READER_BYTES_PER_S
+        self.due_s = min(self.due_s + earned_s, self.read_s + READER_PATIENCE_S)
+        return taken
+
 
 class FleetMemory:
-    """Keeps what open fleet calls hold within one limit."""
+    """A large call reserves room before it runs, so its reply never has to wait for any."""
 
     def __init__(self) -> None:
-        self._held_bytes = 0
+        self.held_bytes = 0
+        self._replies: set[UnreadReply] = set()
+        self._used = False
 
     def reserve(self, size_bytes: int) -> Callable[[], None]:
-        """Returns how to give it back, once. Raises Overloaded."""
-        if self._held_bytes + size_bytes > MAX_OPEN_BYTES:
-            raise Overloaded(
-                f"open fleet calls fill their {size_text(MAX_OPEN_BYTES)}. Retry in 1 s."
-            )
-        self._held_bytes += size_bytes
+        """Returns how to give it back. Readers that are behind make room. Raises Overloaded."""
+        while self.held_bytes + size_bytes > MAX_OPEN_BYTES:
+            slowest = min(self._replies, key=lambda reply: reply.due_s, default=None)
+            if not slowest or time.monotonic() < slowest.due_s:
+                limit = size_text(MAX_OPEN_BYTES)
+                raise Overloaded(f"open calls and unread replies fill their {limit}. Retry in 1 s.")
+            self._give_up(slowest, "reads too slowly, and another call needs the memory")
+        self.held_bytes += size_bytes
+        self._used = True
 
         def release() -> None:
-            self._held_bytes -= size_bytes
+            nonlocal size_bytes
+            self.held_bytes, size_bytes = self.held_bytes - size_bytes, 0
 
         return release
+
+    def add(self, reply: UnreadReply) -> None:
+        self._replies.add(reply)
+        self.held_bytes += reply.size_bytes
+
+    def remove(self, reply: UnreadReply) -> None:
+        if reply in self._replies:
+            self._replies.remove(reply)
+            self.held_bytes -= reply.size_bytes
+
+    def drop_silent_readers(self) -> None:
+        for reply in [*self._replies]:
+            if time.monotonic() > reply.read_s + SILENT_READER_S:
+                self._give_up(reply, f"has read nothing for {SILENT_READER_S} s")
+
+    def was_used(self) -> bool:
+        """Since the last time that this was asked."""
+        used, self._used = self._used or self.held_bytes > 0, False
+        return used
+
+    def _give_up(self, reply: UnreadReply, why: str) -> None:
+        _log.warning("A reply of %s is dropped: its caller %s", size_text(reply.size_bytes), why)
+        self.remove(reply)
+        reply.hang_up()

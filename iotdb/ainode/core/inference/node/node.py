@@ -4,6 +4,7 @@ import asyncio
 import gc
 import logging
 
+from ..api.limits import READER_PATIENCE_S
 from ..engine.engine import Engine
 from ..engine.process import start_pool
 from ..remote.devices import RemoteDevices
@@ -17,8 +18,9 @@ from ..worker import libc
 from . import identity, signals
 from .handler import Handler
 from .identity import StartError
+from .memory import FleetMemory
 from .reporting import Reporting
-from .server import Server, listen, raise_descriptor_limit
+from .server import RpcServer, listen
 from .tls import tls_context
 
 _log = logging.getLogger(__name__)
@@ -45,7 +47,7 @@ class Node:
             raise StartError(f"Cannot listen on {where} (ain_rpc_port): {error}") from None
         self._loop = asyncio.new_event_loop()
         self._stopping = asyncio.Event()
-        self._collections = 0
+        self._memory = FleetMemory()
         self._health = Health()
         self._reporting = Reporting(settings, self._health)
 
@@ -68,17 +70,19 @@ class Node:
         settings, reporting = self._settings, self._reporting
         engine = Engine(settings, self._loop, start_pool, reporting.notify, self._free_bytes)
         reporting.start(node_id, engine.levels)
-        handler = Handler(settings, engine, store, reporting.notify, self._leave_cluster)
+        handler = Handler(
+            settings, engine, store, self._memory, reporting.notify, self._leave_cluster
+        )
         remote = settings[keys.RAY_ADDRESS] and RemoteDevices(
             settings, self._loop, start_relay, engine, reporting.notify, handler.device_joined
         )
-        server = Server(handler, raise_descriptor_limit())
+        server = RpcServer(handler, self._memory)
         await server.start(self._listener, self._tls)
         # A full collection over every imported module would hold up all callers.
         gc.freeze()
         # Open requests die by reference count, so frequent collections would only find them alive.
         gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
-        self._collect_garbage()
+        self._free_memory(1, was_busy=False)
         libc.reuse_freed_memory(_FREED_BYTES_KEPT)
         self._beat(engine, _loading(engine))
         _log.info("Serving on %s:%d", *self._address)
@@ -88,6 +92,7 @@ class Node:
         drained = asyncio.Event()
         engine.close(drained.set)
         await drained.wait()
+        await self._let_replies_be_read()
         server.close()
         if remote:
             remote.close()
@@ -103,11 +108,23 @@ class Node:
         self._health.beat(_STOPPING if self._stopping.is_set() else unready)
         self._loop.call_later(_BEAT_PERIOD_S, self._beat, engine, awaited)
 
-    def _collect_garbage(self) -> None:
+    async def _let_replies_be_read(self) -> None:
+        if self._memory.held_bytes:
+            _log.info("Waiting for callers to read their replies")
+        until_s = self._loop.time() + READER_PATIENCE_S
+        while self._memory.held_bytes and self._loop.time() < until_s:
+            await asyncio.sleep(_FLUSH_REPLIES_S)
+
+    def _free_memory(self, count: int, was_busy: bool) -> None:
         """By the clock, since a refusal's traceback is few objects but may hold a large input."""
-        self._collections += 1
-        gc.collect(0 if self._collections % _FULL_COLLECTION_EVERY else 2)
-        self._loop.call_later(_COLLECTION_PERIOD_S, self._collect_garbage)
+        self._memory.drop_silent_readers()
+        busy = self._memory.was_used()
+        full = count % _FULL_COLLECTION_EVERY == 0 or (was_busy and not busy)
+        gc.collect(2 if full else 0)
+        if full and not busy:
+            # By itself the allocator returns only what lies at the end of its heap.
+            libc.trim()
+        self._loop.call_later(_COLLECTION_PERIOD_S, self._free_memory, count + 1, busy)
 
     def _leave_cluster(self) -> None:
         identity.forget_id(self._settings)

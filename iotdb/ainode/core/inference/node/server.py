@@ -23,7 +23,8 @@ from ..api.limits import (
 )
 from ..api.units import size_text
 from ..wire.envelope import FRAME_SIZE, Envelope, Incoming
-from ..wire.structs import CALLS, Status, Struct, failure
+from ..wire.structs import CALLS, INFERENCE_CALLS, BlocksReply, Status, Struct, failure
+from .memory import SLICE_BYTES, FleetMemory, UnreadReply
 from .sharing import LargeFrames, SlowLane
 
 _log = logging.getLogger(__name__)
@@ -37,10 +38,10 @@ _READ_BYTES = 256 * 1024
 _TOO_MANY_LARGE = "too many large requests are arriving at once. Retry in 1 s."
 _EXTRA_CONNECTIONS = 256
 _OTHER_DESCRIPTORS = 256
-_INFERENCE_CALLS = ("forecast", "inference")
+_SLICES_PER_TURN = 4
 
 
-class Handler(Protocol):
+class Service(Protocol):
     def handle(self, method: str, argument: Struct, respond: Respond) -> Cancel | None:
         """Respond now or later, or raise InferenceError. Returns how to cancel the call."""
 
@@ -70,21 +71,21 @@ def raise_descriptor_limit() -> int:
     return MAX_CONNECTIONS
 
 
-class Server:
-    def __init__(self, handler: Handler, max_connections: int) -> None:
-        self.handler = handler
-        self.max_connections = max_connections
-        self.large_frames = LargeFrames[_Connection](LARGE_FRAMES_BYTES)
-        self.slow_lane = SlowLane[_Connection]()
+class RpcServer:
+    def __init__(self, service: Service, memory: FleetMemory) -> None:
+        self.service, self.memory = service, memory
+        self.max_connections = raise_descriptor_limit()
+        self.large_frames = LargeFrames[_RpcConnection](LARGE_FRAMES_BYTES)
+        self.slow_lane = SlowLane[_RpcConnection]()
         self.landing = memoryview(bytearray(_READ_BYTES))
         """Every read goes here first, which saves allocating for each."""
-        self._regular: set[_Connection] = set()
-        self._extra: dict[_Connection, None] = {}
+        self._regular: set[_RpcConnection] = set()
+        self._extra: dict[_RpcConnection, None] = {}
         """Past the limit, the longest silent first. They get heartbeats and management only."""
 
     async def start(self, listener: socket.socket, tls: ssl.SSLContext | None) -> None:
         self._server = await asyncio.get_running_loop().create_server(
-            lambda: _Connection(self), sock=listener, ssl=tls, backlog=MAX_CONNECTIONS
+            lambda: _RpcConnection(self), sock=listener, ssl=tls, backlog=MAX_CONNECTIONS
         )
 
     def close(self) -> None:
@@ -92,7 +93,7 @@ class Server:
         for connection in [*self._regular, *self._extra]:
             connection.transport.close()
 
-    def seat(self, connection: _Connection) -> bool:
+    def admit(self, connection: _RpcConnection) -> bool:
         """Whether the connection is within the limit."""
         self._extra.pop(connection, None)
         if connection in self._regular or len(self._regular) < self.max_connections:
@@ -105,39 +106,45 @@ class Server:
             silent.transport.abort()
         return False
 
-    def forget(self, connection: _Connection) -> None:
+    def forget(self, connection: _RpcConnection) -> None:
         self._regular.discard(connection)
         self._extra.pop(connection, None)
 
 
-class _Connection(asyncio.BufferedProtocol):
+class _RpcConnection(asyncio.BufferedProtocol):
     """One call at a time, as Thrift's clients make them, and one in each turn of the loop."""
 
     transport: asyncio.Transport
 
-    def __init__(self, server: Server) -> None:
+    def __init__(self, server: RpcServer) -> None:
         self._server = server
         self._buffer = bytearray()
         self._to_discard = 0
         self._large: Envelope | None = None
         """Set from a large frame's first bytes until its call has been handled."""
         self._slow_frame: asyncio.TimerHandle | None = None
-        self._in_call = self._blocked = self._paused = self._seated = False
+        self._in_call = self._blocked = self._paused = self._admitted = False
         self._cancel: Cancel | None = None
+        self._unread: UnreadReply | None = None
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = transport  # type: ignore[assignment]
         connection = transport.get_extra_info("socket")
         connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        self._seated = self._server.seat(self)
+        # The default for a plain connection. That for TLS is eight times as much.
+        self.transport.set_write_buffer_limits(64 * 1024)
+        self._admitted = self._server.admit(self)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._server.forget(self)
         self._server.slow_lane.leave(self)
         self._end_large_frame()
-        if self._in_call and self._cancel:
-            self._cancel()
+        self._end_reply()
+        # Let go of, since it refers back to us: in that cycle, the call's arrays would outlive it.
+        cancel, self._cancel = self._cancel, None
+        if self._in_call and cancel:
+            cancel()
 
     def pause_writing(self) -> None:
         self._blocked = True
@@ -167,7 +174,9 @@ class _Connection(asyncio.BufferedProtocol):
         if self.transport.is_closing():
             return
         try:
-            if not (self._in_call or self._blocked):
+            if self._unread:
+                self._write_slices(self._unread)
+            elif not (self._in_call or self._blocked):
                 self._take_frame()
         except Exception as error:
             peer = self.transport.get_extra_info("peername")
@@ -240,12 +249,12 @@ class _Connection(asyncio.BufferedProtocol):
             self._write(envelope.unknown_method())
             return
         try:
-            self._seated = self._seated or server.seat(self)
-            if not self._seated and envelope.method in _INFERENCE_CALLS:
+            self._admitted = self._admitted or server.admit(self)
+            if not self._admitted and envelope.method in INFERENCE_CALLS:
                 limit = server.max_connections
                 raise Overloaded(f"all {limit} connections are taken. Retry in 1 s.")
             argument = _argument(incoming)
-            heavy = server.handler.is_heavy(envelope.method, argument)
+            heavy = server.service.is_heavy(envelope.method, argument)
             if heavy and len(server.slow_lane) >= MAX_HEAVY_REQUESTS:
                 raise Overloaded(_TOO_MANY_LARGE)
         except InferenceError as error:
@@ -261,14 +270,21 @@ class _Connection(asyncio.BufferedProtocol):
         self._end_large_frame()
         try:
             respond = partial(self._respond, envelope)
-            self._cancel = self._server.handler.handle(envelope.method, argument, respond)
+            self._cancel = self._server.service.handle(envelope.method, argument, respond)
         except Exception as error:
             # A Thrift exception would make the DataNode send the request four more times.
             if self._in_call:
                 self._respond(envelope, _refusal(envelope.method, error))
 
     def _respond(self, envelope: Envelope, result: Struct) -> None:
-        self._write(envelope.reply(result))
+        if isinstance(result, BlocksReply) and sum(map(len, result.blocks)) > SLICE_BYTES:
+            self._in_call, self._cancel = False, None
+            if not self.transport.is_closing():
+                self._unread = UnreadReply(envelope.reply_in_parts(result), self._hang_up)
+                self._server.memory.add(self._unread)
+                self._write_slices(self._unread)
+        else:
+            self._write(envelope.reply(result))
 
     def _write(self, frame: bytes) -> None:
         if not self.transport.is_closing():
@@ -277,6 +293,24 @@ class _Connection(asyncio.BufferedProtocol):
         if self._buffer or self._paused:
             # Not at once: others come first, and the engine may be in the middle of its turn.
             asyncio.get_running_loop().call_soon(self._pump)
+
+    def _write_slices(self, reply: UnreadReply) -> None:
+        for _ in range(_SLICES_PER_TURN):
+            if reply.slices and not self._blocked:
+                self.transport.write(reply.take())
+        if not self._blocked:
+            if not reply.slices:
+                self._end_reply()
+            asyncio.get_running_loop().call_soon(self._pump)
+
+    def _end_reply(self) -> None:
+        if self._unread:
+            self._server.memory.remove(self._unread)
+            self._unread = None
+
+    def _hang_up(self) -> None:
+        self._end_reply()
+        self.transport.abort()
 
 
 def _argument(incoming: Incoming) -> Struct:

@@ -56,15 +56,17 @@ class Client:
 
     def receive(self) -> Any:
         """Raises Refused unless the status is 200."""
-        header = self._replies.read(FRAME_SIZE.size)
-        if len(header) < FRAME_SIZE.size:
-            raise ConnectionError("the node closed the connection")
-        incoming = Incoming(self._replies.read(FRAME_SIZE.unpack(header)[0]))
+        incoming = Incoming(self._read(FRAME_SIZE.unpack(self._read(FRAME_SIZE.size))[0]))
         reply = incoming.content(structs.CALLS[incoming.envelope.method][1])
         status = getattr(reply, "status", reply)
         if isinstance(status, structs.Status) and status.code != structs.OK:
             raise Refused(status)
         return reply
+
+    def _read(self, size: int) -> bytes:
+        if len(read := self._replies.read(size)) < size:
+            raise ConnectionError("the node closed the connection")
+        return read
 
     def call(self, method: str, argument: structs.Struct | None = None) -> Any:
         self.send(method, argument)

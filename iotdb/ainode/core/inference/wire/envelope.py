@@ -7,12 +7,14 @@ binary envelope, which is nearly all traffic, is a single struct call here.
 from __future__ import annotations
 
 import functools
+import itertools
 import struct
 import threading
+from types import SimpleNamespace
 from typing import Any, NamedTuple, TypeVar
 
-from thrift.protocol.TBinaryProtocol import TBinaryProtocolAccelerated
-from thrift.protocol.TCompactProtocol import TCompactProtocolAccelerated
+from thrift.protocol.TBinaryProtocol import TBinaryProtocol, TBinaryProtocolAccelerated
+from thrift.protocol.TCompactProtocol import TCompactProtocol, TCompactProtocolAccelerated
 from thrift.Thrift import TApplicationException, TMessageType, TType
 from thrift.transport.TTransport import TMemoryBuffer
 
@@ -29,6 +31,7 @@ _LONGEST_CONTAINER = 10_000
 _VERSION_AND_NAME_LENGTH = struct.Struct(">H2xI")
 _SEQUENCE_AND_FIELD_TYPE = struct.Struct(">ib")
 _FIELD_HEAD_BYTES = 3
+_WORTH_JOINING_BYTES = 4096
 
 
 class Envelope(NamedTuple):
@@ -41,6 +44,16 @@ class Envelope(NamedTuple):
 
     def reply(self, result: Struct) -> bytes:
         return self._frame(TMessageType.REPLY, _RESULT, result)
+
+    def reply_in_parts(self, result: Struct) -> list[bytes]:
+        """With its large blocks as they are. The C extension would copy them three times."""
+        parts: list[bytes] = []
+        in_python = TCompactProtocol if self.compact else TBinaryProtocol
+        protocol = in_python(SimpleNamespace(write=parts.append))
+        self._write(protocol, TMessageType.REPLY, _RESULT, result)
+        parts.insert(0, FRAME_SIZE.pack(sum(map(len, parts))))
+        runs = itertools.groupby(parts, lambda part: len(part) < _WORTH_JOINING_BYTES)
+        return [b"".join(run) for _, run in runs]
 
     def unknown_method(self) -> bytes:
         error = TApplicationException(TApplicationException.UNKNOWN_METHOD, "Unknown method")
@@ -59,7 +72,11 @@ class Envelope(NamedTuple):
 
     def _frame_slowly(self, kind: int, field_id: int | None, content: Any) -> bytes:
         buffer = TMemoryBuffer()
-        protocol = _protocol(self.compact)(buffer)
+        self._write(_protocol(self.compact)(buffer), kind, field_id, content)
+        body = buffer.getvalue()
+        return FRAME_SIZE.pack(len(body)) + body
+
+    def _write(self, protocol: Any, kind: int, field_id: int | None, content: Any) -> None:
         protocol.writeMessageBegin(self.method, kind, self.sequence)
         if field_id is None:
             content.write(protocol)
@@ -70,8 +87,6 @@ class Envelope(NamedTuple):
             protocol.writeFieldEnd()
             protocol.writeFieldStop()
             protocol.writeStructEnd()
-        body = buffer.getvalue()
-        return FRAME_SIZE.pack(len(body)) + body
 
 
 class Incoming:
@@ -110,6 +125,7 @@ class Incoming:
             protocol.trans = TMemoryBuffer(self._body, self._content_at)
             protocol.string_length_limit = len(self._body)
             content.read(protocol)
+            protocol.trans = None
         return content
 
 

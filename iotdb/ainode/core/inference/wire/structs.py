@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, fields
-from typing import Any, ClassVar
+from typing import Any, ClassVar, dataclass_transform
 
 from thrift.protocol.TBase import TBase
 from thrift.Thrift import TType
@@ -27,38 +27,33 @@ def _at(field_id: int, kind: _Kind, default: Any = None) -> Any:
     return field(default=default, metadata={"wire": (field_id, kind)})
 
 
+@dataclass_transform()
 class Struct(TBase):
+    """A subclass is a dataclass, whose fields give Thrift its spec."""
+
     thrift_spec: ClassVar[tuple[Any, ...]]
+
+    def __init_subclass__(cls) -> None:
+        spec = {}
+        for each in fields(dataclass(cls)):
+            field_id, (thrift_type, arguments) = each.metadata["wire"]
+            spec[field_id] = field_id, thrift_type, each.name, arguments, None
+        cls.thrift_spec = tuple(map(spec.get, range(max(spec, default=0) + 1)))
 
     @classmethod
     def kind(cls) -> _Kind:
         return TType.STRUCT, [cls, cls.thrift_spec]
 
 
-def _on_the_wire(cls: Any) -> Any:
-    spec = {}
-    for each in fields(cls):
-        field_id, (thrift_type, arguments) = each.metadata["wire"]
-        spec[field_id] = field_id, thrift_type, each.name, arguments, None
-    cls.thrift_spec = tuple(spec.get(field_id) for field_id in range(max(spec, default=0) + 1))
-    return cls
-
-
-@_on_the_wire
-@dataclass
 class Status(Struct):
     code: int = _at(1, _I32, OK)
     message: str | None = _at(2, _TEXT)
 
 
-@_on_the_wire
-@dataclass
 class Ignored(Struct):
     """An argument that we do not read, or that the call does not have."""
 
 
-@_on_the_wire
-@dataclass
 class ForecastRequest(Struct):
     model_id: str = _at(1, _TEXT, "")
     block: bytes = _at(2, _BYTES, b"")
@@ -68,30 +63,22 @@ class ForecastRequest(Struct):
     options: dict[str, str] | None = _at(7, _map(_TEXT))
 
 
-@_on_the_wire
-@dataclass
 class InferenceRequest(Struct):
     model_id: str = _at(1, _TEXT, "")
     block: bytes = _at(2, _BYTES, b"")
     attributes: dict[str, str] | None = _at(3, _map(_TEXT))
 
 
-@_on_the_wire
-@dataclass
 class BlocksReply(Struct):
     status: Status = _at(1, Status.kind())
     blocks: list[bytes] = _at(2, _list(_BYTES), ())
 
 
-@_on_the_wire
-@dataclass
 class HeartbeatRequest(Struct):
     timestamp: int = _at(1, _I64, 0)
     sample_load: bool = _at(2, _BOOL, False)
 
 
-@_on_the_wire
-@dataclass
 class LoadSample(Struct):
     cpu_percent: float = _at(1, _DOUBLE)
     memory_percent: float = _at(2, _DOUBLE)
@@ -99,35 +86,25 @@ class LoadSample(Struct):
     free_disk_gib: float = _at(4, _DOUBLE)
 
 
-@_on_the_wire
-@dataclass
 class HeartbeatReply(Struct):
     timestamp: int = _at(1, _I64, 0)
     state: str = _at(2, _TEXT, "Running")
     load: LoadSample | None = _at(4, LoadSample.kind())
 
 
-@_on_the_wire
-@dataclass
 class ModelRequest(Struct):
     model_id: str = _at(1, _TEXT, "")
 
 
-@_on_the_wire
-@dataclass
 class RegisterRequest(Struct):
     model_id: str = _at(1, _TEXT, "")
     uri: str = _at(2, _TEXT, "")
 
 
-@_on_the_wire
-@dataclass
 class RegisterReply(Struct):
     status: Status = _at(1, Status.kind())
 
 
-@_on_the_wire
-@dataclass
 class ModelsReply(Struct):
     status: Status = _at(1, Status.kind())
     model_ids: list[str] | None = _at(2, _list(_TEXT))
@@ -136,28 +113,20 @@ class ModelsReply(Struct):
     states: dict[str, str] | None = _at(5, _map(_TEXT))
 
 
-@_on_the_wire
-@dataclass
 class PlacementRequest(Struct):
     model_id: str = _at(1, _TEXT, "")
     devices: list[str] = _at(2, _list(_TEXT), ())
 
 
-@_on_the_wire
-@dataclass
 class DevicesRequest(Struct):
     devices: list[str] = _at(1, _list(_TEXT), ())
 
 
-@_on_the_wire
-@dataclass
 class LoadedReply(Struct):
     status: Status = _at(1, Status.kind())
     by_device: dict[str, dict[str, int]] | None = _at(2, _map(_map(_I32)))
 
 
-@_on_the_wire
-@dataclass
 class DevicesReply(Struct):
     status: Status = _at(1, Status.kind())
     types: dict[str, str] | None = _at(2, _map(_TEXT))
@@ -178,6 +147,7 @@ CALLS: dict[str, tuple[type[Struct], type[Struct]]] = {
     "stopAINode": (Ignored, Status),
 }
 """Each call's argument and reply."""
+INFERENCE_CALLS = ("forecast", "inference")
 
 
 def failure(method: str, status: Status) -> Struct:

@@ -46,16 +46,16 @@ def values_in(block: bytes) -> int:
 
 def encode(series: Series) -> bytes:
     """Plain DOUBLE columns at time zero. The DataNode writes its own times into the block."""
-    parts = [_up_to_the_values(*series.shape)]
-    parts += [column.tobytes() for column in series.astype(_DOUBLES)]
+    targets, points = series.shape
+    columns: Any = series.astype(_DOUBLES, order="C")
     # Each column opens with a byte that says it has no NULLs.
-    return b"\0".join(parts)
+    return b"\0".join([_header(targets, points), bytes(8 * points), *columns])
 
 
 @functools.lru_cache(maxsize=64)
-def _up_to_the_values(targets: int, points: int) -> bytes:
-    header = struct.pack(f">i{targets}si", targets, bytes([_DOUBLE] * targets), points)
-    return header + bytes([_EIGHT_BYTES] * (1 + targets)) + bytes(1 + 8 * points)
+def _header(targets: int, points: int) -> bytes:
+    counts = struct.pack(f">i{targets}si", targets, bytes([_DOUBLE] * targets), points)
+    return counts + bytes([_EIGHT_BYTES] * (1 + targets))
 
 
 def _decode_usual(block: bytes) -> tuple[npt.NDArray[Any], Series] | None:
@@ -72,7 +72,7 @@ def _decode_usual(block: bytes) -> tuple[npt.NDArray[Any], Series] | None:
 
 
 def _decode_any(block: bytes) -> tuple[npt.NDArray[Any], Series]:
-    reader = _Reader(block)
+    reader = _BlockReader(block)
     targets = reader.count("columns", MAX_TARGETS)
     types = reader.take(targets)
     points = reader.count("rows", MAX_POINTS)
@@ -90,7 +90,7 @@ def _decode_any(block: bytes) -> tuple[npt.NDArray[Any], Series]:
     return times, series
 
 
-class _Reader:
+class _BlockReader:
     def __init__(self, block: bytes) -> None:
         self._block, self._offset = memoryview(block), 0
 
