@@ -11,6 +11,7 @@ import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from types import ModuleType
 from typing import NoReturn
 
 from iotdb.ainode.core.inference.api import InferenceError
@@ -22,19 +23,19 @@ from iotdb.ainode.core.inference.tuning.values import byte_size
 
 from ._argument_types import typed
 from ._errors import CommandError
-from ._harness.bench.arguments import add_bench_arguments
 
 _INTERRUPTED = 130
 
 
 def main(argv: Sequence[str] | None = None) -> NoReturn:
     """Exits 0 on success, 1 on a failed check, and 2 if the command cannot run as set up."""
-    arguments = _parser().parse_args(argv)
+    words = sys.argv[1:] if argv is None else argv
+    arguments = _parser(with_bench="bench" in words[:1]).parse_args(words)
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A name in the settings may be more than the terminal's encoding can show.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        status = importlib.import_module(f"{__package__}.{arguments.module}").run(arguments)
+        status = _load(arguments.module).run(arguments)
     except SettingsError as error:
         print("The settings cannot be used:", *error.problems, sep="\n  ", file=sys.stderr)
         status = 2
@@ -51,7 +52,12 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
     os._exit(status)
 
 
-def _parser() -> argparse.ArgumentParser:
+def _load(module: str) -> ModuleType:
+    """By name, so that each command imports only what it needs."""
+    return importlib.import_module(f"{__package__}.{module}")
+
+
+def _parser(with_bench: bool) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="ainode-batching", description="Dynamic batching for Apache IoTDB's AINode."
     )
@@ -96,9 +102,9 @@ def _parser() -> argparse.ArgumentParser:
         "--keep", action="store_true", help="stay up afterwards, and print SQL to try"
     )
 
-    add_bench_arguments(
-        command("bench", "Measure speed on this machine.", "_harness.bench.command")
-    )
+    bench = command("bench", "Measure speed on this machine.", "_harness.bench.command")
+    if with_bench:
+        _load("_harness.bench.arguments").add_bench_arguments(bench)
     return parser
 
 
