@@ -8,15 +8,18 @@ FOR_IOTDB := java javac $(if $(IOTDB_LIB),,mvn)
 install = $(BIN)/uv pip install --system-certs --compile-bytecode --python $(BIN)/python -e '.[$(1)]' \
 	|| $(BIN)/pip install -e '.[$(1)]'
 
+# Programs that had to be fetched come first. JAVA_HOME might name an older Java than theirs.
+with_programs = env -u JAVA_HOME PATH="$$PWD/$(BIN):$$PATH"
+
 .PHONY: demo test lint
 
 demo: .venv/demo-installed
 	scripts/get-programs $(BIN) $(FOR_IOTDB)
-	PATH="$$PATH:$$PWD/$(BIN)" $(BIN)/ainode-batching demo
+	$(with_programs) $(BIN)/ainode-batching demo
 
 test: lint
 	scripts/get-programs $(BIN) $(FOR_IOTDB) prometheus promtool
-	$(BIN)/pytest --numprocesses=$(JOBS)
+	$(with_programs) $(BIN)/pytest --numprocesses=$(JOBS)
 
 lint: .venv/dev-installed
 	$(BIN)/ruff check .

@@ -9,19 +9,24 @@ import support  # noqa: F401
 from ainode_batching._harness.local import processes
 from ainode_batching._harness.local.node import cached_model
 from iotdb.ainode.core.inference.tuning.gpus import list_gpus
+from support.programs import ALL_EXPECTED
 
 # Seeded, and with no timing: the same examples on every machine.
 settings.register_profile("suite", derandomize=True, deadline=None, database=None)
 settings.load_profile("suite")
 
 # Where `make test` links the programs that it had to fetch.
-os.environ["PATH"] += os.pathsep + sysconfig.get_path("scripts")
+os.environ["PATH"] = sysconfig.get_path("scripts") + os.pathsep + os.environ["PATH"]
 
 # Before anything imports Triton. Without a GPU, its kernels run in its interpreter.
 if not list_gpus():
     os.environ["TRITON_INTERPRET"] = "1"
 
-GOLDEN = Path(__file__).parent / "data" / "golden"
+TESTS = Path(__file__).parent
+GOLDEN = TESTS / "data" / "golden"
+SHARED_CLUSTERS = "shared_cluster", "default_cluster"
+SLOW_FOLDERS = "cluster", "node", "models"
+NO_STOCK = "AINODE_STOCK_PYTHON does not name an interpreter that has stock AINode"
 
 
 def pytest_configure(config):
@@ -41,10 +46,29 @@ def pytest_configure(config):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Tests that share nodes go to one worker: those of a file, and all that use IoTDB."""
+    """Tests that share a cluster, or else a file, go to one worker. The longest go first."""
     for item in items:
-        group = "iotdb" if "current_jars" in item.fixturenames else item.path.stem
-        item.add_marker(pytest.mark.xdist_group(group))
+        item.add_marker(pytest.mark.xdist_group(_cluster_of(item) or item.path.stem))
+    items.sort(key=lambda item: (not _cluster_of(item), _place_of(item)))
+
+
+def _cluster_of(item):
+    return next((name for name in SHARED_CLUSTERS if name in item.fixturenames), None)
+
+
+def _place_of(item):
+    folder = item.path.relative_to(TESTS).parts[0]
+    return [*SLOW_FOLDERS, folder].index(folder)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    """Where all programs are expected, a test of SQL may skip only for lack of stock AINode."""
+    report = yield
+    is_sql = "current_jars" in item.fixturenames
+    if ALL_EXPECTED and is_sql and report.skipped and str(call.excinfo.value) != NO_STOCK:
+        report.outcome, report.longrepr = "failed", f"SQL may not skip here: {call.excinfo.value}"
+    return report
 
 
 @pytest.fixture(scope="session")
@@ -61,5 +85,5 @@ def weights():
 def stock_python():
     python = os.environ.get("AINODE_STOCK_PYTHON")
     if not python:
-        pytest.skip("AINODE_STOCK_PYTHON does not name an interpreter that has stock AINode")
+        pytest.skip(NO_STOCK)
     return python
