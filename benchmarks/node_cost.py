@@ -1,18 +1,21 @@
-"""The CPU time that the node's own process spends on a request, with the small Timer-XL.
+"""The CPU time that the node's own process spends on a single call, and on a series of a fleet.
 
-node_cost.py [OTHER_CHECKOUT]
-
-Another checkout, such as an earlier release, is measured in the same rounds. So is a series of a
-tidy fleet, in this checkout only.
+It serves the tests' small model. Another checkout, such as an earlier release, is measured in the
+same rounds, and is sent its fleet by its own client.
 """
 
+import argparse
 import contextlib
 import itertools
+import os
 import statistics
+import subprocess
 import sys
 import tempfile
 import time
 from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from ainode_batching._harness.bench.frames import as_frame
@@ -21,27 +24,43 @@ from ainode_batching._harness.bench.swarm import swarm
 from ainode_batching._harness.bench.workloads import MIXES, orders
 from ainode_batching._harness.local.node import LocalNode
 from ainode_batching._harness.local.processes import LOOPBACK
-from ainode_batching.client import fleet_forecast
 from iotdb.ainode.core.inference.node.server import raise_descriptor_limit
 from iotdb.ainode.core.inference.wire.structs import OK
 
-ROOT, MODEL = Path(__file__).parents[1], "timer_xl"
-CALLERS, BASELINE, SECONDS, ROUNDS = (32, 128, 600, 800), 600, 3, 5
-FLEET = as_frame(list(itertools.islice(orders(MIXES["fleet"], 0), 30_000)))
+ROOT, MODEL, CALLERS = Path(__file__).resolve().parents[1], "timer_xl", (1, 32, 128, 600, 800)
+SEND_FLEET = f"""
+import sys, time, pandas
+from ainode_batching.client import fleet_forecast
+fleet, began_s = pandas.read_pickle(sys.argv[1]), time.monotonic()
+rows = fleet_forecast(
+    fleet, sys.argv[2], model_id="{MODEL}", keys="id", output_length=24, progress=False
+)
+seconds = time.monotonic() - began_s
+print((rows["status"] == "ok").sum() // 24, rows["id"].nunique(), seconds)
+"""
+
+Counts = tuple[float, ...]
+"""Series answered, series sent, and seconds."""
 
 
-def measure(node: LocalNode, callers: int | None) -> tuple[float, float, float]:
+def single_calls(callers: int, seconds: float, node: LocalNode, _: Path) -> Counts:
+    began_s = time.monotonic()
+    samples = swarm(Target(LOOPBACK, node.port, MODEL), MIXES["fleet"], callers, seconds)
+    return sum(sample.code == OK for sample in samples), len(samples), time.monotonic() - began_s
+
+
+def whole_fleet(file: Path, node: LocalNode, checkout: Path) -> Counts:
+    command = [sys.executable, "-c", SEND_FLEET, str(file), f"{LOOPBACK}:{node.port}"]
+    env = os.environ | {"PYTHONPATH": str(checkout)}
+    return tuple(map(float, subprocess.check_output(command, cwd=checkout, env=env).split()))
+
+
+def measure(node: LocalNode, load: Callable[[], Counts]) -> tuple[float, float, float]:
     """Microseconds for each answer, answers a second, and the share that was refused."""
     process = node.process.family()[0]
-    cpu_s, began_s = sum(process.cpu_times()[:2]), time.monotonic()
-    if callers:
-        samples = swarm(Target(LOOPBACK, node.port, MODEL), MIXES["fleet"], callers, SECONDS)
-        answered, sent = sum(sample.code == OK for sample in samples), len(samples)
-    else:
-        arguments = {"model_id": MODEL, "keys": "id", "output_length": 24, "progress": False}
-        rows = fleet_forecast(FLEET, f"{LOOPBACK}:{node.port}", **arguments)
-        answered, sent = (rows["status"] == "ok").sum() // 24, rows["id"].nunique()
-    cpu_s, seconds = sum(process.cpu_times()[:2]) - cpu_s, time.monotonic() - began_s
+    cpu_s = sum(process.cpu_times()[:2])
+    answered, sent, seconds = load()
+    cpu_s = sum(process.cpu_times()[:2]) - cpu_s
     return 1e6 * cpu_s / answered, answered / seconds, 1 - answered / sent
 
 
@@ -50,26 +69,39 @@ def start(stack: contextlib.ExitStack, checkout: Path) -> LocalNode:
     models, env = {MODEL: ROOT / "tests/data/golden" / MODEL}, {"PYTHONPATH": str(checkout)}
     node = stack.enter_context(LocalNode(home, models, env=env))
     node.load(MODEL)
-    measure(node, CALLERS[0])
     return node
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("other", nargs="*", type=Path, metavar="CHECKOUT")
+    for flag, default in ("--rounds", 5), ("--seconds", 3.0), ("--series", 30_000):
+        parser.add_argument(flag, type=type(default), default=default, help="default: %(default)s")
+    arguments = parser.parse_args()
+    checkouts, results = [*(each.resolve() for each in arguments.other), ROOT], defaultdict(list)
+    # Python would pass over such a folder, and this checkout would be compared with itself.
+    if not all((checkout / "ainode_batching").is_dir() for checkout in checkouts):
+        parser.error("a CHECKOUT is a folder that holds this project's source")
     raise_descriptor_limit()
-    checkouts = [*(Path(name).resolve() for name in sys.argv[1:]), ROOT]
-    results = defaultdict(list)
     with contextlib.ExitStack() as stack:
-        nodes = [start(stack, checkout) for checkout in checkouts]
-        for _ in range(ROUNDS):
-            for callers in CALLERS:
-                for checkout, node in zip(checkouts, nodes, strict=True):
-                    results[f"{callers} callers", checkout].append(measure(node, callers))
-            results["a fleet", ROOT].append(measure(nodes[-1], None))
-    for (load, checkout), rounds in results.items():
-        first = results[f"{BASELINE} callers" if load == "a fleet" else load, checkouts[0]]
-        ratio = statistics.median(own[0] / base[0] for own, base in zip(rounds, first, strict=True))
+        file = Path(stack.enter_context(tempfile.TemporaryDirectory()), "fleet.pickle")
+        fleet = itertools.islice(orders(MIXES["fleet"], 0), arguments.series)
+        as_frame(list(fleet)).to_pickle(file)
+        loads = {f"{n} callers": partial(single_calls, n, arguments.seconds) for n in CALLERS}
+        loads["a fleet"] = partial(whole_fleet, file)
+        sides = [(start(stack, checkout), checkout) for checkout in checkouts]
+        for side, warm_up in itertools.product(sides, ("32 callers", "a fleet")):
+            loads[warm_up](*side)
+        for _ in range(arguments.rounds):
+            for (name, load), (node, checkout) in itertools.product(loads.items(), sides):
+                results[name, checkout].append(measure(node, partial(load, node, checkout)))
+            sides.reverse()
+    for (name, checkout), rounds in results.items():
+        pairs = zip(rounds, results[name, checkouts[0]], strict=True)
+        ratios = sorted(own[0] / first[0] for own, first in pairs)
         cost, rate, refused = map(statistics.median, zip(*rounds, strict=True))
         print(
-            f"{load:12} {checkout.name:12} {cost:5.1f} µs a series ({ratio:.3f} of the first), "
+            f"{name:12} {checkout.name:12} {cost:6.1f} µs a series ({statistics.median(ratios):.3f}"
+            f" of the first; {ratios[0]:.2f} to {ratios[-1]:.2f} by round), "
             f"{rate:6.0f} series/s, {refused:.1%} refused"
         )

@@ -3,6 +3,7 @@
 Exits 1 on any wrong, lost or double reply. Prints what the node and its pool hold as it goes.
 """
 
+import argparse
 import itertools
 import random
 import sys
@@ -20,13 +21,14 @@ from ainode_batching._harness.local.node import LocalNode
 from iotdb.ainode.core.inference.wire.client import Refused, forecast_request
 from iotdb.ainode.core.inference.worker.selfcheck import error_in_bounds
 
-REQUESTS, KILLS, CLIENTS, MODEL = 100_000, 20, 16, "timer_xl"
-WEIGHTS = Path(__file__).parents[1] / "tests/data/golden" / MODEL
+ROOT, REQUESTS_PER_KILL, CLIENTS, MODEL = Path(__file__).parents[1], 5000, 16, "timer_xl"
+WEIGHTS = ROOT / "tests/data/golden" / MODEL
 CASES = [(sensor(n, 96 + 9 * n)[None], (24, 96, 200)[n % 3]) for n in range(64)]
 
 
 class Soak:
-    def __init__(self, node: LocalNode) -> None:
+    def __init__(self, node: LocalNode, requests: int) -> None:
+        self._requests = requests
         self._node, self._numbers, self._lock = node, itertools.count(1), threading.Lock()
         with node.client() as client:
             self._alone = [client.forecast(MODEL, *case) for case in CASES]
@@ -34,8 +36,8 @@ class Soak:
     def client(self, seed: int) -> Counter[str]:
         draw, tally = random.Random(seed), Counter[str]()
         with self._node.client() as client:
-            while (number := next(self._numbers)) <= REQUESTS:
-                if number % (REQUESTS // KILLS) == REQUESTS // KILLS // 2:
+            while (number := next(self._numbers)) <= self._requests:
+                if number % REQUESTS_PER_KILL == REQUESTS_PER_KILL // 2:
                     self._kill_the_pool(number)
                 case, kind = draw.randrange(len(CASES)), draw.random()
                 series, horizon = CASES[case]
@@ -67,9 +69,20 @@ class Soak:
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as home, LocalNode(Path(home), {MODEL: WEIGHTS}) as node:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("checkout", nargs="?", type=Path, default=ROOT, help="whose node to run")
+    parser.add_argument("--kills", type=int, default=20, help="each among 5,000 requests")
+    arguments = parser.parse_args()
+    if not (arguments.checkout / "ainode_batching").is_dir():
+        parser.error("the checkout is a folder that holds this project's source")
+    kills, env = arguments.kills, {"PYTHONPATH": str(arguments.checkout.resolve())}
+    requests = kills * REQUESTS_PER_KILL
+    with (
+        tempfile.TemporaryDirectory() as home,
+        LocalNode(Path(home), {MODEL: WEIGHTS}, env=env) as node,
+    ):
         with ThreadPoolExecutor(CLIENTS) as threads:
-            total = sum(threads.map(Soak(node).client, range(CLIENTS)), Counter[str]())
+            total = sum(threads.map(Soak(node, requests).client, range(CLIENTS)), Counter[str]())
         time.sleep(1)
         ended, restarts = (
             node.metric("requests_total") - len(CASES),
@@ -78,4 +91,4 @@ if __name__ == "__main__":
         left = node.metric("queue_depth") + node.metric("running_requests")
     print(dict(total), f"ended {ended:.0f}, restarts {restarts:.0f}, still open {left:.0f}")
     sound = set(total) == {"answered", "abandoned", "refused as bad"}
-    sys.exit(not (sound and (ended, restarts, left) == (REQUESTS, KILLS, 0)))
+    sys.exit(not (sound and (ended, restarts, left) == (requests, kills, 0)))
