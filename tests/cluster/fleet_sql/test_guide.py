@@ -179,12 +179,14 @@ def test_forecast_truncates_for_an_integer_column(sql):
 @pytest.mark.parametrize(
     ("statement", "message"),
     [
-        (own_forecast("meter, kw", "site = 'south'", "PARTITION BY meter"), "OUTPUT_START_TIME"),
+        (own_forecast("meter, kw", "site = 'south'", "PARTITION BY meter"), "input has one row"),
         (own_forecast("kw, temperature"), "more than one target"),
         (own_forecast("kw > 1 AS running"), "BOOLEAN"),
     ],
 )
-def test_what_forecast_refuses(sql, statement, message):
+def test_what_forecast_refuses(sql, current_jars, statement, message):
+    if message == "input has one row" and any(current_jars.glob("iotdb-server-2.0.10*.jar")):
+        message = "OUTPUT_START_TIME"
     with pytest.raises(SqlError, match=message):
         sql(statement)
 
