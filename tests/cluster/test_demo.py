@@ -2,7 +2,10 @@
 
 import contextlib
 import re
+import textwrap
+import urllib.request
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,11 +16,12 @@ from ainode_batching._sql.query import query
 from iotdb.Session import Session
 from iotdb.table_session import TableSession, TableSessionConfig
 from support.demo import kept_demo
+from support.manual import PAGES, statements
 from support.nodes import eventually, frozen_pools, stand_in_node
 from support.sql import SENSORS, values
 
 
-def test_the_demo_forecasts_through_sql_on_the_packed_path(
+def test_the_demo_runs_the_readmes_statement_on_the_packed_path(
     current_jars, assert_as_chronos_alone, tmp_path
 ):
     with kept_demo(tmp_path) as (printed, children):
@@ -25,20 +29,31 @@ def test_the_demo_forecasts_through_sql_on_the_packed_path(
         address = re.search(r"IoTDB is at (.*):(\d+)", printed).groups()
         with contextlib.closing(TableSession(TableSessionConfig([":".join(address)]))) as session:
             stored = query(session, "SELECT * FROM energy.forecasts")
+            one_meter, forecast = (query(session, sql) for sql in offered("SELECT", printed))
         with contextlib.closing(Session(*address)) as session:
             session.open()
-            answer = values(query(session, re.search(r"(CALL INFERENCE\(.*);", printed)[1]))
+            (inferred,) = (query(session, sql) for sql in offered("CALL", printed))
         (node,) = (child for child in children if "--home" in child.cmdline())
-        with open(f"{node.cwd()}/console.log") as log:
-            assert "on cpu, strategy packed" in log.read()
-    assert_as_chronos_alone(fleet.sensor(7, 117), answer)
+        log = Path(node.cwd(), "console.log").read_text()
+        loads = re.findall(r"(\w+) on cpu, strategy (\w+)", log)
+        with urllib.request.urlopen(re.search(r"http://\S+/metrics", printed)[0]) as page:
+            failed = re.search(r'fleet_series_total.*"failed".* (\S+)', page.read().decode())[1]
+    (statement,) = statements(PAGES["README.md"])
+    assert f"{textwrap.indent(statement, '  ')};\n\nOne statement took" in printed
+    assert "chronos2 on cpu, strategy packed" in printed
+    assert loads == [("chronos2", "packed")] and float(failed) == 2
+    for answer in forecast, inferred:
+        assert_as_chronos_alone(fleet.sensor(0, 96), values(answer))
     measured = set(re.findall(r"^(FORECAST|CALL INFERENCE|RPC) +8 ", printed, re.MULTILINE))
     assert measured == {"FORECAST", "CALL INFERENCE"}
-    assert "One statement took" in printed
     good = stored[stored["status"] == "ok"]
-    assert (len(good), len(stored)) == (6 * 24, 6 * 24 + 2)
+    assert (len(one_meter), len(good), len(stored)) == (24, 6 * 24, 6 * 24 + 2)
     assert ((good["kw_p10"] < good["kw"]) & (good["kw"] < good["kw_p90"])).all()
     assert (tmp_path / "fleet-forecast.png").read_bytes().startswith(b"\x89PNG")
+
+
+def offered(verb, printed):
+    return re.findall(rf"^  ({verb} .*);$", printed.partition("Try:")[2], re.MULTILINE)
 
 
 @pytest.fixture(scope="module")
@@ -54,13 +69,14 @@ def cramped(cluster, tmp_path_factory):
 @pytest.mark.parametrize("route", ["RPC", "CALL INFERENCE", "FORECAST"])
 def test_the_demo_waits_out_overload(route, cramped, cluster, monkeypatch):
     monkeypatch.setattr(single_calls, "SENSORS", 5)
-    running = stage.Stage("last", cramped, None if route == "RPC" else cluster)
-    connect = single_calls._routes(running, SENSORS)[route]
+    monkeypatch.setattr(single_calls, "MODEL", "last")
+    running = stage.Stage(cramped, None if route == "RPC" else cluster)
+    caller = single_calls._callers(running, SENSORS)[route]
     refused = cramped.metric("requests_total", outcome="rejected")
     with ThreadPoolExecutor(1) as thread:
         with frozen_pools(cramped):
-            measuring = thread.submit(single_calls._measure, cramped, route, connect, 5, 1)
+            measuring = thread.submit(single_calls._measure, cramped, route, caller, 5, 1)
             eventually(lambda: cramped.metric("requests_total", outcome="rejected") > refused)
-        answers = measuring.result()
+        answers = dict(measuring.result())
     expected = [np.full((1, single_calls.HORIZON), sensor[-1]) for sensor in SENSORS[:5]]
-    np.testing.assert_allclose([answer.values for answer in answers], expected, rtol=1e-6)
+    np.testing.assert_allclose([answers[number] for number in range(5)], expected, rtol=1e-6)

@@ -40,6 +40,7 @@ def node(cluster, weights, tmp_path_factory):
         for horizon in (24, 24, 24, 0):
             ask(node, "timer_xl", WAVE, horizon)
         yield node
+        cluster.remove_ainode()
 
 
 @pytest.fixture(scope="module")

@@ -5,10 +5,11 @@ import contextlib
 import signal
 from pathlib import Path
 
+from ..local.fleet import forecast_sql, inference_sql
 from ..local.processes import LOOPBACK, interrupt_on_sigterm
 from . import single_calls
 from .fleet_job import DATABASE, forecast_the_fleet
-from .stage import Stage, say, set_stage
+from .stage import MODEL, Stage, say, set_stage
 
 _PICTURE = Path("fleet-forecast.png")
 
@@ -27,11 +28,10 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _print_invitation(stage: Stage) -> None:
-    node = stage.node
+    node, asked = stage.node, (MODEL, 0, single_calls.HORIZON)
     say(f"\nThe node is at {LOOPBACK}:{node.port}; http://{LOOPBACK}:{node.metrics_port}/metrics")
     if stage.cluster:
         say(f"IoTDB is at {LOOPBACK}:{stage.cluster.sql_port} (user root, password root). Try:\n")
-        say(f"  -- table model\n  SELECT * FROM {DATABASE}.forecasts WHERE meter = 'm007';")
-        for statement in single_calls.examples(stage):
-            say(f"  {statement}")
+        say(f"  -- table model\n  SELECT * FROM {DATABASE}.forecasts WHERE meter = 'm000';")
+        say(f"  {forecast_sql(*asked)};\n  -- tree model\n  {inference_sql(*asked)};")
     say("\nPress Ctrl-C to stop.")

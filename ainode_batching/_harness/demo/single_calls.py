@@ -8,59 +8,42 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from iotdb.ainode.core.inference.api import Series
+from iotdb.ainode.core.inference.wire.client import Client
 from iotdb.ainode.core.inference.worker.selfcheck import error_in_bounds
 
 from ..._sql.query import query
 from ..local import fleet
 from ..local.node import LocalNode
 from ..local.overload import wait_out_overload
-from .stage import Stage, say
+from .stage import MODEL, Stage, say
 
 SENSORS, CLIENTS, ROUNDS, HORIZON = 64, 32, 2, 24
 
-Forecaster = Callable[[int], Series]
-Connect = Callable[[contextlib.ExitStack], Forecaster]
-
 
 @dataclass(frozen=True)
-class _Answer:
-    sensor: int
-    values: Series
-    seconds: float
+class _Caller:
+    connect: Callable[[], Any]
+    forecast: Callable[[Any, int], Series]
+    """Of a sensor, over such a connection."""
 
 
-def examples(stage: Stage) -> list[str]:
-    asked = stage.model, 7, HORIZON
-    return [f"{fleet.forecast_sql(*asked)};", "-- tree model", f"{fleet.inference_sql(*asked)};"]
+def _callers(stage: Stage, sensors: Sequence[Series]) -> dict[str, _Caller]:
+    def by_rpc(client: Client, number: int) -> Series:
+        return client.forecast(MODEL, sensors[number], HORIZON)
 
+    def by_sql(statement: Callable[[str, int, int], str], session: Any, number: int) -> Series:
+        return query(session, statement(MODEL, number, HORIZON)).iloc[:, -1].to_numpy(float)[None]
 
-def _routes(stage: Stage, sensors: Sequence[Series]) -> dict[str, Connect]:
-    model, cluster = stage.model, stage.cluster
-
-    def rpc(stack: contextlib.ExitStack) -> Forecaster:
-        client = stack.enter_context(stage.node.client())
-        return lambda number: client.forecast(model, sensors[number], HORIZON)
-
-    def sql(
-        open_session: Callable[[], object], statement: Callable[[str, int, int], str]
-    ) -> Connect:
-        def connect(stack: contextlib.ExitStack) -> Forecaster:
-            session = stack.enter_context(contextlib.closing(open_session()))  # type: ignore[type-var]
-            return lambda n: (
-                query(session, statement(model, n, HORIZON)).iloc[:, -1].to_numpy(float)[None]
-            )
-
-        return connect
-
-    if cluster is None:
-        return {"RPC": rpc}
+    if not (cluster := stage.cluster):
+        return {"RPC": _Caller(stage.node.client, by_rpc)}
     return {
-        "FORECAST": sql(cluster.table_session, fleet.forecast_sql),
-        "CALL INFERENCE": sql(cluster.tree_session, fleet.inference_sql),
+        "FORECAST": _Caller(cluster.table_session, partial(by_sql, fleet.forecast_sql)),
+        "CALL INFERENCE": _Caller(cluster.tree_session, partial(by_sql, fleet.inference_sql)),
     }
 
 
@@ -70,17 +53,13 @@ def compare(stage: Stage) -> bool:
     if stage.cluster:
         fleet.store_in_tree(stage.cluster, sensors)
         fleet.store_in_table(stage.cluster, sensors)
-    node, routes = stage.node, _routes(stage, sensors)
+    node, callers = stage.node, _callers(stage, sensors).items()
     say(f"\nSingle calls of {HORIZON} points: one at a time, then from {CLIENTS} clients\n")
     say(f"{'':16}{'clients':>8}{'requests/s':>12}{'p50 ms':>8}{'p99 ms':>8}{'mean batch':>12}")
-    alone = {a.sensor: a.values for a in _measure(node, *next(iter(routes.items())), 1, 1)}
-    answers = [a for route in routes.items() for a in _measure(node, *route, CLIENTS, ROUNDS)]
-    largest = max(
-        np.abs(a.values - alone[a.sensor]).max() / sensors[a.sensor].std() for a in answers
-    )
-    worst = max(
-        error_in_bounds(sensors[a.sensor][None], a.values, alone[a.sensor]) for a in answers
-    )
+    alone = dict(_measure(node, *next(iter(callers)), 1, 1))
+    answers = [each for caller in callers for each in _measure(node, *caller, CLIENTS, ROUNDS)]
+    largest = max(np.abs(answer - alone[n]).max() / sensors[n].std() for n, answer in answers)
+    worst = max(error_in_bounds(sensors[n][None], answer, alone[n]) for n, answer in answers)
     say(
         f"\nLargest difference from the unbatched answers: {largest:.1e} of the input's standard "
         f"deviation ({worst:.1%} of the promised bound)"
@@ -89,25 +68,27 @@ def compare(stage: Stage) -> bool:
 
 
 def _measure(
-    node: LocalNode, name: str, connect: Connect, clients: int, rounds: int
-) -> list[_Answer]:
-    def work(first: int, forecast: Forecaster) -> list[_Answer]:
-        answers = []
-        for number in list(range(first, SENSORS, clients)) * rounds:
-            sent_s = time.perf_counter()
-            values = wait_out_overload(partial(forecast, number))
-            answers.append(_Answer(number, values, time.perf_counter() - sent_s))
-        return answers
+    node: LocalNode, name: str, caller: _Caller, clients: int, rounds: int
+) -> list[tuple[int, Series]]:
+    """Prints a row of the table. Returns each answer with its sensor's number."""
+    answers, seconds = [], []
 
-    before = node.metric("batch_size_sum"), node.metric("batch_size_count")
+    def work(first: int, connection: Any) -> None:
+        for number in list(range(first, SENSORS, clients)) * rounds:
+            sent_s, call = time.perf_counter(), partial(caller.forecast, connection, number)
+            answers.append((number, wait_out_overload(call)))
+            seconds.append(time.perf_counter() - sent_s)
+
+    def totals() -> Series:
+        return np.array([node.metric("batch_size_sum"), node.metric("batch_size_count")])
+
+    before = totals()
     with contextlib.ExitStack() as stack, ThreadPoolExecutor(clients) as threads:
-        forecasters = [connect(stack) for _ in range(clients)]
+        opened = [stack.enter_context(contextlib.closing(caller.connect())) for _ in range(clients)]
         began_s = time.perf_counter()
-        answers = [a for each in threads.map(work, range(clients), forecasters) for a in each]
+        list(threads.map(work, range(clients), opened))
         rate = len(answers) / (time.perf_counter() - began_s)
-    batch = (node.metric("batch_size_sum") - before[0]) / (
-        node.metric("batch_size_count") - before[1]
-    )
-    p50, p99 = 1000 * np.percentile([answer.seconds for answer in answers], [50, 99])
+    batch = np.divide(*(totals() - before))
+    p50, p99 = 1000 * np.percentile(seconds, [50, 99])
     say(f"{name:16}{clients:8}{rate:12.1f}{p50:8.0f}{p99:8.0f}{batch:12.1f}")
     return answers

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import re
 import tempfile
 from dataclasses import dataclass
 from functools import partial
@@ -24,7 +25,6 @@ say = partial(print, flush=True)
 
 @dataclass(frozen=True)
 class Stage:
-    model: str
     node: LocalNode
     cluster: LocalCluster | None
 
@@ -39,7 +39,8 @@ def set_stage(stack: contextlib.ExitStack) -> Stage:
     say(f"Starting the node and loading {MODEL}")
     node = stack.enter_context(LocalNode(scratch / "ainode", models, None, port))
     node.load(MODEL)
-    return Stage(MODEL, node, cluster)
+    say(*re.findall(rf"{MODEL} on cpu, strategy \w+", node.log()))
+    return Stage(node, cluster)
 
 
 def _find_iotdb(home: Path) -> LocalCluster | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Sequence
 
 import numpy as np
@@ -27,31 +28,22 @@ def sensor(number: int, points: int) -> Series:
 
 
 def store_in_table(cluster: LocalCluster, sensors: Sequence[Series]) -> None:
-    session = cluster.table_session()
-    session.execute_non_query_statement(f"CREATE DATABASE {DATABASE}")
-    session.execute_non_query_statement(f"USE {DATABASE}")
-    session.execute_non_query_statement(
-        "CREATE TABLE sensors (id STRING TAG, reading DOUBLE FIELD)"
-    )
-    for number, values in enumerate(sensors):
-        rows = ",".join(f"({_time(n)},'s{number}',{value})" for n, value in enumerate(values))
-        session.execute_non_query_statement(
-            f"INSERT INTO sensors (time, id, reading) VALUES {rows}"
-        )
-    session.close()
+    with contextlib.closing(cluster.table_session()) as session:
+        run = session.execute_non_query_statement
+        run(f"CREATE DATABASE {DATABASE}")
+        run(f"CREATE TABLE {DATABASE}.sensors (id STRING TAG, reading DOUBLE FIELD)")
+        for number, values in enumerate(sensors):
+            rows = ",".join(f"({_time(n)},'s{number}',{value})" for n, value in enumerate(values))
+            run(f"INSERT INTO {DATABASE}.sensors (time, id, reading) VALUES {rows}")
 
 
 def store_in_tree(cluster: LocalCluster, sensors: Sequence[Series]) -> None:
-    session = cluster.tree_session()
-    session.execute_non_query_statement(f"CREATE DATABASE root.{DATABASE}_tree")
-    for number, values in enumerate(sensors):
-        device = f"root.{DATABASE}_tree.s{number}"
-        session.execute_non_query_statement(
-            f"CREATE TIMESERIES {device}.reading WITH DATATYPE=DOUBLE"
-        )
-        rows = ",".join(f"({_time(n)},{value})" for n, value in enumerate(values))
-        session.execute_non_query_statement(f"INSERT INTO {device} (time, reading) VALUES {rows}")
-    session.close()
+    """IoTDB creates the database, and series of DOUBLE."""
+    with contextlib.closing(cluster.tree_session()) as session:
+        for number, values in enumerate(sensors):
+            rows = ",".join(f"({_time(n)},{value})" for n, value in enumerate(values))
+            device = f"root.{DATABASE}_tree.s{number}"
+            session.execute_non_query_statement(f"INSERT INTO {device}(time,reading) VALUES {rows}")
 
 
 def forecast_sql(model: str, number: int, horizon: int, points: int = 0, options: str = "") -> str:
