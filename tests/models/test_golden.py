@@ -48,8 +48,7 @@ def test_through_the_pipeline(model, strategy, open_model):
 
 
 def test_the_accelerators_attention_and_kernel_on_the_cpu(model, open_model, monkeypatch):
-    monkeypatch.setattr(attention, "FORCE_GROUPED", True)
-    monkeypatch.setattr(attention, "_RunAttention", None)
+    monkeypatch.setattr(attention, "_RunAttention", attention._GroupedAttention)
     monkeypatch.setattr(linear, "fastest_cpu_kernel", lambda: linear.Linear)
     monkeypatch.setattr(linear.SparseInputLinear, "_DENSE_ABOVE", -1)
     assert_golden(PackedBatcher(open_model(model)), cases(model))

@@ -1,4 +1,4 @@
-"""A request's answer does not depend on its company."""
+"""A request's answer does not depend on its batch."""
 
 from dataclasses import replace
 
@@ -60,7 +60,8 @@ def test_horizons_run_together_with_a_newcomer_joining_midway(model, packed):
 @pytest.mark.parametrize("model", MODELS)
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_no_value_crosses_into_a_neighbour_or_the_next_batch(model, grouped, packed, monkeypatch):
-    monkeypatch.setattr(attention, "FORCE_GROUPED", grouped)
+    if grouped:
+        monkeypatch.setattr(attention, "_RunAttention", attention._GroupedAttention)
     batcher = packed(model)
     healthy = [request_for(batcher, wave(points), 100) for points in (192, 290)]
     # Past validation, which would refuse the first two.

@@ -100,6 +100,7 @@ def test_every_model_gives_stocks_solo_answer(batcher, stock_python, weights, tm
                 "batch_size_count", model=model
             )
         assert node.metric("batch_splits_total") == 0
+        assert "run alone" not in node.log()
         assert "takes no quantiles or covariates" not in node.log()
 
     expected = pickle.loads((tmp_path / "answers.pickle").read_bytes())

@@ -102,3 +102,15 @@ def test_options_that_sample_run_alone_and_the_others_still_share():
         for options in {"noise": "numpy"}, {"noise": "off"}, {}:
             run_together(shared, requests([5, 5, 5], **options))
         assert expected in (None, native.batch_sizes)
+
+
+def test_a_generator_for_each_request_keeps_the_batch():
+    class Careful(TakesRequests):
+        def forecast(self, requests):
+            self.batch_sizes.append(len(requests))
+            return [np.random.default_rng(r.seed).random((1, r.horizon)) for r in requests]
+
+    shared = batcher(native := Careful())
+    for _ in range(2):
+        run_together(shared, requests([5, 5, 5], noise="yes"))
+    assert native.batch_sizes == [3, 1, 1, 3]

@@ -175,9 +175,9 @@ class _Bench:
         return found | {"share_of_peak": flops * found["per_second"] / self.peaks[-1]}
 
     def _fleet_runs(self, mix: str, fleet: Sequence[Order]) -> list[_Run]:
-        from .fleet_load import Route, fleet_routes
+        from .fleet_load import FleetRoute, fleet_routes
 
-        def measure(route: Route) -> Figures:
+        def measure(route: FleetRoute) -> Figures:
             return self._with_share_of_peak(route.measure(fleet, self._gpu_uuid), fleet)
 
         routes = fleet_routes(self._sides, mix, fleet)

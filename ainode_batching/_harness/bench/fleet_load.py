@@ -28,7 +28,7 @@ _WARM_UP_SERIES = 32
 
 
 @dataclass(frozen=True)
-class Route:
+class FleetRoute:
     side: Side
     label: str
     run: Callable[[], list[pd.DataFrame]]
@@ -46,7 +46,7 @@ class Route:
         return found | {"per_second": len(whole) / found["seconds"]}
 
 
-def fleet_routes(sides: Sequence[Side], mix: str, whole: Sequence[Order]) -> list[Route]:
+def fleet_routes(sides: Sequence[Side], mix: str, whole: Sequence[Order]) -> list[FleetRoute]:
     """The first side's Python call comes first."""
     frames = {
         horizon: as_frame([order for order in whole if order.horizon == horizon])
@@ -55,7 +55,7 @@ def fleet_routes(sides: Sequence[Side], mix: str, whole: Sequence[Order]) -> lis
     return [route for side in sides for route in _routes(side, mix, frames)]
 
 
-def _routes(side: Side, mix: str, frames: Mapping[int, pd.DataFrame]) -> list[Route]:
+def _routes(side: Side, mix: str, frames: Mapping[int, pd.DataFrame]) -> list[FleetRoute]:
     target = side.target
     address = f"{target.host}:{target.port}"
     call = partial(
@@ -65,7 +65,7 @@ def _routes(side: Side, mix: str, frames: Mapping[int, pd.DataFrame]) -> list[Ro
     def in_python() -> list[pd.DataFrame]:
         return [call(frame, output_length=horizon) for horizon, frame in frames.items()]
 
-    routes = [Route(side, "Python call", in_python)]
+    routes = [FleetRoute(side, "Python call", in_python)]
     if not (cluster := side.cluster):
         return routes
     install_function(Server(port=cluster.sql_port), iotdb_jars(), model_id=target.model)
@@ -80,7 +80,7 @@ def _routes(side: Side, mix: str, frames: Mapping[int, pd.DataFrame]) -> list[Ro
         run = partial(_in_sql, cluster, function, target.model, mix, frames)
         # A JVM takes a while to warm up.
         run(f" WHERE id < '{_WARM_UP_SERIES:07}'")
-        routes.append(Route(side, label, run))
+        routes.append(FleetRoute(side, label, run))
     return routes
 
 

@@ -29,7 +29,7 @@ class Target:
     model: str
 
 
-class _Connection:
+class _AsyncClient:
     def __init__(self, target: Target) -> None:
         self._target = target
         self._streams: tuple[asyncio.StreamReader, asyncio.StreamWriter] | None = None
@@ -68,11 +68,11 @@ async def open_loop(
     target: Target, mix: Mix, rate: float, seconds: float, bursts: bool, priority_share: float
 ) -> tuple[list[Sample], list[float]]:
     """Requests arrive on schedule, whatever the node does. Also returns heartbeat times."""
-    idle: list[_Connection] = []
+    idle: list[_AsyncClient] = []
     draw, stream, began_s = random.Random(0), orders(mix, 0), time.monotonic()
 
     async def send(order: Order, priority: str) -> Sample:
-        connection = idle.pop() if idle else _Connection(target)
+        connection = idle.pop() if idle else _AsyncClient(target)
         try:
             return await connection.forecast(order, priority)
         finally:
@@ -99,7 +99,7 @@ def schedule(rate: float, seconds: float, bursts: bool, draw: random.Random) -> 
 
 
 async def _heartbeats(target: Target, end_s: float) -> list[float]:
-    connection = _Connection(target)
+    connection = _AsyncClient(target)
     times: list[float] = []
     while (sent_s := time.monotonic()) < end_s:
         await connection.call("getAIHeartbeat", structs.HeartbeatRequest(0, len(times) % 2 == 1))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import random
 import sys
 from collections.abc import Hashable, Sequence
@@ -12,6 +13,9 @@ import numpy as np
 
 from ..api import Request, Series
 from ..api.bound import error_in_bounds
+from ..api.errors import printable
+
+_log = logging.getLogger(__name__)
 
 _OPTION_SETS_KEPT = 256
 
@@ -47,7 +51,9 @@ class SeededPipeline:
             self._may_share.clear()
         self._may_share[options] = shares
         if not shares:
-            raise MustRunAlone("the pipeline draws random numbers for the batch as a whole")
+            message = "%s: requests with the options %s run alone, since a batch would change them"
+            _log.info(message, requests[0].model_id, printable(str(dict(options))))
+            raise MustRunAlone("its pipeline samples, or mixes a batch's requests")
         return answers
 
     def reference(self, request: Request) -> Series:

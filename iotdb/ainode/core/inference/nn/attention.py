@@ -17,21 +17,17 @@ Attention = Callable[[Tensor, Tensor, int], Tensor]
 Queries are [tokens, heads, head size]. The keys' heads are followed by the values'.
 """
 
-FORCE_GROUPED = False
-"""Take the accelerators' path on the CPU too, so that it can be tested there."""
-
 
 def plan_attention(queries: Counts, keys: Counts, causal: bool, device: torch.device) -> Attention:
     """Prepare once for a pass. Under `causal`, a sequence's queries are its last tokens."""
-    if FORCE_GROUPED or device.type != "cpu":
-        return _GroupedAttention(queries, keys, causal, device)
-    return _RunAttention(queries, keys, causal)
+    kind = _RunAttention if device.type == "cpu" else _GroupedAttention
+    return kind(queries, keys, causal, device)
 
 
 class _RunAttention:
     """One call for each run of equally long sequences, on views. Best where calls are cheap."""
 
-    def __init__(self, queries: Counts, keys: Counts, causal: bool) -> None:
+    def __init__(self, queries: Counts, keys: Counts, causal: bool, _: torch.device) -> None:
         self._runs: list[tuple[int, slice, slice, Tensor | None, bool]] = []
         query_end = key_end = 0
         firsts = np.flatnonzero(np.diff(queries, prepend=0) | np.diff(keys, prepend=0))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -59,54 +60,42 @@ def first_correct(
     The last one is the reference itself, so it is taken on trust.
     """
     model: Model | None = None
-    for index, (name, facts) in enumerate(strategies):
-        if model is None or model.facts is not facts:
-            model = open_model(facts)
+    for index, (strategy, fallback) in enumerate(pairwise(strategies)):
+        if model is None or model.facts is not strategy.facts:
+            model = open_model(facts := strategy.facts)
+            _ = model.pipeline  # A model that cannot load at all is an error, not a mismatch.
             plain = _Comparison(model, probe_requests(facts, facts.probes(), model.model_id))
             extras = _Comparison(model, extra_requests(facts, model.model_id))
-        if index == len(strategies) - 1:
-            return CheckedStrategy(index, open_trusted(name, model), True)
-        _ = model.pipeline  # A model that cannot load at all is an error, not a mismatch.
-        plain.ask_reference()
-        extras.ask_reference()
         try:
-            if strategies[index].packed:
-                model.free_pipeline()
-            batcher = find_batcher(name)(model)
+            batcher = open_trusted(strategy.batcher, model)
         except Exception as failure:
             fault: str | None = describe(failure)
         else:
             if not (fault := plain.fault_of(batcher)):
                 if fault := extras.fault_of(batcher):
                     message = "%s: the %s strategy takes no quantiles or covariates (%s)"
-                    _log.warning(message, model.model_id, name, fault)
+                    _log.warning(message, model.model_id, strategy.batcher, fault)
                 return CheckedStrategy(index, batcher, not fault)
             del batcher
-        _log.warning(
-            "%s: the %s strategy failed its self-check (%s); trying %s",
-            model.model_id,
-            name,
-            fault,
-            strategies[index + 1].batcher,
-        )
-    raise ValueError("no strategy to try")
+        message = "%s: the %s strategy failed its self-check (%s); trying %s"
+        _log.warning(message, model.model_id, strategy.batcher, fault, fallback.batcher)
+    if model is None or model.facts is not strategies[-1].facts:
+        model = open_model(strategies[-1].facts)
+    return CheckedStrategy(len(strategies) - 1, open_trusted(strategies[-1].batcher, model), True)
 
 
 class _Comparison:
-    """Some requests, and the reference's answers to them."""
+    """Some requests, and the reference's answers to them or else why it has none."""
 
     def __init__(self, model: Model, requests: Sequence[Request]) -> None:
-        self._model, self._requests = model, requests
-        self._expected: list[Series] | str | None = None
-
-    def ask_reference(self) -> None:
+        self._requests = requests
         try:
-            self._expected = self._expected or reference_answers(self._model, self._requests)
+            self._expected: list[Series] | str = reference_answers(model, requests)
         except Exception as failure:
             self._expected = describe(failure)
 
     def fault_of(self, batcher: Batcher) -> str | None:
-        if not isinstance(self._expected, list):
+        if isinstance(self._expected, str):
             return self._expected
         try:
             answers = run_together(batcher, self._requests)
@@ -118,6 +107,9 @@ class _Comparison:
 
 
 def open_trusted(name: str, model: Model) -> Batcher:
-    if not Strategy(name, model.facts).packed:
+    """With one copy of the weights: the executor's or the pipeline's."""
+    if Strategy(name, model.facts).packed:
+        model.free_pipeline()
+    else:
         _ = model.pipeline
     return find_batcher(name)(model)
