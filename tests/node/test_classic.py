@@ -161,10 +161,11 @@ def test_a_fleet_is_spread_over_the_workers_and_a_bad_series_fails_alone(node):
     all_series = [20 + sensor(number, 48) for number in range(60)]
     all_series[7][5], all_series[30] = 0, all_series[30][:9]
     options = {"sp": 6, "seasonal": "mul"}
-    eventually(lambda: node.metric("pools") == WORKERS)
+    node.load("holtwinters")
+    eventually(lambda: node.metric("pools", model="holtwinters") == WORKERS)
     idle = {pool: pool.cpu_times().user for pool in pools_of(node)}
     result = fleet(node, "holtwinters", all_series, output_length=6, model_options=options)
-    assert [pool.cpu_times().user > before for pool, before in idle.items()] == [True] * WORKERS
+    assert sum(pool.cpu_times().user > before + 0.02 for pool, before in idle.items()) == WORKERS
 
     failed = result[result.status != "ok"]
     assert failed.id.tolist() == [7, 30] and len(result) == 58 * 6 + 2
@@ -185,16 +186,19 @@ def test_the_workers_do_without_torch(node):
     assert "Warning" not in node.log()
 
 
-def test_one_slow_fit_blocks_nobody(node):
+def test_slow_fits_block_no_other_model_and_stop_when_their_callers_leave(node):
     minutes_of_work = {"order": "30;1;30", "method": "nm", "maxiter": 5000}
-    with node.client() as slow:
-        slow.send("forecast", forecast_request("arima", sensor(1, 1000), 1, **minutes_of_work))
-        eventually(lambda: node.metric("running_requests") == 1)
+    eventually(lambda: node.metric("pools", model="arima") == WORKERS)
+    workers = set(pools_of(node))
+    with node.client() as first, node.client() as second:
+        for slow in first, second:
+            slow.send("forecast", forecast_request("arima", sensor(1, 1000), 1, **minutes_of_work))
+        eventually(lambda: node.metric("running_requests") == WORKERS)
         assert ask(node, "naive_forecaster", SERIES, 1) == SERIES[-1]
-        assert node.metric("running_requests") == 1
-    eventually(lambda: node.metric("running_requests") == 0)
-    for pool in pools_of(node):
-        pool.kill()
+        assert node.metric("running_requests") == WORKERS
+    assert not isinstance(ask(node, "arima", SERIES, 1), Refused)
+    eventually(lambda: all(pool.cpu_percent(0.1) < 5 for pool in workers))
+    assert workers <= set(pools_of(node)), "an interrupt is enough"
 
 
 def test_without_sktime_the_node_starts_and_says_what_to_install(tmp_path):

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from iotdb.ainode.core.inference.api import InferenceError
-from iotdb.ainode.core.inference.api.events import BatchRan, RequestsEnded
+from iotdb.ainode.core.inference.api.events import BatchRan, PoolStarted, RequestsEnded
 from iotdb.ainode.core.inference.batching.registry import find_batcher
 from iotdb.ainode.core.inference.engine.call import Answer, Call
 from iotdb.ainode.core.inference.engine.engine import Engine
@@ -20,8 +20,8 @@ from iotdb.ainode.core.inference.worker import messages
 from .clock import FakeClock
 from .settings import GIB, MIB, settings_with
 
-FAILS, KILLS, HANGS = -1.0, -2.0, -3.0
-"""Marks that make a fake pool fail the request, die, or never answer."""
+FAILS, KILLS, HANGS, SLOW = -1.0, -2.0, -3.0, -4.0
+"""Marks that make a fake pool fail the request, die, never answer, or take 40 s."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,7 +49,7 @@ def spec(model_id="m", weight_bytes=100 * MIB, facts=None):
     return ModelSpec(model_id, Path(model_id), (facts or StubFacts(),), weight_bytes)
 
 
-@dataclass
+@dataclass(eq=False)
 class Caller:
     mark: float
     sent_s: float
@@ -79,13 +79,14 @@ class Caller:
         return self.result
 
 
-@dataclass(frozen=True)
+@dataclass
 class Ran:
     at_s: float
     pool: "FakePool"
     requests: tuple
     """One for each series."""
     command: messages.Step
+    seconds: float = math.inf
 
     @property
     def threads(self):
@@ -105,16 +106,17 @@ class FakePool:
 
     def __init__(self, rig, on_report, on_exit):
         self.rig, self._on_report, self._on_exit = rig, on_report, on_exit
-        self.alive, self.started_s = True, rig.clock.now
+        self.alive, self.started_s, self.ended_s = True, rig.clock.now, math.inf
         self.slowness, self.broken, self.calibrations = 1.0, False, 0
         self.states, self._series = {}, {}
-        self.free_s = 0.0
+        self.free_s, self._slow_report = 0.0, None
 
     def send(self, command):
         rig = self.rig
         match command:
             case messages.Load():
-                self.load = command
+                self.load, self.model = command, command.spec.model_id
+                messages.frame(command)  # Raises for what could not reach a real pool.
                 choice = min(rig.falls_back, len(command.strategies) - 1)
                 self.strategy = command.strategies[choice]
                 failure = rig.load_failure or rig.failing_devices.get(command.device)
@@ -128,18 +130,25 @@ class FakePool:
                 self._later(0, messages.Calibrated(timings, self.strategy.facts.token_bytes))
             case messages.Release():
                 for job in command.ids:
-                    del self.states[job]
+                    self.states.pop(job, None)
             case messages.Step():
                 self._step(command)
 
+    def interrupt(self):
+        if self._slow_report and self.free_s > self.rig.clock.now:
+            self._slow_report.cancel()
+            self.free_s = self.rig.clock.now
+            self._later(self.rig.link_s, messages.Interrupted())
+
     def kill(self):
         if self.alive:
-            self.alive = False
+            self.alive, self.ended_s = False, self.rig.clock.now
             self.rig.clock.call_soon(self._on_exit, "signal 9")
 
     def _step(self, command):
         rig = self.rig
         for batch, counts in command.batches:
+            messages.frame(batch.params.options)
             for job, own in zip(counts, batch.split([*counts.values()]), strict=True):
                 assert job not in self.states, "a series was sent twice"
                 self._series[job] = [one.request(job) for one in own.split([1] * len(own))]
@@ -156,11 +165,12 @@ class FakePool:
             return
         works, outcomes = zip(*(self._advance(job, command) for job in command.ids), strict=True)
         exhausted, seconds = sum(works) > rig.out_of_memory_above, rig.step_s(sum(works))
-        seconds *= self.slowness
-        self.free_s = began_s + seconds
+        seconds = 40 if SLOW in ran.marks else seconds * self.slowness
+        self.free_s, ran.seconds = began_s + seconds, seconds
         shapes, answers = messages.Stepped.pack(outcomes)
         report = messages.Stepped(shapes, answers, seconds, int(exhausted), exhausted, 100 * MIB)
-        self._later(self.free_s - rig.clock.now + rig.link_s, report)
+        timer = self._later(self.free_s - rig.clock.now + rig.link_s, report)
+        self._slow_report = timer if SLOW in ran.marks else None
 
     def _advance(self, job, command):
         (name, facts), requests = self.strategy, self._series[job]
@@ -180,7 +190,7 @@ class FakePool:
 
     def _later(self, seconds, report):
         clock = self.rig.clock
-        clock.call_at(clock.now + seconds, lambda: self.alive and self._on_report(report))
+        return clock.call_at(clock.now + seconds, lambda: self.alive and self._on_report(report))
 
 
 class Rig:
@@ -195,11 +205,11 @@ class Rig:
         self.link_s = 0.0
         """How long a message takes between the node and a pool."""
         self.free_bytes = defaultdict(lambda: free_bytes)
-        self.pools, self.steps, self.events, self.callers = [], [], [], []
+        self.pools, self.steps, self.events, self.callers, self.crashes = [], [], [], [], []
         self.model = spec()
         self._marks = itertools.count(1)
         self.engine = Engine(
-            self.settings, self.clock, self._launch, self.events.append, self.free_bytes.__getitem__
+            self.settings, self.clock, self._launch, self._notify, self.free_bytes.__getitem__
         )
 
     def step_s(self, work):
@@ -215,14 +225,14 @@ class Rig:
         call = Call.single(model.model_id, np.full((rows, points), mark), horizon, _texts(options))
         return self.submit(call, mark, model, then)
 
-    def send_fleet(self, count, points=16, horizon=1, marks=None, model=None, **options):
+    def send_fleet(self, count, points=16, horizon=1, marks=None, model=None, then=None, **options):
         """`marks` overrides some series' values, by index."""
         model, own = model or self.model, np.array([float(next(self._marks)) for _ in range(count)])
         for index, mark in (marks or {}).items():
             own[index] = mark
         points, horizons = (np.resize(each, count).tolist() for each in (points, horizon))
         call = Call(model.model_id, own.repeat(points)[None], points, horizons, _texts(options))
-        return self.submit(call, own.repeat(horizons), model)
+        return self.submit(call, own.repeat(horizons), model, then)
 
     def submit(self, call, mark, model, then=None):
         caller = Caller(mark, self.clock.now)
@@ -279,6 +289,11 @@ class Rig:
             assert all(device.running_requests == 0 for device in model.devices)
         assert all(pool.free_s <= self.clock.now for pool in self.alive), "a step is still running"
         assert not any(pool.states for pool in self.alive)
+
+    def _notify(self, event):
+        self.events.append(event)
+        if isinstance(event, PoolStarted) and event.restart:
+            self.crashes.append((event.model, event.device, self.clock.now))
 
     def _launch(self, on_report, on_exit):
         self.pools.append(FakePool(self, on_report, on_exit))

@@ -4,7 +4,7 @@ import pytest
 
 from iotdb.ainode.core.inference.api.errors import LoadRefused
 from iotdb.ainode.core.inference.families.classic import ClassicFacts
-from support.rig import HANGS, KILLS, Rig, spec
+from support.rig import HANGS, KILLS, SLOW, Rig, spec
 from support.settings import GIB, MIB, machine
 
 OTHER, ARIMA = spec("other"), spec("arima", 0, ClassicFacts())
@@ -110,26 +110,6 @@ def test_a_device_may_go_and_come_back():
     assert rig.loaded(devices=["0"]).engine.loaded_models("0") == {"m": 1}
 
 
-@pytest.mark.parametrize("first", [0, 1])
-def test_a_users_model_named_sktime_is_not_the_classic_workers(first):
-    rig, models = Rig(), [spec("sktime"), ARIMA]
-    for model in models[first], models[1 - first]:
-        rig.send(model=model)
-        assert rig.run(1).steps[-1].pool.load.spec is model
-    rig.engine.drop("sktime")
-    assert [pool.load.spec for pool in rig.run().alive] == [ARIMA, ARIMA]
-
-
-def test_classic_workers_leave_together_and_come_back_together():
-    rig = Rig()
-    for _ in range(8):
-        rig.send(model=ARIMA)
-        assert len(rig.run(400).alive) == 2
-    assert len(rig.pools) == 2 and not rig.run(300).alive
-    rig.send(model=ARIMA)
-    assert len(rig.run(1).alive) == 2
-
-
 @pytest.mark.parametrize(("overhead_s", "least_busy"), [(0.002, 0.98), (0.5, 0.99)])
 def test_the_device_does_not_wait_for_the_node(overhead_s, least_busy):
     rig = Rig(overhead_s, 1e-5, max_batch_size=50).loaded()
@@ -206,3 +186,59 @@ def test_a_gpu_pool_that_turns_out_larger_evicts_one_started_on_first_use():
     callers = [rig.send(), rig.run(1).send(model=spec("second"))]
     assert rig.run(1) and all(caller.answered for caller in callers)
     assert [pool.load.spec.model_id for pool in rig.alive] == ["second"]
+
+
+def under_steady_load(memory=32 * GIB, model=None):
+    """So that a second step is always on its way."""
+    rig = Rig(0.002, 1e-5, machine(memory), max_batch_size=50)
+    rig.link_s, rig.model = 0.001, model or rig.model
+    rig.closed_loop(200, until_s=0.5)
+    return rig.run(0.05)
+
+
+def test_unload_ends_a_pool_under_steady_load_within_a_few_steps():
+    rig = under_steady_load().loaded()
+    steps = len(rig.steps)
+    rig.engine.unload("m", ["cpu"])
+    assert not rig.run(1).pools[0].alive
+    assert sum(step.pool is rig.pools[0] for step in rig.steps[steps:]) <= 5
+    assert all(caller.answered for caller in rig.callers)
+
+
+def test_a_pool_under_steady_load_gives_its_room_to_another_model():
+    rig = under_steady_load(2 * GIB, spec("m", 400 * MIB))
+    caller = rig.send(model=spec("other", 400 * MIB))
+    assert rig.run(0.1) and caller.answered
+
+
+def test_a_second_step_does_not_take_another_models_turn():
+    rig = under_steady_load().loaded(OTHER)
+    callers = [rig.run(0.0173).send(model=OTHER) for _ in range(20)]
+    rig.run(0.1)
+    for caller in callers:
+        started_s = rig.started_s(caller)
+        assert sum(caller.sent_s < step.at_s < started_s for step in rig.steps) <= 2
+
+
+def test_a_pool_does_not_retire_in_the_middle_of_a_step():
+    rig = Rig(1).loaded()
+    owed = rig.send(timeout_ms=500)
+    rig.engine.unload("m", ["cpu"])
+    newcomer = rig.send()
+    assert rig.run(1.1) and newcomer.answered and not owed.answered
+    assert (len(rig.pools), rig.alive) == (1, [])
+
+
+def test_a_step_that_nobody_waits_for_ends_once_a_new_process_would_have_been_quicker():
+    rig = Rig()
+    rig.load_s = 8
+    rig.loaded().send(mark=SLOW, timeout_ms=1000)
+    assert rig.run(8.9).pools[0].alive
+    assert not rig.run(0.2).pools[0].alive
+
+
+def test_started_low_work_is_not_starved_by_another_model():
+    rig = Rig(max_batch_size=4).loaded().loaded(OTHER)
+    low = rig.send(horizon=960, priority="low")
+    rig.run(0.01).closed_loop(16, until_s=20, model=OTHER)
+    assert rig.run(3) and low.answered

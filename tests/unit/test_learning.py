@@ -5,7 +5,7 @@ import random
 import pytest
 
 from iotdb.ainode.core.inference.api.errors import Overloaded
-from iotdb.ainode.core.inference.scheduler.cost import CostModel
+from iotdb.ainode.core.inference.engine.pools.cost import CostModel
 from support.rig import Rig, spec
 
 # What bursts of other work can make of a pool that takes 20 ms and 1 ms a token.

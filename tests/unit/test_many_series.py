@@ -1,12 +1,15 @@
 """A call holds many series, and each has its own outcome."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from iotdb.ainode.core.inference.api import InvalidRequest
 from iotdb.ainode.core.inference.api.errors import TimedOut
 from iotdb.ainode.core.inference.engine.call import Call
-from support.rig import FAILS, KILLS, Rig, StubFacts, spec
+from support.rig import FAILS, HANGS, KILLS, Rig, StubFacts, spec
+from support.settings import GIB, MIB, machine
 
 ANY_WAY = pytest.mark.parametrize(
     "keys",
@@ -133,3 +136,19 @@ def test_quantiles_that_failed_the_self_check_are_refused_and_points_still_serve
     banded, plain = rig.submit(call_with(quantiles=(0.5,)), 0, model), rig.send(model=model)
     assert rig.run(1) and plain.answered
     assert "failed its self-check on quantiles" in str(banded.error)
+
+
+def test_a_fleets_jobs_keep_their_caches_within_the_pools_memory():
+    rig = Rig(resources=machine(4 * GIB))
+    caller = rig.send_fleet(200, horizon=300, model=spec(facts=StubFacts(cache_bytes=40 * MIB)))
+    assert rig.run(20) and caller.answered
+    # Half of the 924 MiB that the weights leave of the budget.
+    assert 5 < max(len(step.requests) for step in rig.steps) <= 462 // 40
+
+
+def test_a_timeout_that_began_earlier_is_named_in_full():
+    rig = Rig().loaded().run(5)
+    call = Call.single("m", np.full((1, 16), HANGS), 1, {"timeout_ms": "3000"})
+    caller = rig.submit(replace(call, began_s=3), HANGS, rig.model)
+    assert str(rig.run(2) and caller.error).startswith("Timed out after 3000 ms")
+    assert caller.replied_s == 6

@@ -1,7 +1,8 @@
 """Whatever happens, in whatever order: one reply per request, in time, and nothing left over.
 
 A reply must also be deserved. A healthy request is answered unless something happened that the
-manual gives as a reason, and once the faults have ended every model answers again.
+manual gives as a reason, and once the faults have ended every model answers again. A timeout is
+deserved only if the node never idled meanwhile, and ordinary work alone cannot take that long.
 """
 
 import contextlib
@@ -9,6 +10,7 @@ import logging
 import math
 import re
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pytest
@@ -24,8 +26,9 @@ from hypothesis.stateful import (
 )
 
 from iotdb.ainode.core.inference.api import InferenceError
-from iotdb.ainode.core.inference.engine.turns import Turns
-from iotdb.ainode.core.inference.families.classic import ClassicFacts
+from iotdb.ainode.core.inference.api.facts import FittedFacts
+from iotdb.ainode.core.inference.engine.devices.time_slicing import TimeSlicer
+from support.faulty_facts import FAULTY
 from support.rig import FAILS, HANGS, KILLS, Caller, Rig, StubFacts, spec
 from support.settings import GIB, MIB, machine
 
@@ -34,15 +37,21 @@ SPECS = {
     "a": spec("a", 400 * MIB, StubFacts(layers=4, cache_bytes=20 * MIB)),
     "b": spec("b", 400 * MIB),
     "c": spec("c", 400 * MIB),
-    "arima": spec("arima", 0, ClassicFacts()),
+    "fit": spec("fit", 0, FittedFacts(strategies=("single",))),
+    "other_fit": spec("other_fit", 0, FittedFacts(strategies=("single",))),
 }
+NEURAL = "a", "b", "c"
 MODELS = st.sampled_from(list(SPECS))
 DEVICES = st.lists(st.sampled_from(["cpu", "0"]), min_size=1, unique=True)
-TERMS = {
+OPTIONS = {
     "horizon": st.sampled_from([1, 200, 960]),
     "priority": st.sampled_from(["high", "normal", "low"]),
     "timeout_ms": st.sampled_from([30, 600, 60_000, 60_000]),
 }
+HUGE = 160_000
+HEALTHY_S = 8
+"""All the ordinary work that can be queued takes less."""
+LONGEST_PAUSE_S, LONGEST_BACK_OFF_S = 0.07, 30
 in_a_storm = precondition(lambda self: self.stormy)
 
 
@@ -51,11 +60,21 @@ class Sent:
     caller: Caller
     model: str
     horizon: int
+    priority: str
+    timeout_s: float
     unhealthy: set
     """The indices of the series that should fail."""
-    hasty: bool
     crowded: bool
     cancelled: bool = False
+
+
+def gaps(spells, begin_s, end_s):
+    """The lengths of the stretches that none of them covers."""
+    for start_s, stop_s in sorted(spells):
+        if start_s < end_s and stop_s > begin_s:
+            yield max(0, start_s - begin_s)
+            begin_s = stop_s
+    yield max(0, end_s - begin_s)
 
 
 class Node(RuleBasedStateMachine):
@@ -66,21 +85,33 @@ class Node(RuleBasedStateMachine):
         load_s=st.sampled_from([0, 0.5]),
         link_s=st.sampled_from([0, 0.005]),
         stormy=st.booleans(),
+        faulty=st.sampled_from(list(FAULTY)),
     )
-    def start(self, scheduler, load_s, link_s, stormy):
+    def start(self, scheduler, load_s, link_s, stormy, faulty):
         keys = {"max_queue_size": PLACES, "max_batch_size": 8, "scheduler": scheduler}
         keys["request_timeout_in_ms"] = TIMEOUT_S * 1000
         resources = machine(4 * GIB, gpus=[GIB])
         self.rig = Rig(0.005, 0.0001, resources, **keys)
         self.rig.load_s, self.rig.link_s, self.stormy = load_s, link_s, stormy
-        self.sent, self.dropped, self.loads = [], set(), False
+        self.faulty = spec("faulty", 0, FAULTY[faulty])
+        self.sent, self.dropped, self.loads, self.to_the_faulty = [], set(), False, []
+        self.steady = self.sent_huge = False
+        self.unloaded = []
+        """Each pool that UNLOAD has told to leave, and when."""
+
+    def open_calls(self, model):
+        return [each for each in self.sent if each.model == model and not each.caller.replies]
 
     def send(self, model, series, marks, **request):
-        earlier = [each for each in self.sent if each.model == model and not each.caller.replies]
+        earlier = [each for each in self.open_calls(model) if not each.cancelled]
+        low = [each for each in earlier if each.priority == "low"]
+        counted = len(earlier) - len(low) * (request["priority"] != "low")
+        for each in low if len(earlier) >= PLACES - 1 else ():
+            each.crowded = True
         caller = self.rig.send_fleet(series, marks=marks, model=SPECS[model], **request)
         unhealthy = set(marks) if request["points"] else set(range(series))
-        hasty, crowded = request["timeout_ms"] < 1000, len(earlier) >= PLACES - 1
-        self.sent.append(Sent(caller, model, request["horizon"], unhealthy, hasty, crowded))
+        terms = request["horizon"], request["priority"], request["timeout_ms"] / 1000
+        self.sent.append(Sent(caller, model, *terms, unhealthy, counted >= PLACES - 1))
 
     @rule(
         model=MODELS,
@@ -88,21 +119,46 @@ class Node(RuleBasedStateMachine):
         series=st.sampled_from([1, 1, 2, 7]),
         points=st.sampled_from([0, 16, 16, 320]),
         marks=st.sampled_from([{}, {}, {0: FAILS}]),
-        **TERMS,
+        **OPTIONS,
     )
     def arrive(self, count, **request):
         for _ in range(count):
             self.send(**request)
 
+    @precondition(lambda self: not self.steady)
+    @rule(model=st.sampled_from(NEURAL))
+    def keep_a_model_busy(self, model):
+        """Until the end, and with enough queued for a second step to be in flight."""
+
+        def again(asked_s=-math.inf):
+            clock = self.rig.clock
+            if self.steady and clock.now < asked_s + 0.01:
+                clock.call_at(clock.now + 1, again)
+            elif self.steady:
+                options = {"horizon": 1, "priority": "normal", "timeout_ms": 60_000}
+                self.send(model, 16, {}, points=3200, then=partial(again, clock.now), **options)
+
+        self.steady = True
+        for _ in range(3):
+            again()
+
+    @rule(series=st.sampled_from([1, 3]), loaded=st.booleans())
+    def use_a_faulty_family(self, series, loaded):
+        if loaded:
+            with contextlib.suppress(InferenceError):
+                self.rig.engine.load(self.faulty, ["cpu"])
+        self.to_the_faulty.append(self.rig.send_fleet(series, model=self.faulty, colour="red"))
+
     @in_a_storm
     @rule(
         model=MODELS,
         series=st.sampled_from([1, 7]),
-        points=st.sampled_from([16, 160_000]),
+        points=st.sampled_from([16, HUGE]),
         marks=st.sampled_from([{}, {0: KILLS}, {0: HANGS}]),
-        **TERMS,
+        **OPTIONS,
     )
     def arrive_with_trouble(self, **request):
+        self.sent_huge |= request["points"] == HUGE
         self.send(**request)
 
     @rule(seconds=st.sampled_from([0, 0.01, 0.03, 0.6, 3, 12]))
@@ -132,6 +188,9 @@ class Node(RuleBasedStateMachine):
     @rule(model=MODELS, devices=DEVICES)
     def unload(self, model, devices):
         self.rig.engine.unload(model, devices)
+        for pool in self.rig.alive:
+            if pool.model == model and model in NEURAL and pool.load.device in devices:
+                self.unloaded.append((pool, self.rig.clock.now))
 
     @rule(model=MODELS)
     def drop(self, model):
@@ -145,24 +204,47 @@ class Node(RuleBasedStateMachine):
     @invariant()
     def pools_stay_within_the_budget(self):
         for device, room in ("cpu", 2), ("0", 1):
-            pools = [
-                p for p in self.rig.alive if p.load.device == device and p.load.spec.weight_bytes
-            ]
+            pools = [p for p in self.rig.alive if p.load.device == device and p.model in NEURAL]
             assert len(pools) <= room
+
+    def spells(self, sent):
+        """When its pools, or others that share their devices, were busy, and when in trouble."""
+        rig, busy, trouble = self.rig, [], []
+        rivals = NEURAL if sent.model in NEURAL else [sent.model]
+        for step in (step for step in rig.steps if step.pool.model in rivals):
+            ended_s = min(step.at_s + step.seconds, step.pool.ended_s)
+            huge = step.seconds == math.inf or any(r.points == HUGE for r in step.requests)
+            (trouble if huge else busy).append((step.at_s, ended_s))
+        pools = [pool for pool in rig.pools if pool.model in rivals]
+        busy += [(pool.started_s, pool.started_s + rig.load_s) for pool in pools]
+        for model, device, at_s in (crash for crash in rig.crashes if crash[0] in rivals):
+            own = (p.started_s for p in pools if (p.model, p.load.device) == (model, device))
+            restart_s = min((s for s in own if s > at_s), default=math.inf)
+            trouble.append((at_s, min(restart_s, at_s + LONGEST_BACK_OFF_S) + rig.load_s))
+        return busy, trouble
+
+    def excuses(self, sent):
+        """By the message that each would excuse."""
+        (busy, trouble), life = self.spells(sent), (sent.caller.sent_s, sent.caller.replied_s)
+        troubled_s = life[1] - life[0] - sum(gaps(trouble, *life))
+        never_idle = max(gaps(busy + trouble, *life)) < LONGEST_PAUSE_S
+        return {
+            "Timed out": never_idle and life[1] - life[0] - troubled_s < HEALTHY_S,
+            "queue is full": sent.crowded,
+            "the wait could pass|too large": self.sent_huge,
+            "failed twice": sum(life[0] <= at_s <= life[1] for *_, at_s in self.rig.crashes) >= 2,
+            "was dropped": sent.model in self.dropped,
+            "is left beside": self.loads,
+            "cannot be loaded": self.stormy,
+        }
 
     def assert_deserved(self, each):
         caller = each.caller
         errors = {0: caller.result} if isinstance(caller.result, Exception) else caller.failures
-        reasons = {
-            "Timed out": each.hasty or self.stormy,
-            "Overloaded": each.crowded or self.stormy,
-            "was dropped": each.model in self.dropped,
-            "is left beside": self.loads,
-            "failed twice|cannot be loaded|too large": self.stormy,
-        }
-        for index, error in errors.items():
-            excused = any(true and re.search(text, str(error)) for text, true in reasons.items())
-            assert excused or index in each.unhealthy, f"a healthy request got: {error}"
+        if undeserved := {str(errors[index]) for index in errors.keys() - each.unhealthy}:
+            excused = "|".join(text for text, true in self.excuses(each).items() if true)
+            for error in undeserved:
+                assert excused and re.search(excused, error), f"a healthy request got: {error}"
         if isinstance(caller.result, np.ndarray):
             assert each.unhealthy <= set(errors)
             expected = caller.mark.reshape(-1, each.horizon).copy()
@@ -184,13 +266,19 @@ class Node(RuleBasedStateMachine):
     def teardown(self):
         if not (rig := self.rig):
             return
+        rig.run(HEALTHY_S)
+        for pool, since_s in self.unloaded:
+            assert self.stormy or pool.ended_s < since_s + HEALTHY_S, "a pool did not drain"
+        self.steady = False
         rig.run(TIMEOUT_S + 0.001)
         for each in self.sent:
             # A reply that was already on its way is still given.
             assert len(each.caller.replies) == 1 or (each.cancelled and not each.caller.replies)
             if each.caller.replies:
-                assert each.caller.replied_s <= each.caller.sent_s + TIMEOUT_S
+                assert each.caller.replied_s <= each.caller.sent_s + min(each.timeout_s, TIMEOUT_S)
                 self.assert_deserved(each)
+        for caller in self.to_the_faulty:
+            assert len(caller.replies) == 1 and not caller.answered
         assert rig.outcomes() == len(rig.callers)
         # A step cannot be recalled, and one that began at the last moment may hang as long again.
         rig.run(TIMEOUT_S + 2).assert_at_rest()
@@ -214,7 +302,7 @@ def test_one_reply():
 
 
 def test_the_property_fails_when_nothing_is_dispatched(monkeypatch):
-    monkeypatch.setattr(Turns, "dispatch", lambda *_: math.inf)
+    monkeypatch.setattr(TimeSlicer, "dispatch", lambda *_: math.inf)
     once = settings(max_examples=10, phases=[Phase.generate], report_multiple_bugs=False)
     with pytest.raises(AssertionError, match="a healthy request got"):
         run_state_machine_as_test(Node, settings=once)

@@ -12,7 +12,7 @@ from support.settings import GIB, MIB, machine
 
 
 def blocked(**keys):
-    rig = Rig(**keys).loaded()
+    rig = Rig(**keys).loaded(spec(facts=StubFacts(token_bytes=1)))
     rig.send(mark=HANGS)
     return rig.run()
 
@@ -43,7 +43,6 @@ def test_part_of_the_queue_is_kept_for_high_priority():
 
 def test_the_queue_is_bounded_in_bytes():
     rig = blocked(token_s=1e-9, resources=machine(GIB))
-    rig.model = spec(facts=StubFacts(token_bytes=1))
     callers = [rig.send(points=MIB // 8) for _ in range(40)]
     assert sum(not caller.replies for caller in callers) == 28
     assert "holds 28 MiB" in str(callers[-1].error)
@@ -237,3 +236,38 @@ def test_high_priority_calls_can_take_no_more_than_three_quarters_of_the_device(
     rig.run(1)
     callers = [rig.send_fleet(400) for _ in range(4)]
     assert rig.run(3) and all(caller.answered for caller in callers)
+
+
+def test_the_queues_bytes_are_given_back():
+    rig = Rig(token_s=1e-9, resources=machine(GIB))
+    rig.model = spec(facts=StubFacts(token_bytes=1))
+    for _ in range(30):
+        callers = [rig.loaded().send(points=MIB // 8) for _ in range(3)]
+        callers.pop().cancel()
+        assert rig.run(1) and all(caller.answered for caller in callers)
+
+
+@pytest.mark.parametrize("series", [1, 2])
+@pytest.mark.parametrize("low_model", ["m", "other"])
+def test_low_work_does_not_count_in_the_wait_of_normal_work(series, low_model):
+    def admitted(low_tokens):
+        rig = Rig().loaded().loaded(spec("other"))
+        if low_tokens:
+            rig.send(points=16 * 400, priority="low", model=spec(low_model))
+            rig.send_fleet(low_tokens // 10, points=160, priority="low", model=spec(low_model))
+        return sum(not rig.send_fleet(series, points=16 * 100).replies for _ in range(200))
+
+    assert 50 < admitted(20_000) == admitted(0) < 200
+
+
+@pytest.mark.parametrize(("keys", "points"), [({"max_queue_size": 8}, 16), ({}, MIB // 8)])
+def test_low_requests_give_their_places_and_bytes_to_normal_ones(keys, points):
+    rig = blocked(token_s=1e-9, resources=machine(GIB), **keys)
+    low = [rig.send(points=points, priority="low") for _ in range(40)]
+    room = sum(not caller.replies for caller in low)
+    normal = [rig.send(points=points) for _ in range(3)]
+    rig.run()
+    assert not any(caller.replies for caller in normal)
+    assert [n for n, caller in enumerate(low) if not caller.replies] == list(range(room - 3))
+    assert isinstance(low[room - 1].error, Overloaded)
+    assert sum(not rig.send(points=points).replies for _ in range(40)) == room - 3

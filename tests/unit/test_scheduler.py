@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 
 from iotdb.ainode.core.inference.api import Capacity, Footprint, Job, Plan, Policy, Priority
 from iotdb.ainode.core.inference.api.plan import padding_tokens
+from iotdb.ainode.core.inference.engine.pools.cost import CostModel
+from iotdb.ainode.core.inference.engine.pools.sizing import Sizing
 from iotdb.ainode.core.inference.scheduler import DynamicScheduler, FifoScheduler
-from iotdb.ainode.core.inference.scheduler.cost import CostModel
-from iotdb.ainode.core.inference.scheduler.sizing import Sizing
 from support.rig import Rig, StubFacts, spec
 from support.settings import MIB
 

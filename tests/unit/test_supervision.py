@@ -5,7 +5,6 @@ import pytest
 from iotdb.ainode.core.inference.api import InferenceError
 from iotdb.ainode.core.inference.api.errors import LoadRefused
 from iotdb.ainode.core.inference.api.events import PoolStarted
-from iotdb.ainode.core.inference.families.classic import ClassicFacts
 from support.plugins import BAD_ROWS
 from support.rig import HANGS, KILLS, Rig, spec
 from support.settings import GIB, MIB, machine
@@ -212,17 +211,6 @@ def test_models_on_one_device_take_fair_turns_and_never_overlap(light_clients):
     }
     assert 19 < sum(used.values()) <= 20
     assert used["light"] == pytest.approx(used["heavy"], rel=0.1)
-
-
-def test_classic_models_share_workers_and_one_slow_fit_blocks_nobody():
-    rig = Rig(batch_waiting_window_in_ms=400).loaded()
-    rig.send(mark=HANGS, model=spec("arima", 0, ClassicFacts()))
-    others = [rig.run().send(model=spec(name, 0, ClassicFacts())) for name in ("stray", "arima")]
-    rig.run(0.1).send()
-    rig.run(1)
-    assert all(caller.answered and caller.replied_s < 0.05 for caller in others)
-    assert len(rig.alive) == 3
-    assert rig.steps[-1].threads == 3, "the neural model leaves the busy worker its core"
 
 
 def test_a_fallback_at_load_regroups_what_is_queued():

@@ -1,5 +1,4 @@
-"""Queues, devices and pools. docs/architecture.md says which of them owns what.
+"""The node's loop. It never blocks, so bounds and timeouts act while a model is busy.
 
-The node's side runs on one event loop and never blocks, so bounds and timeouts act while a model
-is busy. The pool's side is in `worker`.
+Each folder knows only those before it: tickets, queue, pools, devices, deployments.
 """

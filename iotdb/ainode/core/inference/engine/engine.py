@@ -1,55 +1,54 @@
 from __future__ import annotations
 
 import math
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
 
 from ..api import InferenceError, ModelFacts
 from ..api.errors import Cancelled
-from ..api.events import Listener, ModelLevels, PoolLevel, RequestsEnded
-from ..families.classic import ClassicFacts
+from ..api.events import Listener, ModelLevels, RequestsEnded
+from ..api.facts import FittedFacts
 from ..store.spec import ModelSpec
 from ..tuning.settings import DeviceBudget, Settings
-from . import outlook, placement
 from .call import Call, Reply
-from .device import Device, RemoteDevice, Workers
-from .model_queue import ModelQueue
-from .outbox import Outbox
-from .pool import Pool, State, Surroundings
+from .deployments.deployment import Deployment
+from .devices.device import Device
+from .devices.fit_workers import FitWorkers
 from .ports import Clock, StartPool, Timer
-from .ticket import Ticket
+from .tickets.intake import error_for
+from .tickets.outbox import Outbox
+from .tickets.ticket import Ticket
 
 DRAIN_S = 10
-_RETRY_LOAD_AFTER_S = 10
 _SHUTTING_DOWN = "AINode is shutting down."
-_CLASSIC_NAME = "sktime"
 
 
 class Engine:
     """Gives every submitted call exactly one reply: its answer, or an error naming the cause.
 
-    It owns the queues and the devices, and has the only timer. Use it from the clock's thread only,
-    except for `levels`.
+    It owns the deployments and the devices, and has the only timer. Use it from the clock's thread
+    only, except for `levels`.
     """
 
     def __init__(
         self,
         settings: Settings,
         clock: Clock,
-        launch: StartPool,
+        start_pool: StartPool,
         notify: Listener,
         free_bytes: Callable[[str], int],
     ) -> None:
         self._settings, self._clock, self._notify = settings, clock, notify
-        self._around = Surroundings(settings, clock, launch, notify, self._changed)
-        self._free_bytes, self._cores = free_bytes, settings["threads"]
-        self._queues: dict[str | None, ModelQueue] = {}
-        """By model id. The classic models share the one under None."""
-        self._workers = Workers(settings.devices["cpu"], self._around, partial(free_bytes, "cpu"))
-        self._devices: list[Device] = [self._workers]
+        self._start_pool, self._free_bytes, self._cores = (
+            start_pool,
+            free_bytes,
+            settings["threads"],
+        )
+        self._deployments: dict[str, Deployment] = {}
+        self._devices: dict[str, Device] = {}
+        cpu = settings.devices["cpu"], settings, start_pool, partial(free_bytes, "cpu")
+        self._fit_workers = FitWorkers(*cpu, self._spare_cores)
         self._outbox = Outbox(notify)
-        self._on_trust: defaultdict[ModelQueue, list[Ticket]] = defaultdict(list)
         self._next_id = 1
         self._turning = False
         self._alarm: Timer | None = None
@@ -60,61 +59,53 @@ class Engine:
 
     def submit(self, spec: ModelSpec, call: Call, reply: Reply) -> Callable[[], None] | None:
         """Returns how to cancel it, or None if the reply has already been given."""
-        now_s, ticket_id = self._clock.time(), self._next_id
+        ticket = Ticket(self._next_id, call, reply, now_s := self._clock.time())
         self._next_id += len(call.points)
         try:
-            queue = self._queue(spec)
-            ticket = queue.screen(ticket_id, call, reply, now_s)
-            if ticket.unsettled and not outlook.admit(queue, ticket, self._devices, now_s):
-                self._on_trust[queue].append(ticket)
-        except InferenceError as error:
-            self._notify(RequestsEnded(call.model_id, error.outcome))
-            reply(error)
-            return None
-        if not ticket.unsettled:
+            deployment = self._deployment(spec)
+            if deployment.admit(ticket, now_s):
+                self._changed()
+                return partial(self._cancel, deployment, ticket)
             self._outbox.put(ticket, ticket.answer())
+        except Exception as error:
+            refusal = error_for(spec.model_id, error)
+            self._notify(RequestsEnded(spec.model_id, refusal.outcome))
+            reply(refusal)
+        else:
             self._outbox.send(now_s)
-            return None
-        queue.open(ticket)
-        self._changed()
-        return partial(self._cancel, queue, ticket)
+        return None
 
     def spec_in_use(self, model_id: str) -> ModelSpec | None:
         """What a model is being served under, which its files need not be asked for again."""
-        queue = self._queues.get(model_id)
-        return queue.spec if queue and self._is_active(queue) else None
+        deployment = self._deployments.get(model_id)
+        return deployment.spec if deployment and deployment.is_active else None
 
     def facts(self, spec: ModelSpec) -> ModelFacts:
         """Those of the strategy in force. Raises InferenceError."""
-        return self._queue(spec).facts(spec.model_id)
+        return self._deployment(spec).queue.intake.facts
 
     def load(self, spec: ModelSpec, device_ids: Sequence[str]) -> None:
         """Raises InferenceError."""
-        queue = self._queue(spec, retry=True)
-        if queue is self._queues.get(None) and any(
-            self._device(None, n).remote for n in device_ids
-        ):
+        deployment = self._deployment(spec, retry=True)
+        if any(self._devices[n].home and n not in deployment.devices for n in device_ids):
             raise InferenceError(f"Model {spec.model_id} runs on the node's own machine only.")
-        placement.load(queue, spec.model_id, {n: self._device(queue, n) for n in device_ids})
+        deployment.placement.load(device_ids)
         self._changed()
 
     def unload(self, model_id: str, device_ids: Sequence[str]) -> None:
-        device_ids = [device_id for device_id in device_ids if device_id in self.devices()]
-        places = [(model_id, device_id) for device_id in device_ids]
-        loaded = [device.loaded.pop(place, None) for device in self._devices for place in places]
-        for queue in filter(None, {self._queues.get(model_id), *loaded}):
-            placement.unload(queue, [self._device(queue, n) for n in device_ids], self._devices)
-        self._changed()
+        if deployment := self._deployments.get(model_id):
+            attached = [device_id for device_id in device_ids if device_id in self._devices]
+            deployment.placement.unload(attached, self._clock.time())
+            self._changed()
 
     def drop(self, model_id: str) -> None:
         """Forget the model, so that its id can never again serve these weights."""
-        self.unload(model_id, [device.id for device in self._devices])
-        if queue := self._queues.pop(model_id, None):
-            self._abandon(queue, InferenceError(f"Model {model_id} was dropped."))
+        if deployment := self._deployments.pop(model_id, None):
+            deployment.abandon(InferenceError(f"Model {model_id} was dropped."))
 
     def devices(self) -> dict[str, DeviceBudget]:
         """Those attached now, by id."""
-        return {device.id: device.limits for device in self._candidates(None)}
+        return {device_id: device.limits for device_id, device in self._devices.items()}
 
     def attach(
         self,
@@ -122,36 +113,26 @@ class Engine:
         start_pool: StartPool | None = None,
         free_bytes: Callable[[], int] | None = None,
     ) -> None:
-        if start_pool and free_bytes:
-            self._devices.append(RemoteDevice(limits, self._around, start_pool, free_bytes))
-        else:
-            free_bytes = partial(self._free_bytes, limits.device.id)
-            self._devices.append(Device(limits, self._around, free_bytes))
+        """A device on another machine brings its own way to start pools and to ask for memory."""
+        free_bytes = free_bytes or partial(self._free_bytes, limits.device.id)
+        self._devices[limits.device.id] = Device(
+            limits, self._settings, start_pool or self._start_pool, free_bytes, self._spare_cores
+        )
 
     def detach(self, device_id: str) -> None:
         """What it was running starts again elsewhere."""
-        device = self._device(None, device_id)
-        self._devices.remove(device)
-        for pool in device.pools:
-            pool.stop()
-        # What comes back under this id may have been changed.
-        for queue in self._queues.values():
-            queue.checked_on.discard(device_id)
-            queue.unusable.pop(device_id, None)
+        device = self._devices.pop(device_id)
+        for deployment in self._deployments.values():
+            deployment.lose(device)
         self._changed()
 
     def loaded_models(self, device_id: str) -> dict[str, int]:
         """Explicit loads that are serving."""
-        return {
-            model_id: 1
-            for device in self._devices
-            for (model_id, named), queue in device.loaded.items()
-            if named == device_id and any(pool.serving for pool in device.pools_of(queue))
-        }
+        deployments = self._deployments.items()
+        return {name: 1 for name, each in deployments if each.placement.is_loaded_on(device_id)}
 
     def levels(self) -> list[ModelLevels]:
-        devices = list(self._devices)
-        return [_levels(queue, devices) for queue in list(self._queues.values())]
+        return [deployment.levels() for deployment in list(self._deployments.values())]
 
     def close(self, on_closed: Callable[[], None]) -> None:
         """Refuse new calls, give the open ones a while to finish, and end every pool."""
@@ -162,39 +143,19 @@ class Engine:
     def _turn(self) -> None:
         """All that is due. Reports were settled as they came, and their replies go out last."""
         self._turning, now_s = False, self._clock.time()
-        due = [self._closing_s if now_s < self._closing_s else math.inf]
-        due += [self._tend(queue, now_s) for queue in self._queues.values()]
-        busy = [device for device in self._devices if device.pools]
-        due += [device.tend(self._spare_cores(device), now_s) for device in busy]
-        due += [device.dispatch(self._spare_cores(device), now_s) for device in busy]
+        deployments = [each for each in self._deployments.values() if each.is_active]
+        for device in self._busy_devices():
+            device.forget_exited()
+        for deployment in deployments:
+            deployment.tend(now_s)
+            if self._on_closed and (now_s >= self._closing_s or not deployment.queue.tickets):
+                deployment.abandon(InferenceError(_SHUTTING_DOWN))
+        due = [device.dispatch(now_s) for device in self._busy_devices()]
         self._outbox.send(now_s)
-        if any(device.remote for device in self._devices):
-            self._spread(now_s)
-        self._wake_at(min(due))
-        while self._on_closed and not any(device.pools for device in self._devices):
+        due += [deployment.look_ahead(now_s) for deployment in deployments]
+        self._wake_at(min([*due, self._closing_s if now_s < self._closing_s else math.inf]))
+        while self._on_closed and not self._busy_devices():
             self._on_closed.pop()()
-
-    def _tend(self, queue: ModelQueue, now_s: float) -> float:
-        pools = self._pools(queue)
-        due_s = queue.expire(now_s, served=any(pool.serving for pool in pools))
-        queue.common_end_s = outlook.common_end_s(queue, pools, now_s)
-        if self._closing_s < math.inf and (now_s >= self._closing_s or not queue.tickets):
-            self._abandon(queue, InferenceError(_SHUTTING_DOWN))
-        elif queue.tickets and not pools:
-            try:
-                placement.start_on_demand(queue, self._candidates(queue))
-            except InferenceError as error:
-                queue.close_all(error)
-        for pool in pools:
-            if pool.just_calibrated:
-                pool.just_calibrated = False
-                outlook.review(queue, self._on_trust.pop(queue, []), self._devices, now_s)
-        return due_s
-
-    def _spread(self, now_s: float) -> None:
-        for queue in self._queues.values():
-            if placement.spread(queue, self._candidates(queue), now_s):
-                self._changed()
 
     def _changed(self) -> None:
         # Once per turn of the loop, so that calls which arrive together are planned together.
@@ -213,66 +174,29 @@ class Engine:
         self._alarm, self._alarm_s = None, math.inf
         self._changed()
 
-    def _cancel(self, queue: ModelQueue, ticket: Ticket) -> None:
-        queue.close(ticket, Cancelled())
+    def _cancel(self, deployment: Deployment, ticket: Ticket) -> None:
+        deployment.queue.close(ticket, Cancelled())
         self._changed()
 
-    def _queue(self, spec: ModelSpec, retry: bool = False) -> ModelQueue:
+    def _deployment(self, spec: ModelSpec, retry: bool = False) -> Deployment:
         if self._closing_s < math.inf:
             raise InferenceError(_SHUTTING_DOWN)
-        if not isinstance(spec.readings[0], ClassicFacts):
-            return self._queue_under(spec.model_id, spec, retry)
-        queue = self._queue_under(None, spec, retry)
-        queue.share_with(spec)
-        return queue
-
-    def _queue_under(self, key: str | None, spec: ModelSpec, retry: bool) -> ModelQueue:
-        if queue := self._queues.get(key):
-            failures = [] if retry else [when_s for when_s, _ in queue.unusable.values()]
-            if self._is_active(queue) or (
-                self._clock.time() < max(failures, default=-math.inf) + _RETRY_LOAD_AFTER_S
-            ):
-                return queue
-            self._on_trust.pop(queue, None)
+        old = self._deployments.get(spec.model_id)
+        if old and (old.is_active or (not retry and old.has_just_failed(self._clock.time()))):
+            return old
         # With no pool left, the files may have changed, so nothing learnt is kept.
-        name = _CLASSIC_NAME if key is None else key
-        self._queues[key] = ModelQueue(name, spec, self._settings, self._outbox, self._notify)
-        return self._queues[key]
+        fitted = isinstance(spec.readings[0], FittedFacts)
+        devices = {"cpu": self._fit_workers} if fitted else self._devices
+        shared = self._settings, self._clock, self._outbox, self._notify, self._changed
+        try:
+            self._deployments[spec.model_id] = Deployment(spec, devices, *shared)
+        except Exception as error:
+            raise error_for(spec.model_id, error) from None
+        return self._deployments[spec.model_id]
 
-    def _is_active(self, queue: ModelQueue) -> bool:
-        return bool(queue.tickets or self._pools(queue))
+    def _busy_devices(self) -> list[Device]:
+        return [each for each in (self._fit_workers, *self._devices.values()) if each.pools]
 
-    def _pools(self, queue: ModelQueue) -> list[Pool]:
-        pools = [pool for device in self._devices for pool in device.pools if pool.queue is queue]
-        return [pool for pool in pools if pool.state is not State.STOPPED]
-
-    def _candidates(self, queue: ModelQueue | None) -> list[Device]:
-        classic = queue is not None and queue is self._queues.get(None)
-        return [device for device in self._devices if (device is self._workers) == classic]
-
-    def _device(self, queue: ModelQueue | None, device_id: str) -> Device:
-        """A classic model runs in the workers, whichever device is named."""
-        return next(d for d in self._candidates(queue) if d is self._workers or d.id == device_id)
-
-    def _spare_cores(self, user: Device) -> int:
+    def _spare_cores(self) -> int:
         """Of the node's own machine."""
-        if user.remote:
-            return 0
-        return self._cores - sum([device.busy_cores() for device in self._devices if device.pools])
-
-    def _abandon(self, queue: ModelQueue, error: InferenceError) -> None:
-        queue.close_all(error)
-        self._on_trust.pop(queue, None)
-        for pool in self._pools(queue):
-            pool.stop()
-
-
-def _levels(queue: ModelQueue, devices: Sequence[Device]) -> ModelLevels:
-    levels, running = [], set[int]()
-    for device in devices:
-        if pools := device.pools_of(queue):
-            own = {part.ticket.id for pool in pools for part in pool.parts()}
-            serving, memory = sum(p.serving for p in pools), sum(p.memory_bytes for p in pools)
-            levels.append(PoolLevel(device.id, serving, len(own), memory))
-            running |= own
-    return ModelLevels(queue.name, max(0, len(queue.tickets) - len(running)), tuple(levels))
+        return self._cores - sum([d.busy_cores() for d in self._busy_devices() if not d.home])

@@ -14,6 +14,7 @@ from ..api.errors import printable
 from ..api.limits import MAX_OPTION_CHARS, MAX_OPTIONS
 from ..api.options import Reader, one_of, whole
 from ..api.request import DEFAULT_SEED
+from ..families.registry import packed_models_that
 from .call import Call
 
 _log = logging.getLogger(__name__)
@@ -62,6 +63,11 @@ def find_option(options: Mapping[str, str], name: str) -> str | None:
 
 def without(options: Mapping[str, str], *names: str) -> dict[str, str]:
     return {key: text for key, text in options.items() if not any(_is(key, n) for n in names)}
+
+
+def advice(ability: str) -> str:
+    """The end of a refusal, which names the models that could do it."""
+    return f", or use {' or '.join(packed_models_that(ability))}"
 
 
 def _is(key: str, name: str) -> bool:
@@ -121,9 +127,11 @@ def _check_columns(call: Call, targets: int, facts: ModelFacts) -> None:
     if facts.univariate and targets > 1:
         raise InvalidRequest(f"{model} takes one column, but the input has {targets}.")
     if call.covariates and not facts.takes_covariates:
-        raise InvalidRequest(f"{model} takes no covariates. Leave them out, or use chronos2.")
+        raise InvalidRequest(
+            f"{model} takes no covariates. Leave them out{advice('takes_covariates')}."
+        )
     if call.quantiles and not facts.gives_quantiles:
         raise InvalidRequest(
-            f"{model} gives no quantiles. Leave them out, or use chronos2 or sundial."
+            f"{model} gives no quantiles. Leave them out{advice('gives_quantiles')}."
         )
     facts.check_quantiles(call.quantiles)

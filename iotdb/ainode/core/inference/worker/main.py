@@ -7,13 +7,20 @@ import logging
 import os
 import pickle
 import queue
+import signal
 import socket
 import sys
 import threading
+import traceback
 from collections.abc import Callable
+from types import FrameType
 
 from . import libc
-from .messages import HEADER, Logged, Report, frame
+from .messages import HEADER, Command, Interrupted, Logged, Report, Step, frame
+
+
+class _Interrupt(BaseException):
+    """Not an Exception, so that it passes for no request's failure."""
 
 
 def main(descriptor: int) -> None:
@@ -24,6 +31,16 @@ def main(descriptor: int) -> None:
     def send(report: Report) -> None:
         channel.sendall(frame(report))
 
+    def step(command: Command) -> Report | None:
+        return worker.obey(command)
+
+    def interrupt(_: int, where: FrameType | None) -> None:
+        """Only within a step, and never in the middle of a message."""
+        stack = [each.f_code for each, _ in traceback.walk_stack(where)]
+        if step.__code__ in stack and send.__code__ not in stack:
+            raise _Interrupt
+
+    signal.signal(signal.SIGUSR1, interrupt)
     forward_log(send)
     from .worker import Worker  # Slow, so only once the exit watch is running.
 
@@ -31,7 +48,12 @@ def main(descriptor: int) -> None:
     threading.Thread(target=_read_ahead, args=[channel, bodies], daemon=True).start()
     with contextlib.suppress(ConnectionError):
         while body := bodies.get():
-            if report := worker.obey(pickle.loads(body)):
+            command = pickle.loads(body)
+            try:
+                report = step(command) if isinstance(command, Step) else worker.obey(command)
+            except _Interrupt:
+                report = Interrupted()
+            if report:
                 send(report)
     os._exit(0)
 

@@ -114,6 +114,11 @@ class Stepped:
 
 
 @dataclass(frozen=True)
+class Interrupted:
+    """In place of a step's report, when it was asked to give that step up."""
+
+
+@dataclass(frozen=True)
 class Broken:
     """In place of a report: the pool now fails even on input that it has answered before."""
 
@@ -127,7 +132,7 @@ class Logged:
 
 
 Command: TypeAlias = Load | Calibrate | Step | Release
-Report: TypeAlias = Loaded | LoadFailed | Calibrated | Stepped | Broken | Logged
+Report: TypeAlias = Loaded | LoadFailed | Calibrated | Stepped | Interrupted | Broken | Logged
 
 
 def frame(message: object) -> bytes:

@@ -3,10 +3,10 @@ from __future__ import annotations
 import logging
 from collections import defaultdict
 
-from ..api import InferenceError
-from ..api.errors import Cancelled
-from ..api.events import Listener, RequestsEnded
-from .call import Result
+from ...api import InferenceError
+from ...api.errors import Cancelled
+from ...api.events import Listener, RequestsEnded
+from ..call import Result
 from .ticket import Ticket
 
 _log = logging.getLogger(__name__)

@@ -4,12 +4,12 @@ import math
 from collections.abc import Sequence
 from enum import Enum, auto
 
-from ..api import Footprint, ModelFacts
-from ..api.units import size_text
-from ..scheduler.cost import CostModel, Timing
-from ..scheduler.sizing import Sizing
-from ..tuning import keys
-from ..tuning.settings import Settings
+from ...api import Footprint, ModelFacts
+from ...api.units import size_text
+from ...tuning import keys
+from ...tuning.settings import Settings
+from .cost import CostModel, Timing
+from .sizing import Sizing
 
 _GUESS = ((256, 0.05),)
 _FRESH_S = 5
@@ -30,7 +30,7 @@ class Pressure(Enum):
     """Throughput alone."""
 
 
-class Pace:
+class StepSize:
     """What one pool has learnt about its steps, and how large that lets the next one be."""
 
     def __init__(
@@ -54,11 +54,18 @@ class Pace:
         self._deadline_s = min(settings.deadline_s, self._limit_s)
         longest_s = min(settings.timeout_s / 10, settings.longest_wait_s / 4)
         self._longest_s = max(self._deadline_s, longest_s)
+        self._full_work = 1
+
+    @property
+    def token_s(self) -> float:
+        """In a step as large as the last one could have been."""
+        return self.cost.seconds(self._full_work) / self._full_work
 
     def is_stale(self, at_s: float) -> bool:
         return at_s - self._measured_s > _FRESH_S
 
-    def max_work(self, pressure: Pressure, activation_bytes: int) -> int:
+    def choose(self, pressure: Pressure, activation_bytes: int) -> int:
+        """The most work for the next step."""
         cost, work = self.cost, self._fixed_work
         if not work:
             step_s = trial_s = self._deadline_s
@@ -69,7 +76,8 @@ class Pace:
                 trial_s = self._longest_s
             usual, most = (cost.work_within(min(s, self._longest_s)) for s in (step_s, trial_s))
             work = min(self._sizing.cap(usual, most), activation_bytes // self._token_bytes)
-        return max(1, int(min(work, self._memory_ceiling)))
+        self._full_work = max(1, int(min(work, self._memory_ceiling)))
+        return self._full_work
 
     def observe(self, work: int, seconds: float, full: bool, now_s: float) -> None:
         if self.is_stale(now_s - seconds):

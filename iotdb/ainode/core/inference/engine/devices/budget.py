@@ -3,12 +3,12 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable, Sequence
 
-from ..api.errors import LoadRefused
-from ..api.units import size_text
-from ..tuning import keys
-from ..tuning.settings import DeviceBudget, Settings
-from .model_queue import ModelQueue
-from .pool import Pool
+from ...api.errors import LoadRefused
+from ...api.units import size_text
+from ...store.spec import ModelSpec
+from ...tuning import keys
+from ...tuning.settings import DeviceBudget, Settings
+from ..pools.pool import Pool
 
 _log = logging.getLogger(__name__)
 
@@ -26,15 +26,18 @@ class Budget:
         self._limits, self._settings, self._free_bytes = limits, settings, free_bytes
         self._context_bytes = _CUDA_CONTEXT_BYTES * limits.device.is_gpu
 
-    def reservation(self, queue: ModelQueue) -> int:
-        return int(self._weight_bytes(queue) * self._settings[keys.EXTRA_MEMORY])
+    def reservation(self, spec: ModelSpec) -> int:
+        return int(self._weight_bytes(spec) * self._settings[keys.EXTRA_MEMORY])
 
     def kept_bytes(self, pool: Pool) -> int:
         """What steps cannot use. On a GPU, captured graphs add to the weights."""
-        return max(self._weight_bytes(pool.queue), pool.loaded_bytes * self._limits.device.is_gpu)
+        return max(self._weight_bytes(pool.spec), pool.loaded_bytes * self._limits.device.is_gpu)
+
+    def reserved_bytes(self, pool: Pool) -> int:
+        return max(self.reservation(pool.spec), self.kept_bytes(pool))
 
     def spare_bytes(self, pools: Sequence[Pool]) -> int:
-        return self._limits.budget_bytes - sum([pool.reserved_bytes for pool in pools])
+        return self._limits.budget_bytes - sum([self.reserved_bytes(pool) for pool in pools])
 
     def room_bytes(self, pools: Sequence[Pool]) -> int:
         """What both the budget and other programs leave."""
@@ -42,30 +45,30 @@ class Budget:
 
     def working_bytes(self, pool: Pool, pools: Sequence[Pool]) -> int:
         """Its own margin over what it keeps, and an equal share of what nobody has reserved."""
-        margin = pool.reserved_bytes - self.kept_bytes(pool)
+        margin = self.reserved_bytes(pool) - self.kept_bytes(pool)
         return max(margin + max(0, self.spare_bytes(pools)) // len(pools), _LEAST_WORKING_BYTES)
 
     def require_room(
-        self, queue: ModelQueue, fixed: Sequence[Pool], evictable: Sequence[Pool]
+        self, spec: ModelSpec, fixed: Sequence[Pool], evictable: Sequence[Pool]
     ) -> None:
         """Raises LoadRefused unless the model may join the pools that cannot be evicted."""
-        limits, needed, spare = self._limits, self.reservation(queue), self.spare_bytes(fixed)
+        limits, needed, spare = self._limits, self.reservation(spec), self.spare_bytes(fixed)
         total = limits.device.total_bytes
         ratio = -(-(needed + limits.budget_bytes - spare) * 100 // total) / 100
         numbers = (
-            f"Model {queue.name} needs {size_text(needed)} on device {limits.device.id}, whose "
+            f"Model {spec.model_id} needs {size_text(needed)} on device {limits.device.id}, whose "
             f"budget is {size_text(limits.budget_bytes)} "
             f"({keys.RATIO}={limits.ratio:g} of {size_text(total)})"
         )
         if needed > spare and fixed:
-            names = ", ".join(pool.queue.name for pool in fixed)
+            names = ", ".join(pool.spec.model_id for pool in fixed)
             raise LoadRefused(
                 f"{numbers}, of which {size_text(max(0, spare))} is left beside {names}. Unload a "
                 f"model{f', or set {keys.RATIO}={ratio:g}' if ratio <= 1 else ''}."
             )
         if needed <= spare and not limits.device.is_gpu:
             return
-        held = sum(pool.memory_bytes + self._context_bytes for pool in evictable)
+        held = sum(pool.process.memory_bytes + self._context_bytes for pool in evictable)
         if needed > (free := max(0, self._free_bytes() + held - self._context_bytes)):
             advice = f" and set {keys.RATIO}={min(ratio, 1):g}" if needed > spare else ""
             raise LoadRefused(f"{numbers}, and only {size_text(free)} is free. Add memory{advice}.")
@@ -74,5 +77,5 @@ class Budget:
             message = "%s. It loads as the only model; it needs %s=%g"
             _log.warning(message, numbers, keys.RATIO, ratio)
 
-    def _weight_bytes(self, queue: ModelQueue) -> int:
-        return self._settings[keys.MEMORY_MAP].get(queue.name, queue.spec.weight_bytes)
+    def _weight_bytes(self, spec: ModelSpec) -> int:
+        return self._settings[keys.MEMORY_MAP].get(spec.model_id, spec.weight_bytes)

@@ -6,9 +6,9 @@ from bisect import bisect_left
 from collections.abc import Iterable, Mapping
 from operator import attrgetter
 
-from ..api import Capacity, InferenceError, Job, Plan, Policy, Wait
-from ..api.errors import describe
-from ..scheduler import FifoScheduler, Scheduler
+from ...api import Capacity, InferenceError, Job, Plan, Policy, Wait
+from ...api.errors import describe
+from ...scheduler import FifoScheduler, Scheduler
 
 _log = logging.getLogger(__name__)
 

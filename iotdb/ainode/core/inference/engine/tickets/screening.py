@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..api import InvalidRequest, ModelFacts, Series
-from ..api.batch import Batch
-from ..api.ragged import starts_of
+from ...api import InvalidRequest, ModelFacts, Series
+from ...api.batch import Batch
+from ...api.ragged import starts_of
+from ..options import advice
 
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 
@@ -51,7 +52,7 @@ def check_values(one: Batch, skipped_rows: int, facts: ModelFacts) -> None:
     if gaps.any() and not facts.accepts_gaps:
         raise InvalidRequest(
             f"Model {one.params.model_id} cannot forecast across a gap, and the input holds NULL "
-            f"or {first(gaps)}. Fill the gap, or use chronos2."
+            f"or {first(gaps)}. Fill the gap{advice('accepts_gaps')}."
         )
 
 

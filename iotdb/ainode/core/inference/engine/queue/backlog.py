@@ -5,6 +5,10 @@ from collections import deque
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from ...api import Job, Priority
+from .feeder import Feeder
+
+_PRIORITIES = tuple(Priority)
 _RECENT_S = 8
 _LEAST_STEPS, _MOST_STEPS = 6, 120
 # What is admitted must hold through the machine's slower spells, though not through one outlier.
@@ -25,13 +29,42 @@ class Speed(NamedTuple):
 
 
 class Backlog:
-    """Predicts how long some of one model's queued work takes to drain."""
+    """How much work one model has queued, and how long some of it takes to drain."""
 
-    def __init__(self) -> None:
+    def __init__(self, feeder: Feeder) -> None:
+        self._feeder, self._work, self._series_steps = feeder, [0] * len(Priority), 0
         self._steps: deque[tuple[float, Speed]] = deque(maxlen=_MOST_STEPS)
         self._slow: Speed | None = None
         self._valid_until_s = -math.inf
         self._served = self._high_served = self._high_squares = 0.0
+
+    @property
+    def best_priority(self) -> Priority | None:
+        """Of what is queued, if anything is."""
+        for priority in _PRIORITIES:
+            if self._work[priority] or self._feeder.holds(priority):
+                return priority
+        return None
+
+    @property
+    def holds_a_fleet(self) -> bool:
+        return bool(self._feeder)
+
+    def count(self, job: Job, series: int, sign: int) -> None:
+        """It has entered or left the scheduler."""
+        self._work[job.priority] += sign * sum(job.footprint.passes)
+        self._series_steps += sign * series * len(job.footprint.passes)
+
+    def work(self, down_to: Priority = Priority.LOW, bulk: bool = True) -> int:
+        """Ahead of a newcomer. A single call overtakes what has not been cut into jobs."""
+        work = sum(self._work[: down_to + 1])
+        if self._feeder and (bulk or down_to is not Priority.HIGH):
+            work += self._feeder.work(down_to if bulk else Priority.HIGH)
+        return work
+
+    def drain_s(self, work: int, high: bool, in_a_full_step_s: float, now_s: float) -> float:
+        """How long that much takes one pool that has a device to itself."""
+        return self._work_until_done(work, high) * self._token_s(in_a_full_step_s, now_s)
 
     def observe(self, work: int, high_works: Sequence[int], speed: Speed, now_s: float) -> None:
         """Learn from a step that left a queue behind: only those show how fast one drains."""
@@ -54,16 +87,17 @@ class Backlog:
         self._steps.clear()
         self._slow = None
 
-    def token_s(self, series_per_token: float, in_a_full_step_s: float, now_s: float) -> float:
-        """For a queue of such series, on one pool with a device to itself."""
+    def _token_s(self, in_a_full_step_s: float, now_s: float) -> float:
         if not (slow := self._slow) or now_s > self._valid_until_s:
             return in_a_full_step_s
+        series_steps = self._series_steps + (self._feeder.series_steps() if self._feeder else 0)
+        series_per_token = series_steps / max(1, self.work())
         # Longer series than that step had spread its overhead over more tokens.
         spared = max(0.0, 1 - series_per_token / slow.series_per_token)
         least_s = min(slow.token_s, in_a_full_step_s)
         return max(slow.token_s - spared * slow.overhead_token_s, least_s)
 
-    def work_until_done(self, work: int, high: bool) -> float:
+    def _work_until_done(self, work: int, high: bool) -> float:
         """All that runs until this much of the queue has."""
         if high or not self._high_served:
             return work

@@ -1,0 +1,1 @@
+"""All that serves one model, and the boundary for its failures."""

@@ -1,0 +1,1 @@
+"""What pools share: a device's memory, its cores and its time."""

@@ -1,0 +1,108 @@
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from ...store.spec import ModelSpec
+from ...tuning.settings import DeviceBudget, Settings
+from ..pools.pool import Pool, State
+from ..pools.supervisor import Phase
+from ..ports import StartPool
+from .budget import Budget
+from .time_slicing import TimeSlicer
+
+# One that is leaving, and one that takes over.
+_GENERATIONS = 2
+
+
+class Device:
+    """The pools that share one processor: its memory budget, its threads and its time."""
+
+    runs_fits = False
+    pools_of_a_load = 1
+
+    def __init__(
+        self,
+        limits: DeviceBudget,
+        settings: Settings,
+        start_pool: StartPool,
+        free_bytes: Callable[[], int],
+        spare_cores: Callable[[], int],
+    ) -> None:
+        self.id, self.limits, self.start_pool = limits.device.id, limits, start_pool
+        self.home = limits.device.home
+        """Its machine, unless it is one of the node's own devices."""
+        self.pools: list[Pool] = []
+        """Until their processes have exited."""
+        self._settings, self._free_bytes, self._spare_cores = settings, free_bytes, spare_cores
+        self._budget, self._slicer = Budget(limits, settings, free_bytes), TimeSlicer()
+
+    def room_bytes(self) -> int:
+        return self._budget.room_bytes(self.pools)
+
+    def has_spare_room(self, spec: ModelSpec) -> bool:
+        return self._budget.reservation(spec) <= self.room_bytes()
+
+    def require_room(self, spec: ModelSpec) -> None:
+        """Raises LoadRefused."""
+        fixed = [pool for pool in self._active() if pool.pinned]
+        self._budget.require_room(spec, fixed, [p for p in self.pools if p not in fixed])
+
+    def add(self, pool: Pool) -> None:
+        self.pools.append(pool)
+        self.make_room_for(pool)
+
+    def make_room_for(self, pool: Pool) -> None:
+        """Other models' pools that were started on first use give way, the idle ones first."""
+        others = [p for p in self._active() if p.queue is not pool.queue and not p.pinned]
+        for other in sorted(others, key=lambda p: (bool(p.queue.tickets), p.last_used_s)):
+            if self._must_give_way(other):
+                other.drain(other.queue.tickets)
+        self._share_memory()
+
+    def may_start(self, pool: Pool) -> bool:
+        """As their predecessors exit, and never on the room of one that has waited longer."""
+        earlier = self.pools[: self.pools.index(pool)]
+        started = [each for each in self.pools if each.process.phase is not Phase.WAITING]
+        ahead = {*earlier, *started}
+        room = not ahead or self._budget.spare_bytes([*ahead, pool]) >= 0
+        own = sum(each.spec.model_id == pool.spec.model_id for each in started)
+        wanted = sum(each.queue is pool.queue for each in self._active())
+        return room and own < _GENERATIONS * max(1, wanted)
+
+    def more_pools_for(self, own: Sequence[Pool], now_s: float) -> int:
+        """How many a model that has these should add."""
+        return 0
+
+    def rivals_of(self, pool: Pool) -> list[Pool]:
+        """The other models' pools with which it takes turns."""
+        return [each for each in self.pools if each.queue is not pool.queue]
+
+    def forget_exited(self) -> None:
+        for pool in [p for p in self.pools if p.state is State.STOPPED and not p.process.link]:
+            self.pools.remove(pool)
+            self._slicer.forget(pool)
+            self._share_memory()
+
+    def dispatch(self, now_s: float) -> float:
+        """Start every step that can start. Returns when to be asked again."""
+        return self._slicer.dispatch(self.pools, self.threads(), now_s)
+
+    def busy_cores(self) -> int:
+        """What it takes from its machine's CPU pools."""
+        gpu = self.limits.device.is_gpu
+        return sum([p.process.phase is Phase.LOADING or (gpu and p.computing) for p in self.pools])
+
+    def threads(self) -> int:
+        if self.limits.device.is_gpu:
+            return 1
+        return max(1, self.home.cores - self.busy_cores() if self.home else self._spare_cores())
+
+    def _must_give_way(self, pool: Pool) -> bool:
+        return self._budget.spare_bytes(self._active()) < 0
+
+    def _active(self) -> list[Pool]:
+        return [pool for pool in self.pools if pool.state is State.ACTIVE]
+
+    def _share_memory(self) -> None:
+        for pool in self.pools:
+            pool.allow(self._budget.working_bytes(pool, self.pools))

@@ -1,0 +1,63 @@
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from ..pools.pool import Pool, State
+from ..pools.step_size import Pressure
+from ..pools.supervisor import Phase
+from .device import Device
+
+# A process that has imported the estimators' libraries.
+_WORKER_BYTES = 256 * 1024**2
+
+
+class FitWorkers(Device):
+    """The device of the models that are fitted for each request: single-threaded, weightless pools.
+
+    They take no turns, since a fit may be long and cannot pause. So one model never waits for
+    another, and its first worker is never refused.
+    """
+
+    runs_fits = True
+    # Two, so that one slow fit does not block the rest.
+    pools_of_a_load = 2
+
+    def more_pools_for(self, own: Sequence[Pool], now_s: float) -> int:
+        """A second behind a slow fit, and behind a backlog twice as many, up to the cores."""
+        if not all(pool.serving and pool.computing and pool.state is State.ACTIVE for pool in own):
+            return 0
+        count, long_ago_s = len(own), now_s - self._settings.deadline_s
+        # What piled up while they started may be quick to do.
+        overdue = own[0].queue.is_overdue(now_s) and own[-1].process.ready_s <= long_ago_s
+        if count < self.pools_of_a_load:
+            return overdue or own[0].process.began_s <= long_ago_s
+        fitting = min(self._spare_workers(), self._free_bytes() // _WORKER_BYTES)
+        return min(count, self._settings["threads"] - count, fitting) if overdue else 0
+
+    def rivals_of(self, pool: Pool) -> list[Pool]:
+        return []
+
+    def dispatch(self, now_s: float) -> float:
+        wake_s = math.inf
+        for pool in self.pools:
+            if pool.serving and not pool.computing and pool.wants_a_turn:
+                wait = pool.take_turn(Pressure.NONE, 1, now_s)
+                wake_s = min(wake_s, wait.until_s if wait else math.inf)
+            if pool.computing:
+                # To see whether more are needed.
+                wake_s = min(wake_s, now_s + self._settings.deadline_s)
+        return wake_s
+
+    def busy_cores(self) -> int:
+        return sum([pool.process.phase is Phase.LOADING or pool.computing for pool in self.pools])
+
+    def threads(self) -> int:
+        return 1
+
+    def _must_give_way(self, pool: Pool) -> bool:
+        return self._spare_workers() < 0 and not pool.queue.tickets
+
+    def _spare_workers(self) -> int:
+        most = max(self.limits.budget_bytes // _WORKER_BYTES, self.pools_of_a_load)
+        return most - len(self._active())

@@ -1,0 +1,1 @@
+"""One model on one device: its process, its steps, and how large they may be."""

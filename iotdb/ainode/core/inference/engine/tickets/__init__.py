@@ -1,0 +1,1 @@
+"""A call's way in and out: checked, priced, settled series by series, and replied to."""
