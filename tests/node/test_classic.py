@@ -181,7 +181,7 @@ def test_the_workers_do_without_torch(node):
         assert not isinstance(ask(node, model, SERIES, 1), Refused)
     for pool in pools_of(node):
         libraries = " ".join(each.path for each in pool.memory_maps())
-        assert "statsmodels" in libraries
+        assert "scipy" in libraries
         assert "libtorch" not in libraries
     assert "Warning" not in node.log()
 

@@ -42,7 +42,7 @@ class _CannotTravel(ModelFacts):
 FAULTY = {
     "no bytes in a token": ModelFacts(token_bytes=0, strategies=("single",)),
     "no points in a patch": ModelFacts(patch_points=0),
-    "no strategy": ModelFacts(strategies=()),
+    "no strategies": ModelFacts(strategies=None),
     "raises on a shape": _RaisesOnAShape(),
     "costs nothing": _CostsNothing(),
     "knows nonsense": _KnowsNonsense(),
