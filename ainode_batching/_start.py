@@ -1,13 +1,15 @@
 from __future__ import annotations
 
 import argparse
-import importlib
 import logging
-from typing import Any, NoReturn
+from typing import NoReturn
 
-from iotdb.ainode.core.inference.node import log_files, signals
+from iotdb.ainode.core.inference.hosts.choice import choose_host
+from iotdb.ainode.core.inference.node import logs, signals
+from iotdb.ainode.core.inference.node.folder_lock import lock_folders
 from iotdb.ainode.core.inference.node.identity import StartError
-from iotdb.ainode.core.inference.node.startup import read_settings, start_logging, stock_is_present
+from iotdb.ainode.core.inference.node.node import Node
+from iotdb.ainode.core.inference.node.startup import read_settings
 from iotdb.ainode.core.inference.node.version import version
 from iotdb.ainode.core.inference.tuning.describe import summary_line
 from iotdb.ainode.core.inference.tuning.file import SettingsError
@@ -24,7 +26,8 @@ class _StoppedEarly(BaseException):
 def run(arguments: argparse.Namespace) -> int:
     signals.reopen_logs_on_reload()
     settings = read_settings(arguments.home, probe())
-    start_logging(settings.path("ain_logs_dir"))
+    lock_folders(settings)
+    logs.start(settings.path("ain_logs_dir"))
     try:
         # Until the node takes these signals over, there is nothing to drain.
         signals.call_on_stop(_stop_early)
@@ -32,7 +35,7 @@ def run(arguments: argparse.Namespace) -> int:
     except _StoppedEarly:
         _log.info("Stopped before it began to serve")
     except (StartError, SettingsError) as error:
-        log_files.record_error(str(error))
+        logs.record_error(str(error))
         raise
     except Exception:
         _log.exception("The node failed")
@@ -45,7 +48,7 @@ def _stop_early() -> NoReturn:
 
 
 def _run_host(settings: Settings, arguments: argparse.Namespace) -> None:
-    name, host = choose_host(arguments.host)
+    name, open_store = choose_host(arguments.host)
     _log.info(
         "Starting as the %s host, version %s, with the home folder %s",
         *(name, version(), settings.home),
@@ -53,15 +56,6 @@ def _run_host(settings: Settings, arguments: argparse.Namespace) -> None:
     for warning in settings.warnings:
         _log.warning("%s", warning)
     _log.info("%s", summary_line(settings))
-    host.run(settings, in_cluster=not arguments.no_cluster)
-
-
-def choose_host(wanted: str | None) -> tuple[str, Any]:
-    present = stock_is_present()
-    if wanted == "plugin" and not present:
-        raise StartError(
-            "--plugin needs stock AINode, and iotdb.ainode.core.ai_node is not installed."
-        )
-    name = wanted or ("plugin" if present else "standalone")
-    module = "plugin.host" if name == "plugin" else name
-    return name, importlib.import_module(f"iotdb.ainode.core.inference.hosts.{module}")
+    # First, so that the probes answer while stock AINode is imported.
+    node = Node(settings)
+    node.run(open_store(settings), in_cluster=not arguments.no_cluster)

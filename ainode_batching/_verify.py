@@ -13,15 +13,15 @@ from iotdb.ainode.core.inference.batching import Batcher, Model
 from iotdb.ainode.core.inference.batching.packed import accelerate
 from iotdb.ainode.core.inference.batching.registry import ladder
 from iotdb.ainode.core.inference.families.declared import DeclaredFacts
-from iotdb.ainode.core.inference.node.startup import read_settings, start_logging
+from iotdb.ainode.core.inference.hosts.choice import choose_host
+from iotdb.ainode.core.inference.node import logs
+from iotdb.ainode.core.inference.node.startup import read_settings
 from iotdb.ainode.core.inference.tuning import keys
 from iotdb.ainode.core.inference.tuning.probe import probe
 from iotdb.ainode.core.inference.worker import selfcheck
 from iotdb.ainode.core.inference.worker.acceleration import FAST_SHIFTS, shift_of
 from iotdb.ainode.core.inference.worker.probes import probe_requests
 from iotdb.ainode.core.inference.worker.worker import model_opener
-
-from ._start import choose_host
 
 # (targets, points, horizon)
 _SHAPES = (
@@ -36,8 +36,9 @@ _SHAPES = (
 
 def run(arguments: argparse.Namespace) -> int:
     settings = read_settings(arguments.home, probe())
-    start_logging(None)
-    store = choose_host(arguments.host)[1].open_store(settings)
+    logs.start(None)
+    _, open_store = choose_host(arguments.host)
+    store = open_store(settings)
     if not store.knows(arguments.model):
         raise UnknownModel(arguments.model)
     device = arguments.device or next(iter(settings.devices))
@@ -46,18 +47,18 @@ def run(arguments: argparse.Namespace) -> int:
     spec = store.spec(arguments.model)
     reference = "the host's pipeline" if spec.loader else "our executor"
     print(f"{spec.model_id} on {device}: batched, against each request alone in {reference}")
-    open_model, sound = model_opener(spec, device), True
+    open_model, all_passed = model_opener(spec, device), True
     strategies = ladder(spec.readings, settings[keys.BATCHER])
     for facts in spec.readings:
         if names := [name for name, each in strategies if each is facts and name != "single"]:
-            sound &= _compare(open_model(facts), names, settings[keys.PRECISION])
+            all_passed &= _compare(open_model(facts), names, settings[keys.PRECISION])
     if len(strategies) == 1:
         print("It runs one request at a time, so there is nothing to compare.")
-    return 0 if sound else 1
+    return 0 if all_passed else 1
 
 
 def _compare(model: Model, strategies: list[str], precision: str) -> bool:
-    requests, sound, expected = _requests(model.facts, model.model_id), True, None
+    requests, all_passed, expected = _requests(model.facts, model.model_id), True, None
     for name in strategies:
         try:
             expected = expected or selfcheck.reference_answers(model, requests)
@@ -67,8 +68,8 @@ def _compare(model: Model, strategies: list[str], precision: str) -> bool:
         except Exception as error:
             passed, result = False, describe(error)
         print(f"{'ok  ' if passed else 'FAIL'} {name}: {result}", flush=True)
-        sound &= passed
-    return sound
+        all_passed &= passed
+    return all_passed
 
 
 def _judge(

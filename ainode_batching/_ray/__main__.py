@@ -11,7 +11,7 @@ import sys
 from collections.abc import Callable
 
 from iotdb.ainode.core.inference.api.errors import describe
-from iotdb.ainode.core.inference.remote.messages import Join, News, Order, Unreachable
+from iotdb.ainode.core.inference.remote.messages import FromRelay, JoinRay, RayUnreachable, ToRelay
 from iotdb.ainode.core.inference.worker.main import end_with_the_node
 from iotdb.ainode.core.inference.worker.messages import HEADER, frame
 
@@ -22,31 +22,31 @@ _HEAD_PATIENCE_S = 15
 async def main(descriptor: int) -> None:
     reader, writer = await asyncio.open_connection(sock=socket.socket(fileno=descriptor))
 
-    async def receive() -> Order:
+    async def receive() -> ToRelay:
         (size,) = HEADER.unpack(await reader.readexactly(HEADER.size))
         return pickle.loads(await reader.readexactly(size))
 
-    def send(news: News) -> None:
-        writer.write(frame(news))
+    def send(message: FromRelay) -> None:
+        writer.write(frame(message))
 
     join = await receive()
-    assert isinstance(join, Join)
+    assert isinstance(join, JoinRay)
     try:
         await _await_the_head(join.address, send)
         _connect(join.address)
-        from .cluster import Cluster
+        from .cluster import RayClient
 
-        cluster = Cluster(send)
+        cluster = RayClient(send)
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(cluster.follow())
             while True:
                 cluster.obey(await receive())
     except Exception as error:
-        send(Unreachable(_reason(error)))
+        send(RayUnreachable(_reason(error)))
         await writer.drain()
 
 
-async def _await_the_head(address: str, send: Callable[[News], None]) -> None:
+async def _await_the_head(address: str, send: Callable[[FromRelay], None]) -> None:
     """Ray's own attempt would say nothing for minutes."""
     host, _, port = address.rpartition(":")
     while host:
@@ -54,7 +54,7 @@ async def _await_the_head(address: str, send: Callable[[News], None]) -> None:
             socket.create_connection((host, int(port)), _CONNECT_PATIENCE_S).close()
             return
         except OSError as error:
-            send(Unreachable(describe(error)))
+            send(RayUnreachable(describe(error)))
             await asyncio.sleep(_TRY_AGAIN_S)
 
 

@@ -8,13 +8,13 @@ from dataclasses import replace
 
 import psutil
 
-from iotdb.ainode.core.inference.tuning.probe import DeviceInfo, Home, free_now, probe
+from iotdb.ainode.core.inference.tuning.probe import DeviceInfo, RemoteLocation, free_now, probe
 
 from .._cache import cache_folder
-from .cache import Shelf
+from .cache import ModelCache
 
 
-class Agent(Shelf):
+class Agent(ModelCache):
     """Reports its devices, keeps the models' files, and watches the pools' processes."""
 
     def __init__(self) -> None:
@@ -22,7 +22,7 @@ class Agent(Shelf):
         self._devices: list[DeviceInfo] = []
         self._pools: dict[int, psutil.Process] = {}
 
-    def open(self, offer: Home, gpus: int) -> str | None:
+    def open(self, offer: RemoteLocation, gpus: int) -> str | None:
         """Takes no more than Ray was told of. Returns why it has no device, if it has none."""
         found = probe()
         # The cores of a machine with GPUs are needed to feed them.

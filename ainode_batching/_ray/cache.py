@@ -16,7 +16,7 @@ KEPT_DAYS = 30
 _DRAFT, _DRAFT_KEPT_S = ".incoming", 3600
 
 
-class Shelf:
+class ModelCache:
     """One folder for each set of files, named by their digests."""
 
     def __init__(self, root: Path) -> None:

@@ -7,26 +7,26 @@ from typing import Any
 import ray
 
 from iotdb.ainode.core.inference.remote.messages import (
-    BEAT_S,
-    Close,
-    Ended,
-    Listed,
-    News,
-    Open,
-    Order,
-    Pass,
+    HEARTBEAT_S,
+    ClosePool,
+    FromRelay,
+    MachineList,
+    OpenPool,
+    PoolExited,
+    PoolMessage,
+    ToRelay,
 )
 
-from .machine import Machine
+from .machine import RayMachine
 from .remote_pool import RemotePool
 
 
-class Cluster:
-    """Follows Ray's list of machines, and routes the node's orders to their pools."""
+class RayClient:
+    """Follows Ray's list of machines, and routes the node's messages to their pools."""
 
-    def __init__(self, send: Callable[[News], None]) -> None:
+    def __init__(self, send: Callable[[FromRelay], None]) -> None:
         self._send = send
-        self._machines: dict[str, Machine] = {}
+        self._machines: dict[str, RayMachine] = {}
         self._pools: dict[int, RemotePool] = {}
 
     async def follow(self) -> None:
@@ -36,19 +36,19 @@ class Cluster:
             nodes = {n["NodeID"]: n for n in await asyncio.to_thread(ray.nodes) if _offers(n)}
             self._machines = {n: each for n, each in self._machines.items() if not each.task.done()}
             for node_id in nodes.keys() - self._machines.keys():
-                self._machines[node_id] = Machine(nodes[node_id], node_id == own_id, self._send)
-            self._send(Listed({node_id: self._machines[node_id].name for node_id in nodes}))
-            await asyncio.sleep(BEAT_S)
+                self._machines[node_id] = RayMachine(nodes[node_id], node_id == own_id, self._send)
+            self._send(MachineList({node_id: self._machines[node_id].name for node_id in nodes}))
+            await asyncio.sleep(HEARTBEAT_S)
 
-    def obey(self, order: Order) -> None:
-        match order:
-            case Pass() if pool := self._pools.get(order.link):
-                pool.obey(order.body)
-            case Open() if machine := self._machines.get(order.machine):
-                self._pools[order.link] = RemotePool(order, machine, self._send)
-            case Open():
-                self._send(Ended(order.link, "the loss of its machine"))
-            case Close() if pool := self._pools.pop(order.link, None):
+    def obey(self, message: ToRelay) -> None:
+        match message:
+            case PoolMessage() if pool := self._pools.get(message.link):
+                pool.obey(message.body)
+            case OpenPool() if machine := self._machines.get(message.machine):
+                self._pools[message.link] = RemotePool(message, machine, self._send)
+            case OpenPool():
+                self._send(PoolExited(message.link, "the loss of its machine"))
+            case ClosePool() if pool := self._pools.pop(message.link, None):
                 pool.close()
 
 

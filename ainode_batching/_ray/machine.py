@@ -11,8 +11,14 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from iotdb.ainode.core.inference.api.errors import describe
-from iotdb.ainode.core.inference.remote.messages import BEAT_S, Beat, Lost, News, Refused
-from iotdb.ainode.core.inference.tuning.probe import Home
+from iotdb.ainode.core.inference.remote.messages import (
+    HEARTBEAT_S,
+    FromRelay,
+    Heartbeat,
+    MachineLost,
+    MachineRefused,
+)
+from iotdb.ainode.core.inference.tuning.probe import RemoteLocation
 
 from . import release
 from .agent import Agent
@@ -34,15 +40,15 @@ ray.cloudpickle.register_pickle_by_value(release)
 _OURS = release.installed()
 
 
-class Machine:
+class RayMachine:
     """Vets it, then passes its beats on for as long as its agent lives."""
 
-    def __init__(self, node: dict[str, Any], is_the_nodes: bool, send: Callable[[News], None]):
+    def __init__(self, node: dict[str, Any], is_the_nodes: bool, send: Callable[[FromRelay], None]):
         self.id, self.name = node["NodeID"], node["NodeName"] or node["NodeManagerAddress"]
         self.pools: dict[int, Callable[[], None]] = {}
         """By process id: what to call if that process is found to have ended."""
         cores, self._gpus = (int(node["Resources"].get(kind, 0)) for kind in ("CPU", "GPU"))
-        self._home, self._send = Home(self.name, "cpu", cores, is_the_nodes), send
+        self._home, self._send = RemoteLocation(self.name, "cpu", cores, is_the_nodes), send
         self._agent: Any = None
         self._transfers = asyncio.Lock()
         self.task = asyncio.create_task(self._attend())
@@ -79,22 +85,22 @@ class Machine:
             reason = f"it cannot run our code ({ray_error_text(error)})"
         if reason:
             self._agent = None
-            self._send(Refused(self.id, self.name, reason))
+            self._send(MachineRefused(self.id, self.name, reason))
             await asyncio.sleep(_VET_AGAIN_S)
             return
         try:
             await self._beat()
         except Exception as error:
-            self._send(Lost(self.id, ray_error_text(error)))
+            self._send(MachineLost(self.id, ray_error_text(error)))
 
     async def _beat(self) -> None:
         while True:
             devices, ended = await self._agent.beat.remote(list(self.pools))
-            self._send(Beat(self.id, self.name, devices))
+            self._send(Heartbeat(self.id, self.name, devices))
             for pid in ended:
                 if on_end := self.pools.pop(pid, None):
                     on_end()
-            await asyncio.sleep(BEAT_S)
+            await asyncio.sleep(HEARTBEAT_S)
 
 
 def ray_error_text(error: BaseException) -> str:

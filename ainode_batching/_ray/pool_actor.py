@@ -10,11 +10,11 @@ from pathlib import Path
 
 from iotdb.ainode.core.inference.engine.process import pool_defaults
 from iotdb.ainode.core.inference.families.registry import families
-from iotdb.ainode.core.inference.hosts import plugin
-from iotdb.ainode.core.inference.node.startup import stock_is_present
+from iotdb.ainode.core.inference.hosts.choice import stock_is_present
+from iotdb.ainode.core.inference.hosts.plugin.host import PIPELINES
 from iotdb.ainode.core.inference.store.files import Unusable
+from iotdb.ainode.core.inference.store.loaders import Loader, Loaders, NeedsPlugin
 from iotdb.ainode.core.inference.store.spec import ModelSpec
-from iotdb.ainode.core.inference.store.store import Loader, NeedsPlugin, standalone_loader
 from iotdb.ainode.core.inference.worker.main import forward_log
 from iotdb.ainode.core.inference.worker.messages import Load, LoadFailed, Report
 from iotdb.ainode.core.inference.worker.worker import Worker
@@ -55,11 +55,11 @@ class PoolActor:
 
 def _loader(spec: ModelSpec) -> Loader:
     """A worker needs stock AINode only for what the standalone host cannot run."""
-    if (spec.loader or "").startswith(plugin.__name__) and stock_is_present():
+    if (spec.loader or "").startswith(PIPELINES) and stock_is_present():
         return Loader(spec.loader, spec.arguments)
     if spec.family and spec.family not in families():
         raise Unusable(f"The package that has the family {spec.family} is not installed there.")
     with contextlib.suppress(NeedsPlugin):
         if spec.family:
-            return standalone_loader(families()[spec.family])
+            return Loaders().of_family(families()[spec.family])
     raise Unusable("It needs stock AINode, which is not installed there.")

@@ -7,12 +7,15 @@ import importlib.metadata
 import importlib.util
 from pathlib import Path
 
-_ROOMS = "api", "batching", "families", "nn", "remote", "store", "tuning", "worker"
-# What a pool runs, and the messages that it is sent.
+# By name, since stock AINode's own modules may lie beside them.
+_PACKAGES = "api batching engine families hosts nn node remote scheduler store tuning worker"
 _CODE = (
-    "ainode_batching/_ray",
-    *(f"iotdb/ainode/core/inference/{name}" for name in _ROOMS),
+    "ainode_batching/__init__.py",
+    "ainode_batching/_cache.py",
+    "ainode_batching/_ray/*.py",
+    *(f"iotdb/ainode/core/inference/{name}/**/*.py" for name in _PACKAGES.split()),
 )
+"""All that a remote pool or an agent imports."""
 
 
 def installed() -> str | None:
@@ -21,7 +24,7 @@ def installed() -> str | None:
     if not (spec and spec.origin):
         return None
     root, digest = Path(spec.origin).parents[1], hashlib.sha256()
-    for file in (file for folder in _CODE for file in sorted((root / folder).rglob("*.py"))):
+    for file in (file for pattern in _CODE for file in sorted(root.glob(pattern))):
         digest.update(file.read_text(encoding="utf-8").encode())
     versions = (each.version for each in importlib.metadata.distributions(name="ainode-batching"))
     return f"{next(versions, 'UNKNOWN')} (code {digest.hexdigest()[:10]})"

@@ -11,18 +11,20 @@ from typing import Any
 import ray
 
 from iotdb.ainode.core.inference.api.units import size_text
-from iotdb.ainode.core.inference.remote.messages import Ended, News, Open, Pass
+from iotdb.ainode.core.inference.remote.messages import FromRelay, OpenPool, PoolExited, PoolMessage
 from iotdb.ainode.core.inference.worker.messages import LoadFailed, Logged, Report
 
-from .machine import Machine, ray_error_text
+from .machine import RayMachine, ray_error_text
 from .pool_actor import PoolActor
 
 
 class RemotePool:
     """Makes one Ray call for each command, and passes the reports back in order."""
 
-    def __init__(self, order: Open, machine: Machine, send: Callable[[News], None]) -> None:
-        self._order, self._machine, self._send = order, machine, send
+    def __init__(
+        self, opening: OpenPool, machine: RayMachine, send: Callable[[FromRelay], None]
+    ) -> None:
+        self._opening, self._machine, self._send = opening, machine, send
         self._actor: Any = None
         self._pid = 0
         self._early: list[bytes] = []
@@ -46,7 +48,7 @@ class RemotePool:
             await self._open()
             while True:
                 for body in await (await self._calls.get()):
-                    self._send(Pass(self._order.link, body))
+                    self._send(PoolMessage(self._opening.link, body))
         except Exception as error:
             # The loss of a machine must not be blamed on the requests that it was running.
             if not await self._machine.answers():
@@ -57,22 +59,24 @@ class RemotePool:
                 self._report(LoadFailed(ray_error_text(error)))
 
     async def _open(self) -> None:
-        order, machine, there = self._order, self._machine, None
+        opening, machine, there = self._opening, self._machine, None
         # It starts up while the files travel.
         self._actor = await machine.start(PoolActor)
-        if order.origin:
-            await asyncio.to_thread(order.origin.copy_to, order.folder)
-            there, sent = await machine.provide(order.folder)
+        if opening.origin:
+            await asyncio.to_thread(opening.origin.copy_to, opening.folder)
+            there, sent = await machine.provide(opening.folder)
             if sent:
-                text = f"Sent {size_text(sent)} of {order.folder.name} to Ray worker {machine.name}"
+                text = (
+                    f"Sent {size_text(sent)} of {opening.folder.name} to Ray worker {machine.name}"
+                )
                 self._report(Logged(logging.INFO, text))
-        self._pid = await self._actor.open.remote(order.slot, there)
+        self._pid = await self._actor.open.remote(opening.slot, there)
         machine.pools[self._pid] = lambda: self._ended("no word of the cause")
         for body in self._early:
             self.obey(body)
 
     def _report(self, report: Report) -> None:
-        self._send(Pass(self._order.link, pickle.dumps(report)))
+        self._send(PoolMessage(self._opening.link, pickle.dumps(report)))
 
     def _ended(self, how: str) -> None:
-        self._send(Ended(self._order.link, how))
+        self._send(PoolExited(self._opening.link, how))

@@ -1,4 +1,4 @@
-"""Sends a machine the files of a model that its shelf lacks."""
+"""Sends a machine the files of a model that its cache lacks."""
 
 from __future__ import annotations
 
@@ -14,18 +14,18 @@ from iotdb.ainode.core.inference.store.files import all_files, digest_of
 _CHUNK_BYTES = 4 * 1024**2
 
 
-async def send_missing(folder: Path, shelf: Any) -> tuple[str, int]:
-    """`shelf` is an actor's handle. Returns the folder there, and the bytes that were sent."""
+async def send_missing(folder: Path, cache: Any) -> tuple[str, int]:
+    """`cache` is an actor's handle. Returns the folder there, and the bytes that were sent."""
     digests = await asyncio.to_thread(_digests, folder)
-    there, lacking = await shelf.lacking.remote(folder.name, digests)
+    there, lacking = await cache.lacking.remote(folder.name, digests)
     sent = 0
     for name in lacking:
         size, draft = (folder / name).stat().st_size, uuid.uuid4().hex
         with (folder / name).open("rb") as file:
             for _ in range(0, max(size, 1), _CHUNK_BYTES):
                 chunk = await asyncio.to_thread(file.read, _CHUNK_BYTES)
-                await shelf.write.remote(draft, chunk)
-        await shelf.accept.remote(draft, there, name, digests[name])
+                await cache.write.remote(draft, chunk)
+        await cache.accept.remote(draft, there, name, digests[name])
         sent += size
     return there, sent
 

@@ -1,4 +1,4 @@
-"""One home folder, handed from the first release to this one, and on to stock AINode."""
+"""One home folder, handed from an earlier release to this one, and on to stock AINode."""
 
 import os
 import shutil
@@ -7,17 +7,24 @@ import sys
 
 import numpy as np
 import pytest
+from prometheus_client.parser import text_string_to_metric_families
 
 from ainode_batching._harness.local.node import NO_DOWNLOADS, LocalNode
 from ainode_batching._harness.local.processes import Process
+from iotdb.ainode.core.inference.tuning.derive import PROPERTIES_FILE
 from iotdb.ainode.core.inference.wire import structs
 from iotdb.ainode.core.inference.wire.client import Client
+from iotdb.thrift.common.ttypes import TSStatus
+from support.config_node import Scripted, config_node
 from support.golden import WAVE, assert_within_bound, cases
 from support.hub import Hub
-from support.model_folders import MODELS, create, plain_copy, states
-from support.nodes import ROOT, TESTS, ask, eventually, start_command
+from support.model_folders import MODELS, call, create, loaded, plain_copy, states
+from support.nodes import TESTS, ask, eventually, start_command
+from support.releases import checkout
+from support.web import get
 
 FIRST_RELEASE = "c1ca1c7"
+REMOTE_DEVICES = {"cpu": "cpu", "1000": "cpu on a", "1001": "cpu on b"}
 STOCK_ALONE = """
 from iotdb.ainode.core.rpc.handler import AINodeRPCServiceHandler
 from iotdb.ainode.core.rpc.service import AINodeRPCService
@@ -31,15 +38,7 @@ service.join()
 @pytest.fixture(scope="module")
 def released(tmp_path_factory):
     """The environment in which `-m ainode_batching` is the first release."""
-    command = ["git", "-C", ROOT, "archive", FIRST_RELEASE, "ainode_batching", "iotdb"]
-    if (
-        not shutil.which("git")
-        or (archive := subprocess.run(command, capture_output=True)).returncode
-    ):
-        pytest.skip(f"this checkout lacks the history back to {FIRST_RELEASE}")
-    folder = tmp_path_factory.mktemp("released")
-    subprocess.run(["tar", "-xC", folder], input=archive.stdout, check=True)
-    return {"PYTHONPATH": str(folder)}
+    return checkout(FIRST_RELEASE, tmp_path_factory.mktemp("released"))
 
 
 def test_what_the_first_release_downloaded_is_served_as_it_lies(released, tmp_path):
@@ -56,6 +55,52 @@ def test_what_the_first_release_downloaded_is_served_as_it_lies(released, tmp_pa
         answer = ask(node, "timer_xl", case.series, case.horizon, **case.options)
     assert_within_bound(case.series, answer, case.expected)
     assert len(before) == 4 and stamps() == before
+
+
+def shown_by(node):
+    """What an operator sees of a node, once it has answered a request."""
+    eventually(lambda: loaded(node))
+    answer, page = ask(node, "mine", WAVE, 24), get(node.metrics_port, "/metrics")[1]
+    series = {
+        (family.type, sample.name, *sorted(sample.labels.items()))
+        for family in text_string_to_metric_families(page)
+        for sample in family.samples
+    }
+    return answer, series, states(node)["mine"], loaded(node), call(node, "showAIDevices").types
+
+
+def test_the_last_releases_home_opens_whole_and_gives_the_same_metrics(tmp_path):
+    home, script = tmp_path / "home", [sys.executable, "-P", TESTS / "support/with_ray_workers.py"]
+    keys = {"cluster_name": "plant", "ain_inference_ray_address": "auto"}
+    keys |= {"ain_inference_scheduling_profile": "latency", "ain_inference_max_batch_size": 48}
+    env = checkout("c9de4fe", tmp_path / "released")
+    with config_node(Scripted(TSStatus(200), TSStatus(200))) as port:
+        node = LocalNode(home, {}, keys, port, [*script, "a,b", "--c9de4fe", "start"], env)
+        with node:
+            create(node, "mine", plain_copy(tmp_path / "saved"))
+            node.load("mine")
+            expected, old_series, *before = shown_by(node)
+            with node.client() as client:
+                client.load("mine", "1001")
+        files = [home / PROPERTIES_FILE, *home.glob("data/**/*.*")]
+        written = {file: file.read_bytes() for file in files if file.is_file()}
+
+        # The workers join in the other order, and the properties stay as they were.
+        ports = node.port, node.metrics_port
+        node = LocalNode(home, {}, {}, port, [*script, "b,a", "start"])
+        node.port, node.metrics_port = ports
+        (home / PROPERTIES_FILE).write_bytes(written[home / PROPERTIES_FILE])
+        with node:
+            assert "Rejoined the cluster as node 9" in node.log()
+            eventually(lambda: "Loading mine on 1001 again" in node.log())
+            answer, series, *after = shown_by(node)
+    assert_within_bound(WAVE, answer, expected)
+    assert after == before == ["active", {"mine"}, REMOTE_DEVICES]
+    assert len({name for _, name, *_ in old_series}) == 26 and old_series <= series
+    assert {"system.properties", "loaded_models.json", "remote_devices.json"} < {
+        file.name for file in written
+    }
+    assert all(file.read_bytes() == content for file, content in written.items())
 
 
 def test_models_pass_from_the_first_release_to_both_hosts_and_back_to_stock(

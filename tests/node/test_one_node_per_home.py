@@ -40,8 +40,8 @@ def node(tmp_path_factory):
 
 
 def stored(home):
-    """With the error log, since the running node may add its statistics to the other."""
-    files = [*home.glob("data/**/*"), *home.glob("logs/*error*")]
+    """Without what a running node changes by itself: its log, and its attempts to download."""
+    files = (file for file in home.glob("data/*/*/**/*") if "builtin" not in file.parts)
     return {file: file.is_file() and file.read_bytes() for file in files}
 
 
@@ -61,14 +61,15 @@ def test_a_second_node_is_refused_before_it_touches_anything(node, key, folder, 
     second = LocalNode(tmp_path, {}, {key: link}) if key else LocalNode(link, {})
     said = refusal_of(second)
     assert "Another AINode is using" in said and (key or "home folder") in said
-    assert stored(node.home) == before and not stored(tmp_path)
+    assert stored(node.home) == before and not {"data", "logs"} & {*os.listdir(tmp_path)}
+    assert (node.home / "logs/log_ainode_batching.log").read_text().count("Starting as") == 1
 
 
 def test_a_running_node_of_the_last_release_is_noticed(tmp_path):
     with LocalNode(home := tmp_path / "home", {}, env=checkout("c9de4fe", tmp_path / "old")) as old:
-        before = stored(home)
+        (copy := home / SYSTEM / "loaded_model_files/in_use").mkdir(parents=True)
         assert f"process {old.process.popen.pid}" in refusal_of(LocalNode(home, {}))
-        assert stored(home) == before
+        assert copy.exists()
 
 
 def test_neither_a_killed_node_nor_its_stopped_pool_nor_a_log_reader_blocks_a_start(tmp_path):
@@ -120,14 +121,18 @@ STATEMENTS = {
 
 @pytest.mark.parametrize("code", STATEMENTS)
 def test_what_cannot_be_saved_is_refused_and_not_done(node, code):
-    before = sorted((node.home / "data").rglob("*")), states(node)
+    before = stored(node.home), users(node)
     pools = node.process.family()
     with no_room(node), node.client() as client, pytest.raises(Refused) as refusal:
         STATEMENTS[code](node, client)
     assert refusal.value.code == code and "File too large" in refusal.value.message
-    assert (sorted((node.home / "data").rglob("*")), states(node)) == before
+    assert (stored(node.home), users(node)) == before
     assert (loaded(node), node.process.family()) == ({"placed"}, pools)
     assert remembered(node) == {"placed": ["cpu"]}
+
+
+def users(node):
+    return {model: states(node).get(model) for model in ("placed", "idle", "new")}
 
 
 def remembered(node):
@@ -141,7 +146,7 @@ def test_what_changes_nothing_needs_no_room(node):
 
 
 def test_a_refused_load_is_not_remembered(tmp_path, weights):
-    keys = {"ain_inference_memory_usage_ratio": "0.0001"}
+    keys = {"ain_inference_model_mem_usage_map": '{"chronos2": 2**50}'}
     with LocalNode(tmp_path, {"chronos2": weights["chronos2"]}, keys) as node:
         with node.client() as client, pytest.raises(Refused, match=r"1509.*needs"):
             client.load("chronos2")

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from iotdb.ainode.core.inference.remote import messages
 from iotdb.ainode.core.inference.remote.devices import RemoteDevices
-from iotdb.ainode.core.inference.tuning.probe import DeviceInfo, Home
+from iotdb.ainode.core.inference.tuning.probe import DeviceInfo, RemoteLocation
 
 from .rig import FakePool, Rig
 from .settings import GIB
@@ -16,7 +16,13 @@ class FakeMachine:
         self._rig, self.name, self.id = rig, name, f"{name}-{len(rig.machines)}"
         self.pools, self.held_back = [], None
         self.devices = tuple(
-            DeviceInfo(slot, "card", 16 * GIB, 16 * GIB, home=Home(name, slot, cores, is_the_nodes))
+            DeviceInfo(
+                slot,
+                "card",
+                16 * GIB,
+                16 * GIB,
+                home=RemoteLocation(name, slot, cores, is_the_nodes),
+            )
             for slot in [str(n) for n in range(gpus)] or ["cpu"]
         )
         self._beat()
@@ -26,38 +32,38 @@ class FakeMachine:
 
     def reconnect(self):
         late, self.held_back = self.held_back, None
-        for news in late:
-            self.say(news)
+        for message in late:
+            self.say(message)
 
-    def say(self, news):
+    def say(self, message):
         if self.held_back is not None:
-            self.held_back.append(news)
+            self.held_back.append(message)
         elif self._rig.relay:
-            self._rig.relay.on_news(news)
+            self._rig.relay.on_message(message)
 
     def _beat(self):
-        self.say(messages.Beat(self.id, self.name, self.devices))
-        self._rig.clock.call_at(self._rig.clock.now + messages.BEAT_S, self._beat)
+        self.say(messages.Heartbeat(self.id, self.name, self.devices))
+        self._rig.clock.call_at(self._rig.clock.now + messages.HEARTBEAT_S, self._beat)
 
 
 class FakeRelay:
-    def __init__(self, rig, on_news, on_exit):
-        self._rig, self.on_news, self._on_exit, self._pools = rig, on_news, on_exit, {}
+    def __init__(self, rig, on_message, on_exit):
+        self._rig, self.on_message, self._on_exit, self._pools = rig, on_message, on_exit, {}
 
-    def send(self, order):
-        match order:
-            case messages.Open(link=link):
-                machine = self._rig.machines[order.machine]
+    def send(self, message):
+        match message:
+            case messages.OpenPool(link=link):
+                machine = self._rig.machines[message.machine]
                 self._pools[link] = pool = FakePool(
                     self._rig,
-                    lambda report: machine.say(messages.Pass(link, pickle.dumps(report))),
-                    lambda how: machine.say(messages.Ended(link, how)),
+                    lambda report: machine.say(messages.PoolMessage(link, pickle.dumps(report))),
+                    lambda how: machine.say(messages.PoolExited(link, how)),
                 )
                 machine.pools.append(pool)
-            case messages.Pass():
-                self._pools[order.link].send(pickle.loads(order.body))
-            case messages.Close():
-                self._pools[order.link].kill()
+            case messages.PoolMessage():
+                self._pools[message.link].send(pickle.loads(message.body))
+            case messages.ClosePool():
+                self._pools[message.link].kill()
 
     def kill(self):
         self._rig.relay = None
@@ -79,7 +85,7 @@ class RemoteRig(Rig):
         self.machines[machine.id] = machine
         return machine
 
-    def _start(self, on_news, on_exit):
+    def _start(self, on_message, on_exit):
         self.relay_starts.append(self.clock.now)
-        self.relay = FakeRelay(self, on_news, on_exit)
+        self.relay = FakeRelay(self, on_message, on_exit)
         return self.relay

@@ -1,51 +1,17 @@
 """Registration's rarer paths, against a scripted ConfigNode. tests/cluster has the real one."""
 
-import contextlib
-import socket
 import ssl
-import threading
 
 import pytest
 import trustme
-from thrift.protocol.TBinaryProtocol import TBinaryProtocol
 from thrift.protocol.TCompactProtocol import TCompactProtocol
-from thrift.transport.TSocket import TSocket
-from thrift.transport.TTransport import TFramedTransport
 
 from iotdb.ainode.core.inference.api import InferenceError
 from iotdb.ainode.core.inference.node import identity, membership
 from iotdb.ainode.core.inference.node.startup import read_settings
 from iotdb.thrift.common.ttypes import TEndPoint, TSStatus
-from iotdb.thrift.confignode import IConfigNodeRPCService
-from iotdb.thrift.confignode.ttypes import TAINodeRegisterResp, TAINodeRestartResp
+from support.config_node import Scripted, config_node
 from support.settings import machine, write_properties
-
-
-class Scripted:
-    def __init__(self, *statuses):
-        self.statuses = list(statuses)
-
-    def registerAINode(self, request):
-        return TAINodeRegisterResp(self.statuses.pop(0), [], 9)
-
-    def restartAINode(self, request):
-        return TAINodeRestartResp(self.statuses.pop(0), [])
-
-
-@contextlib.contextmanager
-def config_node(script, protocol=TBinaryProtocol, tls=None):
-    def serve():
-        while script.statuses:
-            connection = TSocket()
-            accepted = listener.accept()[0]
-            connection.setHandle(tls.wrap_socket(accepted, server_side=True) if tls else accepted)
-            wire = protocol(TFramedTransport(connection))
-            IConfigNodeRPCService.Processor(script).process(wire, wire)
-            connection.close()
-
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        threading.Thread(target=serve, daemon=True).start()
-        yield listener.getsockname()[1]
 
 
 @pytest.fixture(autouse=True)

@@ -8,7 +8,7 @@ import pytest
 
 from iotdb.ainode.core.inference.api import InferenceError
 from iotdb.ainode.core.inference.api.errors import CreateRefused
-from iotdb.ainode.core.inference.store.loads_file import loads_file
+from iotdb.ainode.core.inference.node.serving import loads_file
 from iotdb.ainode.core.inference.store.store import ModelStore
 from support.golden import GOLDEN
 from support.model_folders import LFS_POINTER, cut, plain_copy
@@ -71,7 +71,7 @@ def test_create_takes_only_the_familys_files_and_no_link(root, tmp_path):
         (source / name).symlink_to(blobs / name)
     (source / "modeling_timer.py").write_text("raise SystemExit")
     (source / "everything").symlink_to(tmp_path)
-    assert ModelStore(root).register("mine", f"file://{source}").code == 200
+    ModelStore(root).register("mine", f"file://{source}")
     shutil.rmtree(blobs)
     assert files_in(root / "user_defined/mine") == ["__init__.py", CONFIG, WEIGHTS]
     assert os.listdir(root) == ["user_defined"]
@@ -92,7 +92,8 @@ def test_create_takes_only_the_familys_files_and_no_link(root, tmp_path):
 def test_a_uri_as_people_write_it(uri, root, tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     plain_copy(tmp_path / "my modèle")
-    assert ModelStore(root).register("mine", uri.format(tmp_path)).code == 200
+    ModelStore(root).register("mine", uri.format(tmp_path))
+    assert state(ModelStore(root), "mine") == "active"
 
 
 @pytest.mark.parametrize(
@@ -134,7 +135,8 @@ def test_a_model_that_this_host_cannot_run_is_refused_or_listed_with_the_reason(
     assert row.state == str(refusal.value).replace("Model theirs is inactive.", "inactive:")
     with pytest.raises(CreateRefused, match=words):
         store.register("mine", f"file://{folder}")
-    assert store.delete("theirs").code == 200 and not folder.exists()
+    store.delete("theirs")
+    assert not folder.exists()
 
 
 def test_an_adapter_is_refused_with_the_remedy(root, tmp_path):
@@ -155,8 +157,9 @@ def test_create_overwrites_nothing(root, tmp_path):
     store.register("mine", uri)
     (by_hand := root / "user_defined/by_hand").mkdir()
     for model_id in "mine", "by_hand", "sundial":
-        status = store.register(model_id, uri)
-        assert (status.code, status.message) == (1503, f"Model {model_id} already exists")
+        with pytest.raises(InferenceError, match=f"^Model {model_id} already exists$") as refusal:
+            store.register(model_id, uri)
+        assert refusal.value.code == 1503
     assert not os.listdir(by_hand)
 
 
@@ -166,8 +169,10 @@ def test_drop_reaches_nothing_outside_the_store(root, tmp_path):
     (root / "user_defined/linked").symlink_to(outside)
     store = ModelStore(root)
     for model_id in "../../outside", str(outside), "..", "":
-        assert store.delete(model_id).code == 1504
-    assert store.delete("linked").code == 200
+        with pytest.raises(InferenceError, match="does not exist") as refusal:
+            store.delete(model_id)
+        assert refusal.value.code == 1504
+    store.delete("linked")
     assert (files_in(root), files_in(outside)) == (["user_defined"], [CONFIG, WEIGHTS])
 
 

@@ -92,7 +92,7 @@ def test_work_moves_within_ten_seconds_and_a_late_result_is_discarded(rig, after
     rig.run(10)
     again = [s for s in rig.steps if s.pool not in b.pools and lost.marks[0] in s.marks]
     assert cut_s < again[-1].at_s and "1001" not in kinds(rig)
-    assert any(isinstance(news, messages.Pass) for news in b.held_back)
+    assert any(isinstance(message, messages.PoolMessage) for message in b.held_back)
     counted = sum(event.device == "1001" for event in rig.batch_events)
     b.reconnect()
     rig.run(30)
@@ -106,7 +106,7 @@ def test_a_request_is_not_blamed_for_the_machines_that_were_lost_under_it(rig):
         (running,) = (each for each in machines if rig.run().steps[-1].pool in each.pools)
         running.cut_off()
         rig.run(0.001)
-        rig.relay.on_news(messages.Lost(running.id, "killed"))
+        rig.relay.on_message(messages.MachineLost(running.id, "killed"))
     assert rig.run(5) and caller.answered and used(rig) == {"cpu"}
 
 
@@ -201,7 +201,7 @@ def test_a_device_whose_id_cannot_be_saved_waits_until_it_can(tmp_path, caplog):
     rig = RemoteRig(tmp_path)
     known = rig.add_machine("known")
     (obstacle := (tmp_path / IDS).with_suffix(".tmp")).mkdir()
-    rig.add_machine("new"), rig.relay.on_news(messages.Lost(known.id, "killed"))
+    rig.add_machine("new"), rig.relay.on_message(messages.MachineLost(known.id, "killed"))
     assert kinds(rig.run(5)) == {"1000": "cpu on known"}
     assert caplog.text.count("Ray worker new is refused: its devices' ids cannot be saved") == 1
     obstacle.rmdir()

@@ -1,7 +1,10 @@
 """How a model's files reach a worker, and how the worker chooses to run them."""
 
 import asyncio
+import importlib.metadata
 import os
+import subprocess
+import sys
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -9,16 +12,16 @@ from types import SimpleNamespace
 
 import pytest
 
-from ainode_batching._ray import cache as shelf
-from ainode_batching._ray import pool_actor, release, transfer
+from ainode_batching._ray import cache, pool_actor, release, transfer
 from iotdb.ainode.core.inference.store.files import Unusable
+from support.nodes import ROOT
 from support.rig import spec
 
 STOCKS = "iotdb.ainode.core.inference.hosts.plugin.pipelines:open_built_in"
 
 
 def send(folder, root, spoil=lambda chunk: chunk):
-    own = shelf.Shelf(root)
+    own = cache.ModelCache(root)
     methods = {"lacking": own.lacking, "accept": own.accept}
     methods["write"] = lambda draft, chunk: own.write(draft, spoil(chunk))
     handle = {
@@ -42,19 +45,19 @@ def model(tmp_path, monkeypatch):
 
 
 def test_files_arrive_whole_and_once(model, tmp_path):
-    there, sent = send(model, tmp_path / "shelf")
+    there, sent = send(model, tmp_path / "cache")
     assert contents(there) == contents(model) and Path(there).name == "mine" and sent == 4500
-    assert send(model, tmp_path / "shelf") == (there, 0)
+    assert send(model, tmp_path / "cache") == (there, 0)
 
 
 def test_a_file_that_changes_on_the_way_is_not_kept(model, tmp_path):
     with pytest.raises(OSError, match="arrived with another digest"):
-        send(model, tmp_path / "shelf", lambda chunk: chunk[::-1])
-    assert not any(contents(tmp_path / "shelf").values())
+        send(model, tmp_path / "cache", lambda chunk: chunk[::-1])
+    assert not any(contents(tmp_path / "cache").values())
 
 
 def test_only_what_is_old_is_cleared_out(model, tmp_path):
-    root, ages_s = tmp_path / "shelf", {"old": 31 * 86_400, "recent": 29 * 86_400}
+    root, ages_s = tmp_path / "cache", {"old": 31 * 86_400, "recent": 29 * 86_400}
     ages_s |= {"broken.incoming": 7200, "running.incoming": 60}
     root.mkdir()
     for name, age_s in ages_s.items():
@@ -70,6 +73,21 @@ def test_other_code_under_the_same_version_is_a_mismatch(monkeypatch):
     assert "does not have ainode-batching" in release.mismatch(None, ours)
     monkeypatch.setattr(release, "_CODE", release._CODE[1:])
     assert f"it has ainode-batching {ours}" in release.mismatch(ours, release.installed())
+
+
+def test_the_digest_covers_all_code_that_a_remote_pool_runs(monkeypatch):
+    """What its actors import, and the rooms from which a load imports more."""
+    code = "import sys, ainode_batching._ray.pool_actor, ainode_batching._ray.agent\n"
+    code += "for each in sys.modules.values(): print(getattr(each, '__file__', ''))"
+    imported = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True)
+    sources = {file for top in ("ainode_batching", "iotdb") for file in (ROOT / top).rglob("*.py")}
+    later = {"families", "nn", "batching", "worker", "plugin"}
+    run = {f for f in sources if f"{f}\n" in imported or later & {*f.relative_to(ROOT).parts}}
+    read = set()
+    monkeypatch.setattr(Path, "read_text", lambda file, **_: read.add(file) or "")
+    monkeypatch.setattr(importlib.metadata, "distributions", lambda name: [])
+    release.installed()
+    assert ROOT / "ainode_batching/_ray/pool_actor.py" in run and run - read == set()
 
 
 @pytest.mark.parametrize(

@@ -27,12 +27,24 @@ class UnknownModel(InvalidRequest):
         )
 
 
+class ModelExists(InferenceError):
+    code = 1503
+
+
+class NothingToDrop(InferenceError):
+    code = 1504
+
+
 class CreateRefused(InferenceError):
     code = 1505
 
 
 class DropRefused(InferenceError):
     code = 1506
+
+
+class DropFailed(InferenceError):
+    code = 1507
 
 
 class UnknownDevice(InferenceError):

@@ -1,1 +1,1 @@
-"""The two ways to run the node: inside stock AINode, or standalone."""
+"""The two ways to run the node: inside stock AINode, or standalone. Each opens a store."""

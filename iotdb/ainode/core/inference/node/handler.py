@@ -2,26 +2,16 @@ from __future__ import annotations
 
 import asyncio
 import logging
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import Any
 
 import psutil
 
 from ..api import InferenceError, InvalidRequest
-from ..api.errors import (
-    CreateRefused,
-    LoadRefused,
-    UnknownDevice,
-    UnknownModel,
-    UnloadRefused,
-    printable,
-)
+from ..api.errors import LoadRefused, UnknownDevice, UnknownModel, UnloadRefused, printable
 from ..api.events import Listener, RequestsEnded
-from ..api.limits import MAX_MODEL_ID_CHARS
 from ..api.options import whole
-from ..batching.family import is_model_id
 from ..engine.call import Call, Reply, Result
 from ..engine.engine import Engine
 from ..engine.options import find_option, without
@@ -61,31 +51,26 @@ class Handler:
         self._notify, self._leave_cluster = notify, leave_cluster
         self._fleets = FleetCalls(settings, engine, notify, memory)
         self._served = ServedModels(settings, engine, store)
-        # One thread, so that a DROP has finished before a CREATE of the same id begins.
-        self._files = ThreadPoolExecutor(1)
-        self._immediate: dict[str, Callable[[Any], Struct]] = {
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._management: dict[str, Callable[[Any], Awaitable[Struct]]] = {
             "getAIHeartbeat": self._heartbeat,
             "showAIDevices": self._show_devices,
             "showModels": self._show_models,
             "showLoadedModels": self._show_loaded,
-            "createTuningTask": self._tune,
-            "stopAINode": self._stop,
-        }
-        self._deferred: dict[str, Callable[[Any, Respond], None]] = {
             "registerModel": self._register,
             "deleteModel": self._delete,
             "loadModel": self._load,
             "unloadModel": self._unload,
+            "createTuningTask": self._tune,
+            "stopAINode": self._stop,
         }
         psutil.cpu_percent()
 
     def handle(self, method: str, argument: Any, respond: Respond) -> Cancel | None:
         if method in INFERENCE_CALLS:
             return self._infer(argument, respond)
-        if method in self._deferred:
-            self._deferred[method](argument, respond)
-        else:
-            respond(self._immediate[method](argument))
+        self._tasks.add(task := asyncio.create_task(self._manage(method, argument, respond)))
+        task.add_done_callback(self._tasks.discard)
         return None
 
     def is_heavy(self, method: str, argument: Any) -> bool:
@@ -122,7 +107,14 @@ class Handler:
             return _submit_and_release(partial(self._engine.submit, spec, call), reply, release)
         return self._engine.submit(spec, call, reply)
 
-    def _heartbeat(self, request: structs.HeartbeatRequest) -> Struct:
+    async def _manage(self, method: str, argument: Any, respond: Respond) -> None:
+        try:
+            reply = await self._management[method](argument)
+        except Exception as error:
+            reply = structs.failure(method, status_of(error))
+        respond(reply)
+
+    async def _heartbeat(self, request: structs.HeartbeatRequest) -> Struct:
         reply = structs.HeartbeatReply(request.timestamp)
         if request.sample_load:
             disk, memory = psutil.disk_usage("/"), psutil.virtual_memory()
@@ -133,11 +125,11 @@ class Handler:
             )
         return reply
 
-    def _show_devices(self, _: object) -> Struct:
+    async def _show_devices(self, _: object) -> Struct:
         kinds = {n: kind_text(limits.device) for n, limits in self._engine.devices().items()}
         return structs.DevicesReply(Status(), kinds)
 
-    def _show_models(self, request: structs.ModelRequest) -> Struct:
+    async def _show_models(self, request: structs.ModelRequest) -> Struct:
         rows = [row for row in self._store.rows() if request.model_id in ("", row.model_id)]
         # A model serves on from its pools' copy, whatever has become of its folder.
         in_use = self._engine.spec_in_use
@@ -149,60 +141,40 @@ class Handler:
             {row.model_id: "active" if in_use(row.model_id) else row.state for row in rows},
         )
 
-    def _show_loaded(self, request: structs.DevicesRequest) -> Struct:
+    async def _show_loaded(self, request: structs.DevicesRequest) -> Struct:
         devices = self._devices(request.devices) or list(self._engine.devices())
         return structs.LoadedReply(Status(), {d: self._engine.loaded_models(d) for d in devices})
 
-    def _load(self, request: structs.PlacementRequest, respond: Respond) -> None:
+    async def _load(self, request: structs.PlacementRequest) -> Struct:
         devices = self._placement(request, LoadRefused)
         try:
-            saved = self._served.load(request.model_id, devices)
+            await self._served.load(request.model_id, devices)
         except InferenceError as error:
             _log.error("LOAD MODEL %s is refused. %s", request.model_id, error)
             raise LoadRefused(str(error)) from None
-        status = Status(OK, "The model is loading. SHOW LOADED MODELS lists it once it serves.")
-        saved.add_done_callback(lambda _: respond(status))
+        return Status(OK, "The model is loading. SHOW LOADED MODELS lists it once it serves.")
 
-    def _unload(self, request: structs.PlacementRequest, respond: Respond) -> None:
+    async def _unload(self, request: structs.PlacementRequest) -> Struct:
         # A device that is away would take the model again when it returned.
         remembered = self._served.devices_of(request.model_id)
         devices = self._placement(request, UnloadRefused, remembered)
-        saved = self._served.unload(request.model_id, devices)
-        status = Status(OK, "The model unloads once it has answered what it was given.")
-        saved.add_done_callback(lambda _: respond(status))
+        await self._served.unload(request.model_id, devices)
+        return Status(OK, "The model unloads once it has answered what it was given.")
 
-    def _register(self, request: structs.RegisterRequest, respond: Respond) -> None:
-        # The store makes a folder of the id, and may later delete that folder.
-        if not is_model_id(request.model_id):
-            raise CreateRefused(
-                f"Model id [{printable(request.model_id)}] must be 1 to {MAX_MODEL_ID_CHARS} "
-                "letters, digits, underscores or hyphens."
-            )
-        work = partial(self._store.register, request.model_id, request.uri)
-        self._off_the_loop(work, lambda status: respond(structs.RegisterReply(status)))
+    async def _register(self, request: structs.RegisterRequest) -> Struct:
+        await self._served.create(request.model_id, request.uri)
+        return structs.RegisterReply(Status())
 
-    def _delete(self, request: structs.ModelRequest, respond: Respond) -> None:
-        def deleted(status: Status) -> None:
-            if status.code == OK:
-                self._served.drop(request.model_id).add_done_callback(lambda _: respond(status))
-            else:
-                respond(status)
+    async def _delete(self, request: structs.ModelRequest) -> Struct:
+        await self._served.drop(request.model_id)
+        return Status()
 
-        self._off_the_loop(partial(self._store.delete, request.model_id), deleted)
-
-    def _tune(self, _: object) -> Struct:
+    async def _tune(self, _: object) -> Struct:
         raise InferenceError("This AINode does not fine-tune models.")
 
-    def _stop(self, _: object) -> Struct:
+    async def _stop(self, _: object) -> Struct:
         self._leave_cluster()
         return Status(OK, "AINode is stopping.")
-
-    def _off_the_loop(self, work: Callable[[], Status], then: Callable[[Status], None]) -> None:
-        def finished(future: asyncio.Future[Status]) -> None:
-            error = future.exception()
-            then(status_of(error) if error else future.result())
-
-        asyncio.get_running_loop().run_in_executor(self._files, work).add_done_callback(finished)
 
     def _require_known(self, model_id: str) -> None:
         if not self._store.knows(model_id):

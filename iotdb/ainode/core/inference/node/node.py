@@ -26,7 +26,7 @@ from .tls import tls_context
 _log = logging.getLogger(__name__)
 
 _FLUSH_REPLIES_S = 0.1
-_BEAT_PERIOD_S = 0.5
+_HEALTH_PERIOD_S = 0.5
 _STOPPING = "stopping"
 _ALLOCATIONS_BETWEEN_COLLECTIONS, _COLLECTION_PERIOD_S = 50_000, 1.0
 _FULL_COLLECTION_EVERY = 30
@@ -38,6 +38,8 @@ class Node:
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
+        # Before stock AINode reads that file, in case it is damaged.
+        identity.saved_id(settings)
         self._tls = tls_context(settings, server=True)
         self._address = settings["ain_rpc_address"], settings["ain_rpc_port"]
         try:
@@ -53,6 +55,7 @@ class Node:
 
     def run(self, store: ModelStore, in_cluster: bool) -> None:
         """Blocks until the node has been stopped and has drained."""
+        store.download_missing()
         node_id = 0
         if in_cluster:
             # Here, since the ConfigNode's generated client is slow to import.
@@ -84,7 +87,7 @@ class Node:
         gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
         self._free_memory(1, was_busy=False)
         libc.reuse_freed_memory(_FREED_BYTES_KEPT)
-        self._beat(engine, _loading(engine))
+        self._report_health(engine, _loading(engine))
         _log.info("Serving on %s:%d", *self._address)
         await self._stopping.wait()
         self._health.beat(_STOPPING)
@@ -101,12 +104,12 @@ class Node:
         reporting.close()
         _log.info("Stopped")
 
-    def _beat(self, engine: Engine, awaited: set[str]) -> None:
+    def _report_health(self, engine: Engine, awaited: set[str]) -> None:
         """Only the loads that began with the node are awaited, until they serve or fail."""
         awaited = awaited and awaited & _loading(engine)
         unready = f"loading {', '.join(sorted(awaited))}" if awaited else None
         self._health.beat(_STOPPING if self._stopping.is_set() else unready)
-        self._loop.call_later(_BEAT_PERIOD_S, self._beat, engine, awaited)
+        self._loop.call_later(_HEALTH_PERIOD_S, self._report_health, engine, awaited)
 
     async def _let_replies_be_read(self) -> None:
         if self._memory.held_bytes:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from ..api.events import DeviceChanged, Event, Listener, ModelLevels
 from ..telemetry.health import Health
-from ..telemetry.iotdb_series import IoTDBReporter, IoTDBTarget
+from ..telemetry.iotdb_series import IoTDBReporter
 from ..telemetry.metrics import Metrics
 from ..telemetry.routes import Routes
 from ..telemetry.stats_log import StatsLog
@@ -65,7 +65,7 @@ class Reporting:
             metrics.record(DeviceChanged(device_id, kind_text(limits.device), up=True))
         self._routes.registry = metrics.registry
         if "IOTDB" in self._wanted:
-            self._iotdb = IoTDBReporter(metrics, _iotdb_target(settings))
+            self._iotdb = _iotdb_reporter(metrics, settings)
 
     def notify(self, event: Event) -> None:
         for listener in self._listeners:
@@ -94,13 +94,13 @@ def _open_port(settings: Settings, routes: Routes) -> None:
         )
 
 
-def _iotdb_target(settings: Settings) -> IoTDBTarget:
+def _iotdb_reporter(metrics: Metrics, settings: Settings) -> IoTDBReporter:
     names = ("host", "port", "username", "password", "location", "push_period")
     host, port, username, password, location, period_s = (
         settings[f"ain_metric_iotdb_reporter_{name}"] for name in names
     )
-    use_ssl = settings["ain_cluster_ingress_ssl_enabled"]
-    ca_file = settings["ain_thrift_ssl_cert_file"] and str(
-        settings.path("ain_thrift_ssl_cert_file")
-    )
-    return IoTDBTarget(host, port, username, password, location, period_s, use_ssl, ca_file)
+    login = {"host": host, "port": port, "user": username, "password": password}
+    login["use_ssl"] = settings["ain_cluster_ingress_ssl_enabled"]
+    if settings["ain_thrift_ssl_cert_file"]:
+        login["ca_certs"] = str(settings.path("ain_thrift_ssl_cert_file"))
+    return IoTDBReporter(metrics, location, period_s, login)

@@ -1,17 +1,18 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import logging
-from collections.abc import Collection, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import AsyncIterator, Callable, Collection, Sequence
+from pathlib import Path
 
-from ..api import InferenceError
+from ..api.errors import DropFailed, InferenceError, LoadRefused, UnknownDevice, UnloadRefused
 from ..engine.engine import Engine
 from ..remote.ids import is_remote
 from ..store.copies import PoolCopies
-from ..store.loads_file import loads_file
 from ..store.spec import ModelSpec
 from ..store.store import ModelStore
+from ..store.versioned_file import VersionedFile
 from ..tuning import keys
 from ..tuning.settings import Settings
 
@@ -21,18 +22,30 @@ _COPIES_FOLDER, _LOADS_FILE = "loaded_model_files", "loaded_models.json"
 _LOOK_AGAIN_S = 1
 
 
+def loads_file(path: Path) -> VersionedFile[list[str]]:
+    """The LOAD MODEL statements in force: device ids by model id."""
+    return VersionedFile(
+        path,
+        "loaded",
+        lambda devices: isinstance(devices, list) and all(isinstance(d, str) for d in devices),
+        expected="a list of devices for each model",
+        if_unread="No model is loaded again",
+    )
+
+
 class ServedModels:
     """Between the store and the engine: the files that a model is served from, and its loads.
 
-    Use it on the event loop. A change returns a future that is done once it would survive a crash.
+    Use it on the event loop. A change survives a crash, or raises InferenceError and is not made.
     """
 
     def __init__(self, settings: Settings, engine: Engine, store: ModelStore) -> None:
         self._settings, self._engine, self._store = settings, engine, store
-        self._loop, self._writer = asyncio.get_running_loop(), ThreadPoolExecutor(1)
+        self._loads_lock, self._folders_lock = asyncio.Lock(), asyncio.Lock()
         self._copies = PoolCopies(settings.path("ain_system_dir") / _COPIES_FOLDER)
         self._file = loads_file(settings.path("ain_system_dir") / _LOADS_FILE)
         self._loads = self._file.read()
+        self._forget_missing_models()
         self.restore({device for devices in self._loads.values() for device in devices})
 
     def devices_of(self, model_id: str) -> list[str]:
@@ -47,45 +60,84 @@ class ServedModels:
         """For a known model. Raises InferenceError."""
         return self._engine.spec_in_use(model_id) or self._copies.pin(self._store.spec(model_id))
 
-    def load(self, model_id: str, devices: Sequence[str]) -> asyncio.Future[None]:
-        """Raises InferenceError."""
+    async def load(self, model_id: str, devices: Sequence[str]) -> None:
         self._store.retry_download(model_id)
-        self._engine.load(self.spec(model_id), devices)
-        return self._remember(model_id, {*self.devices_of(model_id), *devices})
+        self.spec(model_id)
+        async with self._saved_first(model_id, lambda now: now | {*devices}, LoadRefused):
+            # The files and the devices may have changed meanwhile.
+            if lost := {*devices} - self._engine.devices().keys():
+                raise UnknownDevice(lost.pop())
+            self._engine.load(self.spec(model_id), devices)
 
-    def unload(self, model_id: str, devices: Sequence[str]) -> asyncio.Future[None]:
-        self._engine.unload(model_id, devices)
-        return self._remember(model_id, {*self.devices_of(model_id)} - {*devices})
+    async def unload(self, model_id: str, devices: Sequence[str]) -> None:
+        async with self._saved_first(model_id, lambda now: now - {*devices}, UnloadRefused):
+            self._engine.unload(model_id, devices)
 
-    def drop(self, model_id: str) -> asyncio.Future[None]:
-        self._engine.drop(model_id)
-        self._copies.discard(model_id)
-        return self._remember(model_id, set())
+    async def create(self, model_id: str, uri: str) -> None:
+        async with self._folders_lock:
+            await asyncio.to_thread(self._store.register, model_id, uri)
+
+    async def drop(self, model_id: str) -> None:
+        async with self._folders_lock:
+            self._store.require_droppable(model_id)
+            async with self._saved_first(model_id, lambda _: set(), DropFailed):
+                await asyncio.to_thread(self._store.delete, model_id)
+                self._engine.drop(model_id)
+                self._copies.discard(model_id)
 
     def close(self) -> None:
         """Once every pool has ended."""
         self._copies.clear()
-        self._writer.shutdown()
 
-    def _remember(self, model_id: str, devices: set[str]) -> asyncio.Future[None]:
-        loads = self._loads | {model_id: sorted(devices)}
-        self._loads = {name: own for name, own in loads.items() if own}
-        return self._loop.run_in_executor(self._writer, self._file.write, self._loads)
+    @contextlib.asynccontextmanager
+    async def _saved_first(
+        self, model_id: str, change: Callable[[set[str]], set[str]], refusal: type[InferenceError]
+    ) -> AsyncIterator[None]:
+        """Saves the model's devices, and takes that back if what follows is refused."""
+        async with self._loads_lock:
+            before = self._loads
+            after = before | {model_id: sorted(change({*self.devices_of(model_id)}))}
+            try:
+                await self._save({name: devices for name, devices in after.items() if devices})
+            except OSError as error:
+                what = f"{self._file.path} cannot be written (ain_system_dir)"
+                raise refusal(f"Nothing is changed, since {what}: {error}") from None
+            try:
+                yield
+            except InferenceError:
+                # Failing that, it stays recorded, as a load does that finds no room at a start.
+                with contextlib.suppress(OSError):
+                    await self._save(before)
+                raise
+
+    async def _save(self, loads: dict[str, list[str]]) -> None:
+        if loads != self._loads:
+            await asyncio.to_thread(self._file.write, loads)
+            self._loads = loads
+
+    def _forget_missing_models(self) -> None:
+        known = {name: devices for name, devices in self._loads.items() if self._store.knows(name)}
+        for model_id in self._loads.keys() - known:
+            _log.error("%s is not loaded again, since there is no such model now", model_id)
+        # Otherwise the next start tries again.
+        with contextlib.suppress(OSError):
+            if known != self._loads:
+                self._file.write(known)
+                self._loads = known
 
     def _restore(self, model_id: str, among: Collection[str], reported: bool = False) -> None:
         """A model that is not active yet is loaded when it is, unless it is unloaded first."""
-        if not (devices := [device for device in self.devices_of(model_id) if device in among]):
-            return
-        if not self._store.knows(model_id):
-            _log.error("%s is not loaded again, since there is no such model now", model_id)
-            self._remember(model_id, set())
+        devices = [device for device in self.devices_of(model_id) if device in among]
+        if not (devices and self._store.knows(model_id)):
             return
         try:
             spec = self.spec(model_id)
         except InferenceError as error:
             if not reported:
                 _log.error("%s is loaded again once it is active. %s", model_id, error)
-            self._loop.call_later(_LOOK_AGAIN_S, self._restore, model_id, among, True)
+            asyncio.get_running_loop().call_later(
+                _LOOK_AGAIN_S, self._restore, model_id, among, True
+            )
             return
         for device in devices:
             absent = device not in self._engine.devices()

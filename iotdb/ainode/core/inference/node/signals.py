@@ -5,7 +5,7 @@ import signal
 import threading
 from collections.abc import Callable
 
-from . import log_files
+from . import logs
 
 _log = logging.getLogger(__name__)
 
@@ -25,6 +25,6 @@ def reopen_logs_on_reload() -> None:
 
 
 def _reload(number: int) -> None:
-    log_files.reopen()
+    logs.reopen()
     name = signal.Signals(number).name
     _log.info("%s: the log files are reopened. Changed settings need a restart", name)

@@ -1,10 +1,8 @@
-"""What every command does first: read the settings, and pick the host."""
+"""What every command does first: read the settings."""
 
 from __future__ import annotations
 
 import importlib.util
-import logging
-import sys
 from pathlib import Path
 
 from ..batching.registry import find_batcher
@@ -13,7 +11,6 @@ from ..tuning import keys
 from ..tuning.derive import CheckValue, load_settings
 from ..tuning.probe import Resources
 from ..tuning.settings import Settings
-from .log_files import open_files
 
 
 def read_settings(home: Path, resources: Resources) -> Settings:
@@ -34,18 +31,3 @@ def _check_ray(_: str) -> None:
 def _check_batcher(name: str) -> None:
     if name != "auto":
         find_batcher(name)
-
-
-def stock_is_present() -> bool:
-    return importlib.util.find_spec("iotdb.ainode.core.ai_node") is not None
-
-
-def start_logging(folder: Path | None) -> None:
-    handlers = [logging.StreamHandler(sys.stdout), *(open_files(folder) if folder else ())]
-    for handler in handlers:
-        handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
-    ours = logging.getLogger("iotdb.ainode.core.inference")
-    ours.setLevel(logging.INFO)
-    # asyncio's is where an exception in one of our callbacks is reported.
-    for log in (ours, logging.getLogger("asyncio")):
-        log.propagate, log.handlers = False, list(handlers)

@@ -4,20 +4,20 @@ import itertools
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 
 from ..api.errors import printable
 from ..api.events import DeviceChanged, Listener
 from ..engine.engine import Engine
-from ..engine.ports import Clock, Link, Timer
+from ..engine.ports import Clock, Timer
 from ..tuning import keys
 from ..tuning.derive import remote_budget
 from ..tuning.describe import kind_text, summary_line
 from ..tuning.probe import DeviceInfo
 from ..tuning.settings import Settings
-from ..worker.messages import Report
 from .ids import DeviceIds, ids_file
-from .messages import Beat, Listed, Lost, News, Refused, Unreachable
-from .relay_link import Relay, Start
+from .messages import FromRelay, Heartbeat, MachineList, MachineLost, MachineRefused, RayUnreachable
+from .relay_link import Relay, StartRelay
 
 _log = logging.getLogger(__name__)
 
@@ -28,24 +28,14 @@ _SUMMARY_AFTER_S = 3
 
 
 @dataclass
-class _Machine:
+class _JoinedMachine:
     name: str
     devices: list[DeviceInfo]
-    heard: Beat
+    heard: Heartbeat
     lease: Timer = field(init=False)
 
-
-@dataclass(frozen=True)
-class _Way:
-    relay: Relay
-    machine: _Machine
-    slot: str
-
-    def launch(self, on_report: Callable[[Report], None], on_exit: Callable[[str], None]) -> Link:
-        return self.relay.link(self.machine.heard.machine, self.slot, on_report, on_exit)
-
-    def free_bytes(self) -> int:
-        return next(each.free_bytes for each in self.machine.heard.devices if each.id == self.slot)
+    def free_bytes(self, slot: str) -> int:
+        return next(each.free_bytes for each in self.heard.devices if each.id == slot)
 
 
 class RemoteDevices:
@@ -55,7 +45,7 @@ class RemoteDevices:
         self,
         settings: Settings,
         clock: Clock,
-        start_relay: Start,
+        start_relay: StartRelay,
         engine: Engine,
         notify: Listener,
         on_joined: Callable[[str], None],
@@ -64,7 +54,7 @@ class RemoteDevices:
         self._notify, self._on_joined = notify, on_joined
         self._file = ids_file(settings)
         self._ids = DeviceIds(self._file.read())
-        self._machines: dict[str, _Machine] = {}
+        self._machines: dict[str, _JoinedMachine] = {}
         self._refusals: dict[str, str] = {}
         self._state = ""
         self._summary: Timer | None = None
@@ -75,23 +65,23 @@ class RemoteDevices:
         for machine in self._machines.values():
             machine.lease.cancel()
 
-    def _heard(self, news: News) -> None:
+    def _heard(self, message: FromRelay) -> None:
         address = self._settings[keys.RAY_ADDRESS]
-        match news:
-            case Beat():
-                self._renew(news)
-            case Lost():
-                self._lose(news.machine, news.reason)
-            case Refused() if self._refusals.get(news.machine) != news.reason:
-                self._refusals[news.machine] = news.reason
-                _log.error("%s", refusal_text(news))
-            case Listed():
-                offer = "" if news.machines else ", which has no worker with a CPU or a GPU"
+        match message:
+            case Heartbeat():
+                self._renew(message)
+            case MachineLost():
+                self._lose(message.machine, message.reason)
+            case MachineRefused() if self._refusals.get(message.machine) != message.reason:
+                self._refusals[message.machine] = message.reason
+                _log.error("%s", refusal_text(message))
+            case MachineList():
+                offer = "" if message.machines else ", which has no worker with a CPU or a GPU"
                 self._note(logging.INFO, f"Joined Ray at {address}{offer}")
-            case Unreachable():
+            case RayUnreachable():
                 self._note(
                     logging.ERROR,
-                    f"Ray at {address} is unreachable: {news.reason}. This machine's devices "
+                    f"Ray at {address} is unreachable: {message.reason}. This machine's devices "
                     "serve, and the node keeps trying",
                 )
                 for machine in list(self._machines):
@@ -102,30 +92,37 @@ class RemoteDevices:
             self._state = state
             _log.log(level, "%s", state)
 
-    def _renew(self, beat: Beat) -> None:
+    def _renew(self, beat: Heartbeat) -> None:
         if machine := self._machines.get(beat.machine):
             machine.heard = beat
             machine.lease.cancel()
-        else:
-            machine = self._join(beat)
+        elif not (machine := self._join(beat)):
+            return
         silent = f"it has not answered for {LEASE_S} s"
         machine.lease = self._clock.call_at(
             self._clock.time() + LEASE_S, self._lose, beat.machine, silent
         )
 
-    def _join(self, beat: Beat) -> _Machine:
+    def _join(self, beat: Heartbeat) -> _JoinedMachine | None:
         name = unique_name(beat.name, {machine.name for machine in self._machines.values()})
-        count = len(self._ids.known)
-        devices = [self._ids.number(device, name) for device in beat.devices]
-        if len(self._ids.known) > count:
+        ids = DeviceIds(self._ids.known)
+        devices = [ids.number(device, name) for device in beat.devices]
+        try:
             # On the loop, once for each new device: nobody may see an id that a crash could change.
-            self._file.write(self._ids.known)
-        machine = self._machines[beat.machine] = _Machine(name, devices, beat)
+            if ids.known != self._ids.known:
+                self._file.write(ids.known)
+        except OSError as error:
+            reason = f"its devices' ids cannot be saved (ain_system_dir): {error}"
+            self._heard(MachineRefused(beat.machine, name, reason))
+            return None
+        self._ids = ids
+        machine = self._machines[beat.machine] = _JoinedMachine(name, devices, beat)
         self._refusals.pop(beat.machine, None)
         _log.info("Ray worker %s has joined, as device %s", name, _ids_text(devices))
         for device, there in zip(devices, beat.devices, strict=True):
-            way = _Way(self._relay, machine, there.id)
-            self._engine.attach(remote_budget(device, self._settings), way.launch, way.free_bytes)
+            start_pool = partial(self._relay.link, beat.machine, there.id)
+            free_bytes = partial(machine.free_bytes, there.id)
+            self._engine.attach(remote_budget(device, self._settings), start_pool, free_bytes)
             self._changed(device, up=True)
             self._on_joined(device.id)
         return machine
@@ -157,7 +154,7 @@ def unique_name(name: str, taken: set[str]) -> str:
     return next(each for each in itertools.chain([name], numbered) if each not in taken)
 
 
-def refusal_text(refused: Refused) -> str:
+def refusal_text(refused: MachineRefused) -> str:
     return f"Ray worker {printable(refused.name, 200)} is refused: {refused.reason}"
 
 

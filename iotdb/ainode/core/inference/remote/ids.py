@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import TypeGuard
 
 from ..store.versioned_file import VersionedFile
 from ..tuning.probe import DeviceInfo
@@ -24,10 +23,9 @@ def ids_file(settings: Settings) -> VersionedFile[int]:
     return VersionedFile(
         settings.path("ain_system_dir") / _FILE,
         "ids",
-        _is_id,
+        lambda number: isinstance(number, int) and number in _IDS,
         expected=f"a number from {_IDS.start} for each device",
         if_unread="Remote devices are numbered afresh",
-        if_unwritten="Remote devices may have other ids after a restart",
     )
 
 
@@ -42,7 +40,3 @@ class DeviceIds:
         unused = max(self.known.values(), default=_IDS.start - 1) + 1
         number = self.known.setdefault(f"{machine}/{device.id}", unused)
         return replace(device, id=str(number), home=replace(device.home, machine=machine))
-
-
-def _is_id(value: object) -> TypeGuard[int]:
-    return isinstance(value, int) and value in _IDS

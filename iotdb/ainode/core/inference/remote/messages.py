@@ -7,30 +7,30 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeAlias
 
-from ..store.origin import Origin
+from ..store.source_files import SourceFiles
 from ..tuning.probe import DeviceInfo
 
-BEAT_S = 1.0
+HEARTBEAT_S = 1.0
 
 
 @dataclass(frozen=True)
-class Join:
+class JoinRay:
     address: str
 
 
 @dataclass(frozen=True)
-class Open:
-    """Start a pool, once its machine has the model's files."""
+class OpenPool:
+    """StartRelay a pool, once its machine has the model's files."""
 
     link: int
     machine: str
     slot: str
     folder: Path
-    origin: Origin | None
+    origin: SourceFiles | None
 
 
 @dataclass(frozen=True)
-class Pass:
+class PoolMessage:
     """A pool's command or report, pickled, which the relay does not read."""
 
     link: int
@@ -38,24 +38,24 @@ class Pass:
 
 
 @dataclass(frozen=True)
-class Close:
+class ClosePool:
     link: int
 
 
 @dataclass(frozen=True)
-class Unreachable:
+class RayUnreachable:
     reason: str
 
 
 @dataclass(frozen=True)
-class Listed:
+class MachineList:
     """The machines that Ray believes alive and that offer a CPU or a GPU, with their names."""
 
     machines: Mapping[str, str]
 
 
 @dataclass(frozen=True)
-class Beat:
+class Heartbeat:
     """A machine has just answered. Its devices have their own ids."""
 
     machine: str
@@ -64,25 +64,33 @@ class Beat:
 
 
 @dataclass(frozen=True)
-class Refused:
+class MachineRefused:
     machine: str
     name: str
     reason: str
 
 
 @dataclass(frozen=True)
-class Lost:
+class MachineLost:
     machine: str
     reason: str
 
 
 @dataclass(frozen=True)
-class Ended:
+class PoolExited:
     """A pool's process has, on a machine that still answers."""
 
     link: int
     how: str
 
 
-Order: TypeAlias = Join | Open | Pass | Close
-News: TypeAlias = Unreachable | Listed | Beat | Refused | Lost | Pass | Ended
+ToRelay: TypeAlias = JoinRay | OpenPool | PoolMessage | ClosePool
+FromRelay: TypeAlias = (
+    RayUnreachable
+    | MachineList
+    | Heartbeat
+    | MachineRefused
+    | MachineLost
+    | PoolMessage
+    | PoolExited
+)

@@ -10,41 +10,58 @@ import itertools
 import math
 import pickle
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Protocol
 
 from ..engine.ports import Clock, Timer
 from ..engine.process import Child
 from ..worker.messages import Command, Load, Report
-from .messages import Close, Ended, Join, News, Open, Order, Pass, Unreachable
+from .messages import (
+    ClosePool,
+    FromRelay,
+    JoinRay,
+    OpenPool,
+    PoolExited,
+    PoolMessage,
+    RayUnreachable,
+    ToRelay,
+)
 
 _ENTRY = "ainode_batching._ray"
 _SILENCE_S = 60
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 1, 15
 
 
-class Process(Protocol):
-    def send(self, order: Order, /) -> None: ...
+class RelayProcess(Protocol):
+    def send(self, message: ToRelay, /) -> None: ...
 
     def kill(self) -> None: ...
 
 
-Start = Callable[[Callable[[News], None], Callable[[str], None]], Process]
+StartRelay = Callable[[Callable[[FromRelay], None], Callable[[str], None]], RelayProcess]
 
 
-def start_relay(on_news: Callable[[News], None], on_exit: Callable[[str], None]) -> Process:
-    return Child[Order, News](_ENTRY, on_news, on_exit)
+def start_relay(
+    on_message: Callable[[FromRelay], None], on_exit: Callable[[str], None]
+) -> RelayProcess:
+    return Child[ToRelay, FromRelay](_ENTRY, on_message, on_exit)
 
 
 class Relay:
     """Keeps one running until it is closed, and carries the pools' links."""
 
     def __init__(
-        self, address: str, clock: Clock, start: Start, on_news: Callable[[News], None]
+        self, address: str, clock: Clock, start: StartRelay, on_message: Callable[[FromRelay], None]
     ) -> None:
-        self._address, self._clock, self._start, self._on_news = address, clock, start, on_news
+        self._address, self._clock, self._start, self._on_message = (
+            address,
+            clock,
+            start,
+            on_message,
+        )
         self._links: dict[int, PoolLink] = {}
         self._link_ids = itertools.count(1)
-        self._process: Process | None = None
+        self._process: RelayProcess | None = None
         self._timer: Timer = clock.call_soon(self._begin)
         self._pause_s, self._heard_s = _FIRST_PAUSE_S, -math.inf
         self._explained = self._closed = False
@@ -60,14 +77,14 @@ class Relay:
         self._links[link.id] = link
         return link
 
-    def send(self, order: Order) -> None:
+    def send(self, message: ToRelay) -> None:
         if self._process:
-            self._process.send(order)
+            self._process.send(message)
 
     def end(self, link_id: int, how: str) -> None:
         """Nothing more is heard of it, so a late result is discarded here."""
         if link := self._links.pop(link_id, None):
-            self.send(Close(link_id))
+            self.send(ClosePool(link_id))
             self._clock.call_soon(link.on_exit, how)
 
     def close(self) -> None:
@@ -83,7 +100,7 @@ class Relay:
         except OSError as error:
             self._exited(str(error))
             return
-        self.send(Join(self._address))
+        self.send(JoinRay(self._address))
         self._watch()
 
     def _watch(self) -> None:
@@ -91,21 +108,21 @@ class Relay:
         if self._clock.time() < (due_s := self._heard_s + _SILENCE_S):
             self._timer = self._clock.call_at(due_s, self._watch)
         else:
-            self._heard(Unreachable(f"it has not answered for {_SILENCE_S} s"))
+            self._heard(RayUnreachable(f"it has not answered for {_SILENCE_S} s"))
             self._process.kill()
 
-    def _heard(self, news: News) -> None:
+    def _heard(self, message: FromRelay) -> None:
         self._heard_s = self._clock.time()
-        if isinstance(news, Pass):
-            if link := self._links.get(news.link):
-                link.on_report(pickle.loads(news.body))
-        elif isinstance(news, Ended):
-            self.end(news.link, news.how)
+        if isinstance(message, PoolMessage):
+            if link := self._links.get(message.link):
+                link.on_report(pickle.loads(message.body))
+        elif isinstance(message, PoolExited):
+            self.end(message.link, message.how)
         else:
-            self._explained = isinstance(news, Unreachable)
+            self._explained = isinstance(message, RayUnreachable)
             if not self._explained:
                 self._pause_s = _FIRST_PAUSE_S
-            self._on_news(news)
+            self._on_message(message)
 
     def _exited(self, how: str) -> None:
         self._process = None
@@ -113,35 +130,31 @@ class Relay:
         if self._closed:
             return
         if not self._explained:
-            self._on_news(Unreachable(f"its client ended with {how}"))
+            self._on_message(RayUnreachable(f"its client ended with {how}"))
         self._timer = self._clock.call_at(self._clock.time() + self._pause_s, self._begin)
         self._pause_s = min(2 * self._pause_s, _LONGEST_PAUSE_S)
 
 
+@dataclass(frozen=True)
 class PoolLink:
     """The engine's Link to a pool on another machine."""
 
-    def __init__(
-        self,
-        relay: Relay,
-        link_id: int,
-        machine: str,
-        slot: str,
-        on_report: Callable[[Report], None],
-        on_exit: Callable[[str], None],
-    ) -> None:
-        self.id, self.on_report, self.on_exit = link_id, on_report, on_exit
-        self._relay, self._machine, self._slot = relay, machine, slot
+    relay: Relay
+    id: int
+    machine: str
+    slot: str
+    on_report: Callable[[Report], None]
+    on_exit: Callable[[str], None]
 
     def send(self, command: Command) -> None:
         if isinstance(command, Load):
             spec = command.spec
-            self._relay.send(Open(self.id, self._machine, self._slot, spec.folder, spec.origin))
-        self._relay.send(Pass(self.id, pickle.dumps(command, pickle.HIGHEST_PROTOCOL)))
+            self.relay.send(OpenPool(self.id, self.machine, self.slot, spec.folder, spec.origin))
+        self.relay.send(PoolMessage(self.id, pickle.dumps(command, pickle.HIGHEST_PROTOCOL)))
 
     def interrupt(self) -> None:
         """Only the node's own machine runs fits, which are all that can be interrupted."""
 
     def kill(self) -> None:
         # Not awaited, since its machine may never answer again.
-        self._relay.end(self.id, "a kill")
+        self.relay.end(self.id, "a kill")

@@ -11,7 +11,7 @@ from ..tuning.derive import remote_budget
 from ..tuning.settings import DeviceBudget, Settings
 from .devices import refusal_text, unique_name
 from .ids import DeviceIds, ids_file
-from .messages import Beat, Listed, News, Refused, Unreachable
+from .messages import FromRelay, Heartbeat, MachineList, MachineRefused, RayUnreachable
 from .relay_link import Relay, start_relay
 
 _PATIENCE_S = 45
@@ -33,25 +33,29 @@ def survey(settings: Settings) -> tuple[list[DeviceBudget], list[str]]:
     return sorted(devices, key=lambda limits: int(limits.device.id)), problems
 
 
-async def _listen(address: str) -> tuple[list[Beat], list[str]]:
-    inbox = asyncio.Queue[News]()
+async def _listen(address: str) -> tuple[list[Heartbeat], list[str]]:
+    inbox = asyncio.Queue[FromRelay]()
     relay = Relay(address, asyncio.get_running_loop(), start_relay, inbox.put_nowait)
-    heard: dict[str, Beat | Refused] = {}
-    listed: Listed | Unreachable | None = None
+    heard: dict[str, Heartbeat | MachineRefused] = {}
+    listed: MachineList | RayUnreachable | None = None
     with contextlib.closing(relay), contextlib.suppress(TimeoutError):
         async with asyncio.timeout(_PATIENCE_S):
-            while listed is None or (isinstance(listed, Listed) and listed.machines.keys() - heard):
-                match news := await inbox.get():
-                    case Listed() | Unreachable():
-                        listed = news
-                    case Beat() | Refused():
-                        heard[news.machine] = news
-    if not isinstance(listed, Listed):
+            while listed is None or (
+                isinstance(listed, MachineList) and listed.machines.keys() - heard
+            ):
+                match message := await inbox.get():
+                    case MachineList() | RayUnreachable():
+                        listed = message
+                    case Heartbeat() | MachineRefused():
+                        heard[message.machine] = message
+    if not isinstance(listed, MachineList):
         reason = listed.reason if listed else f"it has not answered for {_PATIENCE_S} s"
         return [], [f"Ray at {address} is unreachable: {reason}"]
-    problems = [refusal_text(each) for each in heard.values() if isinstance(each, Refused)] + [
+    problems = [
+        refusal_text(each) for each in heard.values() if isinstance(each, MachineRefused)
+    ] + [
         f"Ray worker {printable(name, 200)} does not answer"
         for machine, name in listed.machines.items()
         if machine not in heard
     ]
-    return [each for each in heard.values() if isinstance(each, Beat)], problems
+    return [each for each in heard.values() if isinstance(each, Heartbeat)], problems

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from ..api.errors import describe
 from ..batching.family import CONFIG_FILE, Download, ModelFamily
+from . import durable
 from .files import Unusable, digest_of, fault_of, read_config
 
 _log = logging.getLogger(__name__)
@@ -30,12 +31,15 @@ class Downloader:
         self._thread: threading.Thread | None = None
         self._hurry = threading.Event()
 
-    def begin(self) -> None:
-        """Unless it has begun."""
+    def mend(self) -> bool:
+        """Returns whether a file is missing or damaged. If so, a download is under way."""
+        if not fault_of(self._folder, self._family.files):
+            return False
         if not (self._thread and self._thread.is_alive()):
             self.fetching, self.failure = True, ""
             self._thread = threading.Thread(target=self._keep_trying, daemon=True)
             self._thread.start()
+        return True
 
     def hurry(self) -> None:
         """Cuts short the wait for the next attempt."""
@@ -83,22 +87,23 @@ def download(family: ModelFamily, folder: Path) -> None:
                 "not belong with it. Restore your own, or remove both."
             )
     for name in wanted:
-        (incoming / name).replace(folder / name)
+        durable.sync(incoming / name)
+        durable.move(incoming / name, folder / name)
     shutil.rmtree(incoming)
 
 
 def _fetch(source: Download, name: str, incoming: Path) -> None:
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
-    if _is_sound(source, name, incoming):
+    if not _fault(source, name, incoming):
         return
-    failures, cache_is_bad = [], False
+    cache_is_bad = False
     for revision in _revisions(source, name):
         cached = try_to_load_from_cache(source.repository, name, revision=revision)
         if isinstance(cached, str):
             incoming.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(cached, incoming / f"{name}.tmp").replace(incoming / name)
-            if _is_sound(source, name, incoming):
+            if not _fault(source, name, incoming):
                 return
             cache_is_bad = True
     for revision in _revisions(source, name):
@@ -111,12 +116,13 @@ def _fetch(source: Download, name: str, incoming: Path) -> None:
                 local_dir=incoming,
                 force_download=cache_is_bad,
             )
-            _check(source, name, incoming)
         except Exception as error:
-            failures.append(error)
+            failure = error
         else:
-            return
-    raise failures[-1]
+            if not (fault := _fault(source, name, incoming)):
+                return
+            failure = Unusable(fault)
+    raise failure
 
 
 def _revisions(source: Download, name: str) -> Iterator[str]:
@@ -126,19 +132,12 @@ def _revisions(source: Download, name: str) -> Iterator[str]:
         yield "main"
 
 
-def _check(source: Download, name: str, folder: Path) -> None:
+def _fault(source: Download, name: str, folder: Path) -> str | None:
     if fault_of(folder, [name]):
-        raise Unusable(f"{source.repository} sent a damaged {name}.")
+        return f"{source.repository} sent a damaged {name}."
     if (expected := source.sha256.get(name)) and digest_of(folder / name) != expected:
-        raise Unusable(f"{source.repository} sent a {name} whose SHA-256 is not {expected}.")
-
-
-def _is_sound(source: Download, name: str, folder: Path) -> bool:
-    try:
-        _check(source, name, folder)
-    except Unusable:
-        return False
-    return True
+        return f"{source.repository} sent a {name} whose SHA-256 is not {expected}."
+    return None
 
 
 def _same(name: str, ours: Path, published: Path) -> bool:

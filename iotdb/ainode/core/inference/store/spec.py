@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ..api import ModelFacts
-from .origin import Origin
+from .source_files import SourceFiles
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class ModelSpec:
     loader: str | None = None
     """`module:function`, called as (model_id, device, **arguments) for the host's pipeline."""
     arguments: Mapping[str, Any] = field(default_factory=dict)
-    origin: Origin | None = None
+    origin: SourceFiles | None = None
     """What the first pool copies to `folder`, if that does not exist yet."""
     family: str | None = None
     """Its name, by which another machine finds its own way to run the model."""

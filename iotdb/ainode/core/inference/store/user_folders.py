@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import re
 import shutil
-import tempfile
 import urllib.parse
-from collections.abc import Iterator
+import uuid
 from pathlib import Path
 
 from ..api.errors import printable
+from . import durable
 from .files import Unusable
-from .origin import Origin
+from .source_files import SourceFiles
 
 _SCRATCH = ".ainode-batching-"
 
@@ -26,40 +25,37 @@ class UserFolders:
         folders = (each for each in self.root.glob("*") if each.is_dir())
         return sorted(f.name for f in folders if not f.name.startswith(("__pycache__", _SCRATCH)))
 
-    def add(self, model_id: str, origin: Origin) -> None:
+    def add(self, model_id: str, files: SourceFiles) -> None:
         """Raises OSError."""
         self.root.mkdir(parents=True, exist_ok=True)
-        with self._scratch() as scratch:
-            draft = scratch / model_id
-            origin.copy_to(draft)
-            for name in origin.stamps:
-                with (draft / name).open("rb") as file:
-                    os.fsync(file.fileno())
+        draft = (scratch := self._scratch()) / model_id
+        try:
+            files.copy_to(draft)
             # Stock AINode imports the folder as a package.
             (draft / "__init__.py").touch()
-            draft.rename(self.root / model_id)
+            for name in files.stamps:
+                durable.sync(draft / name)
+            durable.move(draft, self.root / model_id)
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
 
     def remove(self, model_id: str) -> None:
-        """Raises OSError. A folder that is a link loses only the link."""
-        if os.path.lexists(self.root / model_id):
-            with self._scratch() as scratch:
-                (self.root / model_id).rename(scratch / model_id)
+        """Raises OSError. It needs no room on the disk. A link goes, and what it names stays."""
+        if (folder := self.root / model_id).is_symlink():
+            folder.unlink()
+        elif folder.exists():
+            durable.move(folder, scratch := self._scratch())
+            shutil.rmtree(scratch, ignore_errors=True)
 
     def remove_leftovers(self) -> None:
         """Of a node that was killed."""
-        for scratch in self._scratch_parent().glob(f"{_SCRATCH}*"):
+        for scratch in self._scratch().parent.glob(f"{_SCRATCH}*"):
             shutil.rmtree(scratch, ignore_errors=True)
 
-    @contextlib.contextmanager
-    def _scratch(self) -> Iterator[Path]:
-        parent = self._scratch_parent()
-        with tempfile.TemporaryDirectory("", _SCRATCH, parent, ignore_cleanup_errors=True) as name:
-            yield Path(name)
-
-    def _scratch_parent(self) -> Path:
+    def _scratch(self) -> Path:
         # Stock takes any folder in the root for a model, but a rename cannot leave a file system.
         root = self.root.resolve()
-        return root if os.path.ismount(root) else root.parent
+        return (root if os.path.ismount(root) else root.parent) / f"{_SCRATCH}{uuid.uuid4().hex}"
 
 
 def folder_at(uri: str) -> Path:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import json
 import logging
-import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Generic, TypeGuard, TypeVar
+from typing import Any, Generic, TypeVar
 
 from ..api.errors import describe
+from .durable import write_whole
 
 _log = logging.getLogger(__name__)
 
@@ -24,11 +24,11 @@ class VersionedFile(Generic[_Value]):
 
     path: Path
     field: str
-    accepts: Callable[[object], TypeGuard[_Value]]
+    accepts: Callable[[Any], bool]
     expected: str
     """What the field holds, in words."""
     if_unread: str
-    if_unwritten: str
+    """What follows from that, for the log."""
 
     def read(self) -> dict[str, _Value]:
         """A file that cannot be understood is set aside, never overwritten."""
@@ -56,12 +56,5 @@ class VersionedFile(Generic[_Value]):
         raise ValueError(f'it needs a "version", and in "{self.field}" {self.expected}')
 
     def write(self, items: Mapping[str, _Value]) -> None:
-        try:
-            self.path.parent.mkdir(parents=True, exist_ok=True)
-            with (draft := self.path.with_suffix(".tmp")).open("w", encoding="utf-8") as opened:
-                json.dump({"version": _VERSION, self.field: items}, opened, indent=2)
-                opened.flush()
-                os.fsync(opened.fileno())
-            draft.replace(self.path)
-        except OSError as error:
-            _log.error("%s: %s", self.if_unwritten, describe(error))
+        """Raises OSError."""
+        write_whole(self.path, json.dumps({"version": _VERSION, self.field: items}, indent=2))

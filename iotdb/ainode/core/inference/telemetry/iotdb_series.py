@@ -7,8 +7,7 @@ import logging
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -23,48 +22,36 @@ _SOCKET_TIMEOUT_MS = 10_000
 _TICK_NS = {"ms": 1_000_000, "us": 1_000, "ns": 1}
 
 
-@dataclass(frozen=True)
-class IoTDBTarget:
-    host: str
-    port: int
-    username: str
-    password: str = field(repr=False)
-    location: str
-    period_s: float
-    use_ssl: bool = False
-    ca_file: str | None = None
-
-
 class IoTDBReporter:
     """Pushes the current values from its own thread. A failed push is dropped, never queued."""
 
-    def __init__(self, metrics: Metrics, target: IoTDBTarget) -> None:
-        self._metrics, self._target = metrics, target
+    def __init__(
+        self, metrics: Metrics, location: str, period_s: float, login: Mapping[str, Any]
+    ) -> None:
+        """`login` holds the arguments of the client's Session."""
+        self._metrics, self._location, self._login = metrics, location, login
         self._session: Any = None
-        self._failing = False
         self._stopped = threading.Event()
         silence_client_logs()
-        threading.Thread(target=self._run, daemon=True).start()
+        threading.Thread(target=self._run, args=[period_s], daemon=True).start()
 
     def close(self) -> None:
         self._stopped.set()
 
-    def _run(self) -> None:
-        target = self._target
-        while not self._stopped.wait(target.period_s):
+    def _run(self, period_s: float) -> None:
+        where, failing = "{host}:{port}".format_map(self._login), False
+        while not self._stopped.wait(period_s):
             try:
-                self._push(records(self._metrics, target.location))
-                if self._failing:
-                    _log.info("Metrics reach IoTDB at %s:%d again", target.host, target.port)
-                self._failing = False
+                self._push(records(self._metrics, self._location))
+                if failing:
+                    _log.info("Metrics reach IoTDB at %s again", where)
+                failing = False
             except Exception as error:
                 self._disconnect()
-                if not self._failing:
-                    reason = describe(error).replace(target.password, "***")
-                    _log.warning(
-                        "Metrics do not reach IoTDB at %s:%d: %s", target.host, target.port, reason
-                    )
-                self._failing = True
+                if not failing:
+                    reason = describe(error).replace(self._login["password"], "***")
+                    _log.warning("Metrics do not reach IoTDB at %s: %s", where, reason)
+                failing = True
         self._disconnect()
 
     def _push(self, devices: dict[str, dict[str, float]]) -> None:
@@ -73,16 +60,8 @@ class IoTDBReporter:
         from iotdb.utils.IoTDBConstants import TSDataType
 
         if self._session is None:
-            target = self._target
             self._session = Session(
-                target.host,
-                target.port,
-                target.username,
-                target.password,
-                enable_redirection=False,
-                use_ssl=target.use_ssl,
-                ca_certs=target.ca_file,
-                connection_timeout_in_ms=_SOCKET_TIMEOUT_MS,
+                **self._login, enable_redirection=False, connection_timeout_in_ms=_SOCKET_TIMEOUT_MS
             )
             self._session.open()
         # IoTDB names it at login to any user, and the client keeps it with no accessor.
@@ -117,11 +96,7 @@ def records(metrics: Metrics, location: str) -> dict[str, dict[str, float]]:
                 row = devices[_path(root, family.name, tags.items())]
                 row[sample.name.rpartition("_")[2]] = sample.value
                 if recent := metrics.take_recent(family.name.removeprefix(PREFIX), *tags.values()):
-                    row.update(
-                        zip(
-                            ("p50", "p99", "max"), np.percentile(recent, [50, 99, 100]), strict=True
-                        )
-                    )
+                    row["p50"], row["p99"], row["max"] = np.percentile(recent, [50, 99, 100])
     return devices
 
 

@@ -1,7 +1,7 @@
 from __future__ import annotations
 
 import operator
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -16,7 +16,6 @@ from ..api.events import (
     Event,
     FleetAnswered,
     ModelLevels,
-    PoolLevel,
     PoolStarted,
     RequestsEnded,
 )
@@ -28,6 +27,7 @@ LEVELS = ("OFF", "CORE", "IMPORTANT", "NORMAL", "ALL")
 _SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.2, 0.35, 0.5, 0.75, 1, 1.5, 2.5, 5, 10, 20, 45, 60)
 _SIZES = (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024)
 _POOL = ("model", "device")
+_POOL_GAUGES = ("running_requests", "pools", "memory_bytes")
 
 
 @dataclass(frozen=True)
@@ -79,15 +79,13 @@ class Metrics:
         self._counts: defaultdict[tuple[str, ...], float] = defaultdict(float)
         """By name and labels."""
         self._histograms: dict[tuple[str, ...], Histogram] = {}
-        self._pools_seen: set[tuple[str, str]] = set()
-        self._devices: dict[str, DeviceChanged] = {}
         # Described, so that a scraper can ask for metrics by name.
         self.registry = CollectorRegistry(auto_describe=True)
         self.registry.register(self)
 
     def record(self, event: Event) -> None:
         if isinstance(event, DeviceChanged):
-            self._devices[event.device] = event
+            self._counts["device_up", event.device, event.kind] = int(event.up)
             return
         counts, model = self._counts, event.model
         match event:
@@ -115,12 +113,20 @@ class Metrics:
                 counts["pool_restarts_total", model, event.device] += event.restart
 
     def collect(self) -> Iterator[Metric]:
-        families = self._gauges()
-        for name, definition in DEFINITIONS.items():
-            if definition.kind != "gauge":
-                bare = PREFIX + name.removesuffix("_total")
-                families[name] = Metric(bare, definition.help, definition.kind)
-        for (name, *values), count in self._counts.copy().items():
+        families = {
+            name: Metric(PREFIX + name.removesuffix("_total"), definition.help, definition.kind)
+            for name, definition in DEFINITIONS.items()
+        }
+        families["settings_info"].add_sample(
+            PREFIX + "settings_info", {**self.node_labels, **self._settings}, 1
+        )
+        counts = self._counts.copy()
+        for each in self._read_levels():
+            counts["queue_depth", each.model] += each.queue_depth
+            for pool in each.devices:
+                for name in _POOL_GAUGES:
+                    counts[name, each.model, pool.device] += getattr(pool, name)
+        for (name, *values), count in counts.items():
             families[name].add_sample(PREFIX + name, self._labels(name, values), count)
         for (name, *values), histogram in self._histograms.copy().items():
             for suffix, bucket, value in histogram.samples():
@@ -142,7 +148,6 @@ class Metrics:
 
     def _start_at_zero(self, model: str, device: str) -> None:
         """A counter that first appears at 1 shows no increase, so an alert would miss it."""
-        self._pools_seen.add((model, device))
         self._counts["deadline_misses_total", model] += 0
         for outcome in OUTCOMES:
             self._counts["requests_total", model, outcome] += 0
@@ -150,34 +155,7 @@ class Metrics:
             self._counts["fleet_series_total", model, outcome] += 0
         for trigger in Trigger:
             self._counts["batches_total", model, device, trigger] += 0
-
-    def _gauges(self) -> dict[str, Metric]:
-        gauges = {
-            name: Metric(PREFIX + name, definition.help, "gauge")
-            for name, definition in DEFINITIONS.items()
-            if definition.kind == "gauge"
-        }
-
-        def put(name: str, value: float, **labels: str) -> None:
-            gauges[name].add_sample(PREFIX + name, self.node_labels | labels, value)
-
-        # A pool that has gone reads zero, rather than vanishing with its last value. A user's model
-        # may have the name under which the classic workers are shown.
-        pools: dict[tuple[str, str], list[PoolLevel]] = {
-            each: [] for each in self._pools_seen.copy()
-        }
-        depths = Counter(dict.fromkeys((model for model, _ in pools), 0))
-        for each in self._read_levels():
-            depths[each.model] += each.queue_depth
-            for pool in each.devices:
-                pools.setdefault((each.model, pool.device), []).append(pool)
-        for model, depth in sorted(depths.items()):
-            put("queue_depth", depth, model=model)
-        for model, device in sorted(pools):
-            for name in ("running_requests", "pools", "memory_bytes"):
-                total = sum(getattr(pool, name) for pool in pools[model, device])
-                put(name, total, model=model, device=device)
-        for last in self._devices.copy().values():
-            put("device_up", int(last.up), device=last.device, kind=last.kind)
-        put("settings_info", 1, **self._settings)
-        return gauges
+        # A pool that has gone reads zero, rather than vanishing with its last value.
+        self._counts["queue_depth", model] += 0
+        for name in _POOL_GAUGES:
+            self._counts[name, model, device] += 0

@@ -66,7 +66,7 @@ _ALL = (
     Key(RAY_ADDRESS, values.ray_address, None, "127.0.0.1:6379"),
     Key(INTERVAL, whole(0, _HOUR_MS), None, "15"),
     Key(EXTRA_MEMORY, values.decimal(1, 10, lowest_allowed=True), 1.2),
-    Key(MEMORY_MAP, values.size_map, {}, '{"sundial": 1036 * 1024**2}'),
+    Key(MEMORY_MAP, values.size_map, {}, '{"my_model": 1036 * 1024**2}'),
     Key(WINDOW, whole(0, _HOUR_MS), None, "15"),
     Key(DEADLINE, whole(1, _HOUR_MS), None, "500"),
     Key(MAX_BATCH_POINTS, whole(1, 2**31), None, "16384"),

@@ -16,7 +16,7 @@ _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OMP_THREAD_LIMIT", "MKL_NUM_THREADS")
 
 
 @dataclass(frozen=True)
-class Home:
+class RemoteLocation:
     """Where a remote device is."""
 
     machine: str
@@ -36,7 +36,7 @@ class DeviceInfo:
     free_bytes: int
     uuid: str = ""
     """A GPU's."""
-    home: Home | None = None
+    home: RemoteLocation | None = None
     """A remote device's."""
 
     @property

@@ -1,38 +1,57 @@
-"""Our node, with stock AINode's model store and pipelines.
+"""Our node, with stock AINode's pipelines and the code in users' folders.
 
 Stock's own start-up is not run: it gives up on a ConfigNode that is not there yet, and on an id
 that the cluster has forgotten. That also leaves out its InferenceManager and ten-thread server.
+Nor is its ModelManager built. It trusts any file that exists, never retries a download, and leaves
+half a model behind when a CREATE fails.
 """
 
 from __future__ import annotations
 
-import logging
+from collections.abc import Mapping
+from typing import Any
 
-from ...node import identity
-from ...node.node import Node
+from ...batching.family import Download, ModelFamily
+from ...families.declared import DeclaredFacts
+from ...store.loaders import Loader, Loaders
 from ...store.store import ModelStore
 from ...tuning.settings import Settings
 from . import stock
-from .store import StockStore
 
-_log = logging.getLogger(__name__)
+PIPELINES = f"{__package__}.pipelines"
 
 
 def open_store(settings: Settings) -> ModelStore:
-    stock.attach(settings)
-    return StockStore(settings)
+    return ModelStore(settings.path("ain_models_dir"), _StockLoaders(stock.attach(settings)))
 
 
-def run(settings: Settings, in_cluster: bool) -> None:
-    node = Node(settings)
-    # Before stock reads that file, in case it is damaged.
-    identity.saved_id(settings)
-    if misread := stock.attach(settings):
-        _log.warning(
-            "Stock AINode's own parser misreads %s in this file. The plugin has given it the right "
-            "values, but stock would not get them if it were started alone",
-            ", ".join(misread),
-        )
-    store = StockStore(settings)
-    store.download_missing()
-    node.run(store, in_cluster)
+class _StockLoaders(Loaders):
+    def __init__(self, config: Mapping[str, Any]) -> None:
+        self._config = config
+        self._stocks = stock.module("model.model_info").BUILTIN_HF_TRANSFORMERS_MODEL_MAP
+
+    def built_in_families(self) -> dict[str, ModelFamily]:
+        """With any that were added to this AINode's source."""
+        known = super().built_in_families()
+        return known | {
+            name: ModelFamily(
+                name=name,
+                model_type=info.model_type,
+                facts=DeclaredFacts,
+                download=Download(info.repo_id),
+            )
+            for name, info in self._stocks.items()
+            if name not in known
+        }
+
+    def of_family(self, family: ModelFamily) -> Loader:
+        if family.name not in self._stocks:
+            return super().of_family(family)
+        return Loader(f"{PIPELINES}:open_built_in", {"config": self._config, "name": family.name})
+
+    def of_own_code(self, config: Mapping[str, Any]) -> Loader:
+        info = {
+            name: config.get(name, "") for name in ("model_type", "pipeline_cls", "hub_mixin_cls")
+        }
+        info["auto_map"] = config.get("auto_map")
+        return Loader(f"{PIPELINES}:open_own_code", {"config": self._config, "info": info})

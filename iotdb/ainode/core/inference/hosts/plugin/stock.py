@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import logging
 import os
 from collections.abc import Mapping
 from typing import Any
@@ -11,6 +12,8 @@ from ...api.errors import describe
 from ...node.identity import StartError
 from ...tuning import keys
 from ...tuning.settings import Settings
+
+_log = logging.getLogger(__name__)
 
 _CORE = "iotdb.ainode.core"
 SEAMS = (
@@ -54,8 +57,8 @@ def module(name: str) -> Any:
     return importlib.import_module(f"{_CORE}.{name}")
 
 
-def attach(settings: Settings) -> list[str]:
-    """Import stock AINode and give it our settings. Returns the keys that it had misread.
+def attach(settings: Settings) -> dict[str, Any]:
+    """Import stock AINode and give it our settings. Returns them, for `configure` in a pool.
 
     Raises StartError, naming what is missing, if this is not the AINode we know.
     """
@@ -70,17 +73,20 @@ def attach(settings: Settings) -> list[str]:
                 f"Stock AINode is installed, but {_CORE}.{module_name}.{name} cannot be used "
                 f"({describe(error)}). The plugin needs AINode 2.0.10; or start with --standalone."
             ) from error
+    values = {key: settings[key] for key in _PLAIN_KEYS if settings[key] not in (None, {})}
+    values |= {key: str(settings.path(key)) for key in _PATH_KEYS if settings[key]}
     try:
         misread = [key for key in _PLAIN_KEYS + _PATH_KEYS if _is_misread(key, settings)]
-        configure(values_for_stock(settings))
+        configure(values)
     except AttributeError as error:
         raise StartError(f"Stock AINode's config is not that of 2.0.10: {error}") from error
-    return misread
-
-
-def values_for_stock(settings: Settings) -> dict[str, Any]:
-    plain = {key: settings[key] for key in _PLAIN_KEYS if settings[key] not in (None, {})}
-    return plain | {key: str(settings.path(key)) for key in _PATH_KEYS if settings[key]}
+    if misread:
+        _log.warning(
+            "Stock AINode's own parser misreads %s in this file. The plugin has given it the right "
+            "values, but stock would not get them if it were started alone",
+            ", ".join(misread),
+        )
+    return values
 
 
 def configure(values: Mapping[str, Any]) -> None:

@@ -14,14 +14,15 @@ from ..batching.family import CONFIG_FILE
 
 
 @dataclass(frozen=True)
-class Origin:
+class SourceFiles:
     folder: Path
     stamps: Mapping[str, tuple[int, ...]]
     """By path within the folder. Any write to a file, or its replacement, changes its stamp."""
 
     @classmethod
-    def of(cls, folder: Path, names: Iterable[str]) -> Origin:
-        stats = {name: os.stat(folder / name) for name in names}
+    def of(cls, folder: Path, names: Iterable[str]) -> SourceFiles:
+        """Those that exist."""
+        stats = {name: os.stat(folder / name) for name in names if os.path.isfile(folder / name)}
         return cls(
             folder,
             {n: (s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for n, s in stats.items()},
@@ -29,7 +30,7 @@ class Origin:
 
     def is_current(self) -> bool:
         try:
-            return Origin.of(self.folder, self.stamps) == self
+            return SourceFiles.of(self.folder, self.stamps) == self
         except OSError:
             return False
 

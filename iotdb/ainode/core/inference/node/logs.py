@@ -3,18 +3,34 @@
 from __future__ import annotations
 
 import logging
+import sys
 from logging.handlers import TimedRotatingFileHandler
 from pathlib import Path
 
 from .identity import StartError
 
-_LEVELS = {"log_ainode_batching.log": logging.INFO, "log_ainode_batching_error.log": logging.ERROR}
+LOG_FILE = "log_ainode_batching.log"
+_LEVELS = {LOG_FILE: logging.INFO, "log_ainode_batching_error.log": logging.ERROR}
 _DAYS_KEPT = 30
 
 _files: list[logging.Handler] = []
 
 
-def open_files(folder: Path) -> list[logging.Handler]:
+def start(folder: Path | None) -> None:
+    """On the console, and in the folder if there is one."""
+    if folder:
+        _open_files(folder)
+    handlers = [logging.StreamHandler(sys.stdout), *_files]
+    for handler in handlers:
+        handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+    ours = logging.getLogger("iotdb.ainode.core.inference")
+    ours.setLevel(logging.INFO)
+    # asyncio's is where an exception in one of our callbacks is reported.
+    for log in (ours, logging.getLogger("asyncio")):
+        log.propagate, log.handlers = False, list(handlers)
+
+
+def _open_files(folder: Path) -> None:
     try:
         folder.mkdir(parents=True, exist_ok=True)
         for name, level in _LEVELS.items():
@@ -23,7 +39,6 @@ def open_files(folder: Path) -> list[logging.Handler]:
             _files.append(file)
     except OSError as error:
         raise StartError(f"Cannot write the log (ain_logs_dir): {error}") from None
-    return _files
 
 
 def reopen() -> None:
