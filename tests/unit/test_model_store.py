@@ -8,10 +8,13 @@ import pytest
 
 from iotdb.ainode.core.inference.api import InferenceError
 from iotdb.ainode.core.inference.api.errors import CreateRefused
+from iotdb.ainode.core.inference.families.registry import families
 from iotdb.ainode.core.inference.node.serving import loads_file
+from iotdb.ainode.core.inference.store import downloads
 from iotdb.ainode.core.inference.store.store import ModelStore
 from support.golden import GOLDEN
 from support.model_folders import LFS_POINTER, cut, plain_copy
+from support.nodes import eventually
 
 WEIGHTS, CONFIG = "model.safetensors", "config.json"
 
@@ -195,3 +198,17 @@ def test_a_file_of_loads_that_is_not_understood_is_reported_and_kept(text, tmp_p
     loads_file(file).write({"m": ["cpu"]})
     assert loads_file(file).read() == {"m": ["cpu"]}
     assert (tmp_path / "loaded_models.unreadable").read_text() == text
+
+
+def test_damage_that_is_found_as_a_download_ends_is_fetched_again(root, monkeypatch):
+    def download(family, folder):
+        attempts.append(plain_copy(folder))
+        if len(attempts) == 1:
+            cut(folder / CONFIG)
+            downloader.mend()
+
+    monkeypatch.setattr(downloads, "download", download)
+    attempts, downloader = [], downloads.Downloader(families()["timer_xl"], root)
+    assert downloader.mend()
+    eventually(lambda: len(attempts) == 2 and not downloader.fetching, patience_s=20)
+    assert not downloader.mend()

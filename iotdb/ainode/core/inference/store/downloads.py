@@ -28,18 +28,17 @@ class Downloader:
         self.failure = ""
         """Why the last attempt failed."""
         self._family, self._folder = family, folder
-        self._thread: threading.Thread | None = None
+        self._running, self._lock = False, threading.Lock()
         self._hurry = threading.Event()
 
     def mend(self) -> bool:
         """Returns whether a file is missing or damaged. If so, a download is under way."""
-        if not fault_of(self._folder, self._family.files):
-            return False
-        if not (self._thread and self._thread.is_alive()):
-            self.fetching, self.failure = True, ""
-            self._thread = threading.Thread(target=self._keep_trying, daemon=True)
-            self._thread.start()
-        return True
+        with self._lock:
+            damaged = fault_of(self._folder, self._family.files) is not None
+            if damaged and not self._running:
+                self._running, self.fetching, self.failure = True, True, ""
+                threading.Thread(target=self._keep_trying, daemon=True).start()
+        return damaged
 
     def hurry(self) -> None:
         """Cuts short the wait for the next attempt."""
@@ -47,16 +46,21 @@ class Downloader:
 
     def _keep_trying(self) -> None:
         wait_s = _FIRST_RETRY_S
-        while fault := fault_of(self._folder, self._family.files):
+        while fault := self._next_fault():
             self._hurry.clear()
-            if self._attempt(fault):
-                break
-            self._hurry.wait(wait_s)
-            wait_s = min(2 * wait_s, _LONGEST_RETRY_S)
-        self.fetching = False
+            if not self._attempt(fault):
+                self._hurry.wait(wait_s)
+                wait_s = min(2 * wait_s, _LONGEST_RETRY_S)
+
+    def _next_fault(self) -> str | None:
+        """With the lock, or damage that is found just as the thread ends would stay."""
+        with self._lock:
+            fault = fault_of(self._folder, self._family.files)
+            self._running = self.fetching = fault is not None
+        return fault
 
     def _attempt(self, fault: str) -> bool:
-        name, self.fetching = self._family.name, True
+        name = self._family.name
         if not self.failure:
             _log.info("Downloading %s, since %s", name, fault.partition(". ")[0])
         try:
@@ -65,10 +69,9 @@ class Downloader:
             # Once, or a machine with no internet would fill its log.
             if not self.failure:
                 _log.error("%s is inactive, as its download failed: %s", name, _reason(error))
-            self.failure = _reason(error)
+            self.fetching, self.failure = False, _reason(error)
             return False
-        finally:
-            self.fetching = False
+        self.failure = ""
         _log.info("%s is downloaded", name)
         return True
 
