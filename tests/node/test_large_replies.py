@@ -15,6 +15,7 @@ from iotdb.ainode.core.inference.wire import tsblock
 from iotdb.ainode.core.inference.wire.client import Client, Refused
 from iotdb.ainode.core.inference.wire.envelope import Envelope
 from iotdb.ainode.core.inference.wire.structs import BlocksReply, Status
+from support.compact_client import CompactClient
 from support.large_replies import HORIZON, block_request, caller_that_waits, fleet_request
 from support.nodes import WITH_TEST_PLUGINS, eventually
 from support.small_memory import LIMIT_BYTES
@@ -82,7 +83,7 @@ def test_callers_that_hang_up_leave_nothing_behind(node, kind):
 def test_connections_that_stay_open_keep_nothing_of_what_they_read(node):
     with contextlib.ExitStack() as stack, within_the_limit_and_given_back(node):
         for _ in range(12):
-            client = stack.enter_context(Client(node.port, tls=node.tls, compact=True))
+            client = stack.enter_context(CompactClient(node.port, tls=node.tls))
             (block,) = client.call("forecast", REQUESTS["block"]).blocks
             assert (tsblock.decode(block) == 1).all()
 

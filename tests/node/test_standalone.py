@@ -17,6 +17,7 @@ from iotdb.ainode.core.inference.node.server import raise_descriptor_limit
 from iotdb.ainode.core.inference.wire import structs, tsblock
 from iotdb.ainode.core.inference.wire.client import Client, Refused, forecast_request
 from iotdb.ainode.core.inference.wire.envelope import Envelope
+from support.compact_client import CompactClient
 from support.golden import WAVE, assert_within_bound, cases
 from support.nodes import WITH_TEST_PLUGINS, answer_to, ask, at_once, eventually, frozen_pools
 
@@ -146,11 +147,19 @@ def test_management_errors_keep_stocks_codes_and_texts(node):
 
 
 def test_the_compact_protocol(node):
-    with Client(node.port, compact=True) as client:
+    with CompactClient(node.port) as client:
         assert_serves(client)
         heartbeat = client.heartbeat(sample_load=True)
     assert (heartbeat.timestamp, heartbeat.state) == (1, "Running")
     assert 0 < heartbeat.load.memory_percent < 100
+
+
+@pytest.mark.parametrize("connect", [Client, CompactClient])
+def test_an_unknown_method_gets_thrifts_own_exception(node, connect):
+    with connect(node.port) as client:
+        client.send("nonsense", structs.Ignored())
+        assert b"Unknown method" in client.socket.recv(1000)
+        assert_serves(client)
 
 
 def test_2048_connections_each_get_an_answer(node):
@@ -236,8 +245,8 @@ def test_tls(weights, tmp_path):
     with LocalNode(tmp_path, {"timer_xl": weights["timer_xl"]}, keys) as node:
         with pytest.raises(ConnectionError), node.client() as plain:
             plain.heartbeat()
-        for compact in (False, True):
-            with Client(node.port, tls=trusting, compact=compact) as client:
+        for connect in Client, CompactClient:
+            with connect(node.port, tls=trusting) as client:
                 assert_serves(client)
                 code, message = refusal(client.forecast, "sundial", WAVE, 24)
                 assert code == 1599 and message.startswith("Model sundial is ")

@@ -8,12 +8,13 @@ from collections import deque
 from collections.abc import Callable, Sequence
 
 from ..api.errors import Overloaded
-from ..api.limits import READER_PATIENCE_S, SILENT_READER_S, SLOWEST_READER_BYTES_PER_S
 from ..api.units import size_text
 from ..fleet.limits import MAX_OPEN_BYTES
 
 _log = logging.getLogger(__name__)
 
+READER_PATIENCE_S, _SILENT_READER_S = 10, 60
+_SLOWEST_READER_BYTES_PER_S = 1024**2
 SLICE_BYTES = 256 * 1024
 """A reply that is no larger is written at once, and is not counted."""
 
@@ -34,7 +35,7 @@ class UnreadReply:
 
     def take(self) -> memoryview:
         self.read_s, taken = time.monotonic(), self.slices.popleft()
-        earned_s = len(taken) / SLOWEST_READER_BYTES_PER_S
+        earned_s = len(taken) / _SLOWEST_READER_BYTES_PER_S
         self.due_s = min(self.due_s + earned_s, self.read_s + READER_PATIENCE_S)
         return taken
 
@@ -75,8 +76,8 @@ class FleetMemory:
 
     def drop_silent_readers(self) -> None:
         for reply in [*self._replies]:
-            if time.monotonic() > reply.read_s + SILENT_READER_S:
-                self._give_up(reply, f"has read nothing for {SILENT_READER_S} s")
+            if time.monotonic() > reply.read_s + _SILENT_READER_S:
+                self._give_up(reply, f"has read nothing for {_SILENT_READER_S} s")
 
     def was_used(self) -> bool:
         """Since the last time that this was asked."""

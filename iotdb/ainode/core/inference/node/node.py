@@ -4,7 +4,6 @@ import asyncio
 import gc
 import logging
 
-from ..api.limits import READER_PATIENCE_S
 from ..engine.engine import Engine
 from ..engine.process import start_pool
 from ..remote.devices import RemoteDevices
@@ -18,7 +17,7 @@ from ..worker import libc
 from . import identity, signals
 from .handler import Handler
 from .identity import StartError
-from .memory import FleetMemory
+from .memory import READER_PATIENCE_S, FleetMemory
 from .reporting import Reporting
 from .server import RpcServer, listen
 from .tls import tls_context

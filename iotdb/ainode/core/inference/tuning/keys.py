@@ -34,7 +34,6 @@ STATS_INTERVAL = "ain_inference_stats_log_interval_in_sec"
 SCHEDULER = "ain_inference_scheduler"
 BATCHER = "ain_inference_batcher"
 
-MAIN_KEYS = (RATIO, PROFILE, MAX_BATCH_SIZE)
 _HOUR_MS = 3_600_000
 _port = whole(1, 65535)
 

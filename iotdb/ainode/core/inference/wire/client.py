@@ -31,14 +31,12 @@ class Client:
         port: int,
         host: str = "127.0.0.1",
         timeout_s: float = 120,
-        compact: bool = False,
         tls: ssl.SSLContext | None = None,
     ) -> None:
         self.socket = socket.create_connection((host, port), timeout_s)
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         if tls:
             self.socket = tls.wrap_socket(self.socket, server_hostname=host)
-        self._compact = compact
         self._replies = self.socket.makefile("rb")
 
     def __enter__(self) -> Self:
@@ -52,7 +50,7 @@ class Client:
         self.socket.close()
 
     def send(self, method: str, argument: structs.Struct | None = None) -> None:
-        self.socket.sendall(Envelope(method, 0, self._compact).call(argument or structs.Ignored()))
+        self.socket.sendall(Envelope(method).call(argument or structs.Ignored()))
 
     def receive(self) -> Any:
         """Raises Refused unless the status is 200."""

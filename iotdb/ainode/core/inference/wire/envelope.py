@@ -10,7 +10,6 @@ import functools
 import itertools
 import struct
 import threading
-from types import SimpleNamespace
 from typing import Any, NamedTuple, TypeVar
 
 from thrift.protocol.TBinaryProtocol import TBinaryProtocol, TBinaryProtocolAccelerated
@@ -34,6 +33,12 @@ _FIELD_HEAD_BYTES = 3
 _WORTH_JOINING_BYTES = 4096
 
 
+class _Parts(list[bytes]):
+    """A transport that keeps what is written to it, and copies nothing."""
+
+    write = list.append
+
+
 class Envelope(NamedTuple):
     method: str
     sequence: int = 0
@@ -47,36 +52,28 @@ class Envelope(NamedTuple):
 
     def reply_in_parts(self, result: Struct) -> list[bytes]:
         """With its large blocks as they are. The C extension would copy them three times."""
-        parts: list[bytes] = []
         in_python = TCompactProtocol if self.compact else TBinaryProtocol
-        protocol = in_python(SimpleNamespace(write=parts.append))
-        self._write(protocol, TMessageType.REPLY, _RESULT, result)
-        parts.insert(0, FRAME_SIZE.pack(sum(map(len, parts))))
+        parts = self._parts(in_python, TMessageType.REPLY, _RESULT, result)
         runs = itertools.groupby(parts, lambda part: len(part) < _WORTH_JOINING_BYTES)
         return [b"".join(run) for _, run in runs]
 
     def unknown_method(self) -> bytes:
         error = TApplicationException(TApplicationException.UNKNOWN_METHOD, "Unknown method")
-        return self._frame_slowly(TMessageType.EXCEPTION, None, error)
+        return b"".join(self._parts(_protocol(self.compact), TMessageType.EXCEPTION, None, error))
 
     def _frame(self, kind: int, field_id: int, content: Struct) -> bytes:
         if self.compact:
-            return self._frame_slowly(kind, field_id, content)
+            return b"".join(self._parts(TCompactProtocolAccelerated, kind, field_id, content))
         protocol, name = _reused.binary, self.method.encode()
-        protocol.trans = buffer = TMemoryBuffer()
+        protocol.trans = parts = _Parts()
         content.write(protocol)
-        body, head = buffer.getvalue(), _binary_head(len(name))
+        body, head = b"".join(parts), _binary_head(len(name))
         size = head.size - FRAME_SIZE.size + len(body) + 1
         fields = size, _BINARY_VERSION, kind, len(name), name, self.sequence, TType.STRUCT, field_id
         return b"".join((head.pack(*fields), body, b"\0"))
 
-    def _frame_slowly(self, kind: int, field_id: int | None, content: Any) -> bytes:
-        buffer = TMemoryBuffer()
-        self._write(_protocol(self.compact)(buffer), kind, field_id, content)
-        body = buffer.getvalue()
-        return FRAME_SIZE.pack(len(body)) + body
-
-    def _write(self, protocol: Any, kind: int, field_id: int | None, content: Any) -> None:
+    def _parts(self, speaking: Any, kind: int, field_id: int | None, content: Any) -> list[bytes]:
+        protocol = speaking(parts := _Parts())
         protocol.writeMessageBegin(self.method, kind, self.sequence)
         if field_id is None:
             content.write(protocol)
@@ -87,6 +84,7 @@ class Envelope(NamedTuple):
             protocol.writeFieldEnd()
             protocol.writeFieldStop()
             protocol.writeStructEnd()
+        return [FRAME_SIZE.pack(sum(map(len, parts))), *parts]
 
 
 class Incoming:

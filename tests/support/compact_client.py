@@ -1,0 +1,9 @@
+from iotdb.ainode.core.inference.wire.client import Client
+from iotdb.ainode.core.inference.wire.envelope import Envelope
+
+
+class CompactClient(Client):
+    """As IoTDB calls with Thrift compression on."""
+
+    def send(self, method, argument):
+        self.socket.sendall(Envelope(method, compact=True).call(argument))
