@@ -2,8 +2,8 @@
 
 fleet_scale.py [TIMER_XL_FOLDER]
 
-Prints the time, the node's peak memory, and how long a FORECAST that runs meanwhile takes. It needs
-IoTDB 2.0.10. The default model is the tests' small one.
+Prints the time, the node's peak memory, and how long a FORECAST that runs meanwhile takes.
+The default model is the tests' small one.
 """
 
 import contextlib
