@@ -30,6 +30,7 @@ from iotdb.ainode.core.inference.wire.structs import OK
 from ..local.node import cached_model
 from ..local.processes import LocalError, interrupt_on_sigterm
 from . import report, rpc_load, sql_load
+from .fleet_load import FleetRoute, fleet_routes
 from .makers import Makers
 from .meters import cpu_costs, metered
 from .peak import needed_flops, peak_flops
@@ -175,8 +176,6 @@ class _Bench:
         return found | {"share_of_peak": flops * found["per_second"] / self.peaks[-1]}
 
     def _fleet_runs(self, mix: str, fleet: Sequence[Order]) -> list[_Run]:
-        from .fleet_load import FleetRoute, fleet_routes
-
         def measure(route: FleetRoute) -> Figures:
             return self._with_share_of_peak(route.measure(fleet, self._gpu_uuid), fleet)
 

@@ -1,5 +1,3 @@
-"""Apart from the workloads, which every command imports: the node has no use for pandas."""
-
 from __future__ import annotations
 
 from collections.abc import Sequence

@@ -18,6 +18,7 @@ from ..local.node import LOAD_PATIENCE_S, LocalNode
 from ..local.processes import LOOPBACK, LocalError
 from .arguments import OtherNode
 from .rpc_load import Target
+from .sql_load import cluster_for
 
 
 @dataclass
@@ -47,8 +48,6 @@ def start_sides(
         node.load(arguments.model, arguments.device)
         sides.append(Side(name, Target(LOOPBACK, node.port, arguments.model), node))
     if arguments.via == "sql":
-        from .sql_load import cluster_for
-
         for number, side in enumerate(sides):
             print(f"Starting IoTDB for {side.name}", flush=True)
             cluster = cluster_for(side.target, scratch / f"iotdb{number}", arguments.query_threads)
