@@ -1,5 +1,7 @@
 """Every strategy gives stock AINode's answers."""
 
+import logging
+
 import pytest
 import torch
 
@@ -40,11 +42,13 @@ def test_packed_alone_and_pausing_between_layers(model, packed):
 
 
 @pytest.mark.parametrize("strategy", ["padded", "exact"])
-def test_through_the_pipeline(model, strategy, open_model):
+def test_through_the_pipeline(model, strategy, open_model, caplog):
+    caplog.set_level(logging.INFO)
     short = [case for case in cases(model) if case.series.size <= 512 and case.horizon <= 720]
     # Under `exact` only a case's twin shares its batch, and the long ones would just run alone.
     others = cases(model) if strategy == "padded" else short
     assert_golden(find_batcher(strategy)(open_model(model)), others + short)
+    assert "run alone" not in caplog.text
 
 
 def test_the_accelerators_attention_and_kernel_on_the_cpu(model, open_model, monkeypatch):

@@ -71,7 +71,7 @@ def corrected(model, horizon, stocks_answer):
 @pytest.mark.parametrize("batcher", ["auto", "padded"])
 def test_every_model_gives_stocks_solo_answer(batcher, stock_python, weights, tmp_path):
     # A fixed window and work budget, so that requests meet however slow the machine is.
-    keys = {"ain_inference_batcher": batcher, "ain_inference_batch_waiting_window_in_ms": 200}
+    keys = {"ain_inference_batcher": batcher, "ain_inference_batch_waiting_window_in_ms": 1000}
     keys["ain_inference_max_batch_points"] = 65_536
     node, asked = (
         LocalNode(tmp_path, weights, keys, command=start_command(stock_python)),

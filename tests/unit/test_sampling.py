@@ -114,3 +114,27 @@ def test_a_generator_for_each_request_keeps_the_batch():
     for _ in range(2):
         run_together(shared, requests([5, 5, 5], noise="yes"))
     assert native.batch_sizes == [3, 1, 1, 3]
+
+
+def test_a_draw_that_changes_no_answer_keeps_the_batch():
+    class Loads(TakesRequests):
+        def forecast(self, requests):
+            list(torch.utils.data.DataLoader([0]))
+            return super().forecast(requests)
+
+    shared = batcher(native := Loads())
+    for _ in range(2):
+        run_together(shared, requests([5, 5, 5]))
+    assert native.batch_sizes == [3, 1, 1, 3]
+
+
+def test_noise_that_padding_would_change_is_noticed_after_a_batch_that_needed_none():
+    class Reseeds(TakesRequests):
+        def forecast(self, requests):
+            return [TakesRequests.forecast(self, [request])[0] for request in requests]
+
+    shared = batcher(Reseeds(), PaddedBatcher)
+    run_together(shared, requests([9, 9, 9], noise="its own"))
+    _, short, _ = run_together(shared, requests([9, 5, 9], noise="its own"))
+    (alone,) = run_together(shared, requests([9, 5], noise="its own")[1:])
+    np.testing.assert_array_equal(short, alone)

@@ -17,7 +17,7 @@ from ..api.errors import printable
 
 _log = logging.getLogger(__name__)
 
-_OPTION_SETS_KEPT = 256
+_MOST_REMEMBERED = 256
 
 
 class MustRunAlone(Exception):
@@ -27,33 +27,37 @@ class MustRunAlone(Exception):
 class SeededPipeline:
     """Seeds every call, and raises MustRunAlone rather than give answers that sharing has changed.
 
-    A shared call may not move torch's, numpy's or Python's generator. A pipeline's own generator
-    cannot be watched, so the first shared call with new options is also compared with lone ones.
+    A batch is compared with lone calls when it is of a new kind: other options, other padding, or
+    other draws from torch's, numpy's or Python's generator. A draw alone proves nothing, since
+    even a DataLoader makes one. Nor does none, since a pipeline may have a generator of its own.
     """
 
     def __init__(self, pipeline: Any) -> None:
         self._pipeline = pipeline
-        self._may_share: dict[Hashable, bool] = {}
+        self._harmless_kinds: set[Hashable] = set()
+        self._lone_options: set[Hashable] = set()
 
-    def forecast(self, requests: Sequence[Request]) -> list[Series]:
+    def forecast(
+        self, requests: Sequence[Request], unpadded: Sequence[Request] = ()
+    ) -> list[Series]:
+        """`unpadded` has the same requests as they were asked, if these are padded."""
         _seed(requests[0].seed)
         if len(requests) == 1:
             return self._pipeline.forecast(requests)
         options = tuple(sorted(requests[0].options.items()))
-        if self._may_share.get(options) is False:
+        if options in self._lone_options:
             raise MustRunAlone("these options need a pass for each request")
         untouched = _random_state()
         answers = self._pipeline.forecast(list(map(_copy, requests)))
-        shares = _random_state() == untouched
-        if shares and options and options not in self._may_share:
-            shares = all(self._is_as_alone(requests[end], answers[end]) for end in (0, -1))
-        if len(self._may_share) >= _OPTION_SETS_KEPT:
-            self._may_share.clear()
-        self._may_share[options] = shares
-        if not shares:
-            message = "%s: requests with the options %s run alone, since a batch would change them"
-            _log.info(message, requests[0].model_id, printable(str(dict(options))))
-            raise MustRunAlone("its pipeline samples, or mixes a batch's requests")
+        if unpadded:
+            answers = [each[:, : r.horizon] for r, each in zip(unpadded, answers, strict=True)]
+        state, asked = _random_state(), unpadded or requests
+        # The self-check has compared batches that have no options and draw nothing.
+        if options or state != untouched:
+            uneven = len({r.points for r in asked}) > 1, len({r.horizon for r in asked}) > 1
+            if (kind := (options, uneven, state)) not in self._harmless_kinds:
+                self._compare(asked, answers, options)
+                _remember(self._harmless_kinds, kind)
         return answers
 
     def reference(self, request: Request) -> Series:
@@ -63,11 +67,27 @@ class SeededPipeline:
             return reference(request)
         return self._pipeline.forecast([request])[0]
 
-    def _is_as_alone(self, request: Request, answer: Series) -> bool:
-        alone = np.asarray(self.forecast([_copy(request)])[0])
-        if not np.isfinite(alone).all():
-            raise MustRunAlone("one request fails, which says nothing about its options")
-        return error_in_bounds(request.series, np.asarray(answer), alone) <= 1
+    def _compare(
+        self, requests: Sequence[Request], answers: Sequence[Series], options: Hashable
+    ) -> None:
+        """The two ends, and the request whose horizon was padded most."""
+        horizons = [request.horizon for request in requests]
+        for index in {0, len(requests) - 1, horizons.index(min(horizons))}:
+            request = requests[index]
+            alone = np.asarray(self.forecast([_copy(request)])[0])
+            if not np.isfinite(alone).all():
+                raise MustRunAlone("one request fails, which says nothing about its options")
+            if error_in_bounds(request.series, np.asarray(answers[index]), alone) > 1:
+                _remember(self._lone_options, options)
+                message = "%s: requests with the options %s run alone, as a batch changes them"
+                _log.info(message, request.model_id, printable(str(dict(request.options))))
+                raise MustRunAlone("its pipeline samples, or mixes a batch's requests")
+
+
+def _remember(known: set[Hashable], entry: Hashable) -> None:
+    if len(known) >= _MOST_REMEMBERED:
+        known.clear()
+    known.add(entry)
 
 
 def _copy(request: Request) -> Request:
@@ -85,11 +105,12 @@ def _seed(seed: int) -> None:
             torch.cuda.manual_seed(seed)
 
 
-def _random_state() -> list[object]:
+def _random_state() -> int:
+    """A hash of it."""
     _, keys, position, *_ = np.random.get_state()
     states: list[object] = [random.getstate(), np.asarray(keys).tobytes(), position]
     if torch := sys.modules.get("torch"):
         states.append(torch.get_rng_state().numpy().tobytes())
         if torch.cuda.is_initialized():
             states.append(torch.cuda.get_rng_state().numpy().tobytes())
-    return states
+    return hash(tuple(states))

@@ -58,10 +58,11 @@ class PaddedBatcher(Batcher):
             replace(r, series=x, horizon=horizon) for r, x in zip(ordered, inputs, strict=True)
         ]
         try:
-            by_request = dict(zip(ordered, self.model.pipeline.forecast(padded), strict=True))
+            answers = self.model.pipeline.forecast(padded, ordered)
         except MustRunAlone:
             return _one_by_one(self, requests)
-        return [by_request[request][:, : request.horizon] for request in requests]
+        by_request = dict(zip(ordered, answers, strict=True))
+        return [by_request[request] for request in requests]
 
 
 def _one_by_one(batcher: Batcher, requests: Sequence[Request]) -> list[Series]:
