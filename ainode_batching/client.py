@@ -2,29 +2,18 @@
 
 from __future__ import annotations
 
-import contextlib
 import ssl
 from collections.abc import Hashable, Iterable, Mapping
 from datetime import date, timedelta
 from os import PathLike
 
 import pandas as pd
-from tqdm import tqdm
 
-from iotdb.ainode.core.inference.api import InvalidRequest
-from iotdb.ainode.core.inference.wire.frame import Arguments
-
-from ._client import arguments
-from ._client.columns import choose_columns
+from ._client.arguments import duration_text, time_text
+from ._client.call import call_function
 from ._client.error import FleetError
-from ._client.link import Link, Route
-from ._client.pacing import Pacer
-from ._client.table import Table
-from ._client.timeline import read_times
 
 __all__ = ["FleetError", "fleet_forecast"]
-
-_BAR_AFTER_S = 2
 
 
 def fleet_forecast(
@@ -71,40 +60,18 @@ def fleet_forecast(
     Raises:
         FleetError: An argument is wrong, or the node cannot be reached or refuses the call.
     """
-    route = Route(
-        *arguments.host_and_port(address),
-        arguments.tls_context(tls),
-        str(model_id).strip(),
-        arguments.whole_number("output_length", output_length),
-        arguments.options(model_options),
+    arguments = {
+        "model_id": str(model_id),
+        "targets": targets,
+        "covariates": covariates,
+        "output_length": output_length,
+        "quantiles": quantiles,
+        "output_interval": duration_text("output_interval", output_interval),
+        "output_start_time": time_text("output_start_time", output_start_time),
+        "backtest": backtest,
+        "timecol": None if timecol is None else [timecol],
+        "model_options": model_options,
+    }
+    return call_function(
+        "fleet_forecast", frame, address, keys, arguments, time_unit, tls, progress
     )
-    frame, columns = choose_columns(frame, keys, timecol, targets, covariates)
-    timeline, times = read_times(frame[columns.time], time_unit)
-    try:
-        given = Arguments(
-            len(columns.targets),
-            len(columns.covariates),
-            arguments.quantile_levels(quantiles),
-            arguments.whole_number("backtest", backtest),
-            timeline.ticks_per_second,
-            *timeline.interval(output_interval),
-            timeline.start(output_start_time),
-            timeline.zone,
-        )
-    except InvalidRequest as error:
-        raise FleetError(str(error)) from None
-    table = Table(frame, columns, times, given)
-
-    replies = []
-    with contextlib.ExitStack() as stack:
-
-        def connect() -> Link:
-            return stack.enter_context(contextlib.closing(Link(route)))
-
-        total = len(table.offsets) - 1
-        bar = tqdm(total=total, unit=" series", delay=_BAR_AFTER_S, disable=not progress)
-        stack.enter_context(bar)
-        for series, forecasts in Pacer(table, given, route.horizon).run(connect):
-            replies.append((series, forecasts))
-            bar.update(len(series))
-    return table.result(replies, timeline)

@@ -1,12 +1,12 @@
-"""Arguments, as people type them."""
+"""Python's values as the text that the node reads. What they mean is the node's business."""
 
 from __future__ import annotations
 
+import numbers
 import re
 import ssl
 import warnings
 from collections.abc import Iterable, Mapping
-from decimal import Decimal
 from os import PathLike
 from typing import Any
 
@@ -20,51 +20,44 @@ _MONTHS_IN = {"mo|months?|MS": 1, "[qQ]S?|quarters?": 3, "[yY]S?|years?": 12}
 _MONTHS_IN_OFFSET = {pd.offsets.MonthBegin: 1, pd.offsets.QuarterBegin: 3, pd.offsets.YearBegin: 12}
 
 
-def whole_number(name: str, value: Any) -> int:
-    try:
-        if not isinstance(value, bool) and 0 <= int(value) == float(value) < 2**31:
-            return int(value)
-    except (TypeError, ValueError, OverflowError):
-        pass
-    raise FleetError(f"{name} must be a whole number from 0 to {2**31 - 1}, not {value!r}.")
-
-
-def listed(value: Any) -> list[Any]:
-    """A list, one item, or text with commas."""
-    if value is None:
-        return []
-    if isinstance(value, str):
-        return [word.strip() for word in value.split(",") if word.strip()]
-    return list(value) if isinstance(value, Iterable) else [value]
-
-
-def quantile_levels(value: Any) -> tuple[float, ...]:
-    words = re.findall(r"[^\s,;\[\]()]+", value) if isinstance(value, str) else listed(value)
-    try:
-        # Through text, so that a float32 0.1 is 0.1.
-        return tuple(sorted(float(str(word)) for word in words))
-    except ValueError:
-        raise FleetError(f"quantiles must be numbers, such as [0.1, 0.9], not {value!r}.") from None
-
-
-def quantile_suffix(level: float) -> str:
-    return f"_p{(Decimal(repr(level)) * 100).normalize():f}".replace(".", "_")
-
-
-def options(value: Any) -> dict[str, str]:
+def as_text(value: Any) -> str | list[str] | dict[str, str]:
+    """Through str, a float32 0.1 is 0.1."""
     if isinstance(value, Mapping):
-        return {str(name): ";".join(map(str, _items(each))) for name, each in value.items()}
-    pairs = [str(word).partition("=") for word in listed(value)]
-    if not all(name and equals for name, equals, _ in pairs):
-        raise FleetError(f"model_options must be a dict or 'name=value,...', not {value!r}.")
-    return {name.strip(): text.strip() for name, _, text in pairs}
+        return {str(name): ";".join(_items(each)) for name, each in value.items()}
+    return _items(value) if _is_list(value) else str(value)
 
 
-def _items(value: Any) -> list[Any]:
-    return [value] if isinstance(value, str) or value is None else listed(value)
+def duration_text(name: str, value: Any) -> str | None:
+    if value is None or _is_count(value):
+        return None if value is None else str(value)
+    months = _calendar_months(value)
+    return f"{_duration_ns(name, value)}ns" if months is None else f"{months}mo"
 
 
-def calendar_months(interval: Any) -> int | None:
+def time_text(name: str, value: Any) -> str | None:
+    if value is None or _is_count(value):
+        return None if value is None else str(value)
+    try:
+        if isinstance(value, numbers.Number) or (time := pd.Timestamp(value)) is pd.NaT:
+            raise ValueError("it is not a date and time")
+    except (TypeError, ValueError) as error:
+        raise FleetError(f"{name} {value!r} cannot be used: {error}") from None
+    return time.isoformat()
+
+
+def _items(value: Any) -> list[str]:
+    return list(map(str, value if _is_list(value) else [value]))
+
+
+def _is_list(value: Any) -> bool:
+    return isinstance(value, Iterable) and not isinstance(value, str)
+
+
+def _is_count(value: Any) -> bool:
+    return isinstance(value, numbers.Integral) and not isinstance(value, bool | np.timedelta64)
+
+
+def _calendar_months(interval: Any) -> int | None:
     """None unless the interval is written in months, quarters or years."""
     if isinstance(interval, str):
         for unit, months in _MONTHS_IN.items():
@@ -77,9 +70,9 @@ def calendar_months(interval: Any) -> int | None:
     return None
 
 
-def duration_ns(interval: Any) -> int:
+def _duration_ns(name: str, interval: Any) -> int:
     advice = (
-        f"output_interval must be a duration such as '15min', '1h', '1d' or '1w', "
+        f"{name} must be a duration such as '15min', '1h', '1d' or '1w', "
         f"or months such as '1mo', '3mo' or '1y', not {interval!r}."
     )
     if isinstance(interval, str):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
 
@@ -45,20 +44,15 @@ class Groups:
             return slice(starts[0], starts[-1] + lengths[-1])
         return spans(starts, lengths)
 
-    def without(self, dropped: Flags) -> Groups:
-        rows = self.starts if self.lengths is None else spans(self.starts, self.lengths)
-        kept = ~dropped[rows]
-        return Groups(rows[kept], None, _bounds(kept)[self.offsets()])
 
-
-def group_rows(frame: pd.DataFrame, keys: list[Hashable]) -> Groups:
-    columns = [frame[name] for name in keys]
+def group_rows(columns: list[pd.Series], rows: int) -> Groups:
+    """By these key columns."""
     try:
         # Hashing text is the slowest part of a call, and a series' rows are often adjacent.
-        runs = _run_starts(columns, len(frame))
+        runs = _run_starts(columns, rows)
     except (TypeError, ValueError):  # pd.NA is neither equal nor unequal.
         runs = None
-    series = np.zeros(len(frame) if runs is None else len(runs), np.int64)
+    series = np.zeros(rows if runs is None else len(runs), np.int64)
     for index, column in enumerate(columns):
         try:
             codes, count = _scattered_codes(column) if runs is None else _codes(column.iloc[runs])
@@ -68,7 +62,7 @@ def group_rows(frame: pd.DataFrame, keys: list[Hashable]) -> Groups:
     bounds, order = _bounds(np.bincount(series)), rising_order(series)
     if runs is None:
         return Groups(order, None, bounds)
-    return Groups(runs[order], np.diff(runs, append=len(frame))[order], bounds)
+    return Groups(runs[order], np.diff(runs, append=rows)[order], bounds)
 
 
 def rising_order(numbers: Counts) -> Counts:

@@ -1,89 +1,106 @@
-"""A DataFrame as series side by side, and their forecasts as a DataFrame."""
+"""A DataFrame as series side by side, and their result as a DataFrame."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from iotdb.ainode.core.inference.api import Series
 from iotdb.ainode.core.inference.api.ragged import Counts
-from iotdb.ainode.core.inference.wire.frame import Arguments, Fleet, Forecasts
+from iotdb.ainode.core.inference.wire import frame
+from iotdb.ainode.core.inference.wire.frame import NULL, Frame, Texts
 
-from .columns import ORIGIN, STATUS, Columns, why_not_numeric
-from .error import FleetError
+from .columns import as_doubles
 from .grouping import group_rows, rising_order
-from .timeline import NO_TIME, Timeline
+from .timeline import read_times
 
-_NUMBERS = {"boolean", "integer", "floating", "mixed-integer-float", "decimal", "empty"}
+# Of a series that has been given up, the node needs only a sample.
+_SAMPLE_ROWS = 64
+
+
+class TooLarge(Exception):
+    """For one frame. The message is a lone series' status."""
 
 
 class Table:
-    """The series are in the order of their keys, NULL last."""
+    """The columns that the node's layout asks for. Series are in the order of keys, NULL last."""
 
     def __init__(
-        self, frame: pd.DataFrame, columns: Columns, times: Counts, given: Arguments
+        self, columns: list[pd.Series], head: dict[str, Any], layout: Any, time_unit: str
     ) -> None:
-        self._columns, self._given = columns, given
-        self._names = columns.forecast_names(given)
-        self._times = times
-        self._values = [_numbers(frame[name]) for name in (*columns.targets, *columns.covariates)]
-        self._groups = group_rows(frame, columns.keys)
-        firsts = self._groups.first_rows()
-        self._keys = {name: frame[name].array.take(firsts) for name in columns.keys}
-        if times.min(initial=0) == NO_TIME:
-            self._groups = self._groups.without(times == NO_TIME)
+        self.layout, self._labels = layout, {str(column.name): column.name for column in columns}
+        self._timeline, self._times = read_times(columns[layout["time"]], time_unit)
+        self._head = head | {"times": self._timeline.described()}
+        self._doubles = as_doubles([columns[n] for n in layout["doubles"]])
+        self._texts = [columns[n].array for n in layout["texts"]]
+        keys = [columns[n] for n in layout["keys"]]
+        self._groups = group_rows(keys, len(self._times))
+        self._keys = {key.name: key.array.take(self._groups.first_rows()) for key in keys}
         self.offsets = self._groups.offsets()
+        self.series = len(self.offsets) - 1
 
-    def chunk(self, series: range) -> Fleet:
+    def block(self, series: range, abandoned_for: str | None) -> bytes:
         """With each series' rows in order of time, which the node reads fastest."""
         offsets = self.offsets[series.start : series.stop + 1] - self.offsets[series.start]
-        rows = self._groups.rows(series)
-        times, columns = self._times[rows], [column[rows] for column in self._values]
-        values = columns[0][None] if len(columns) == 1 else np.stack(columns)
+        rows, head = self._groups.rows(series), self._head
+        times = self._times[rows]
         falls = np.flatnonzero(times[1:] < times[:-1]) + 1
-        if len(falls) > len(series) or not np.isin(falls, offsets).all():
-            order = _by_time(times, np.diff(offsets))
-            times, values = times[order], values.take(order, axis=1)
-        return Fleet(self._given, times, values, offsets)
+        if abandoned_for or len(falls) > len(series) or not np.isin(falls, offsets).all():
+            rows = np.r_[rows][_by_time(times, np.diff(offsets))]
+        if abandoned_for:
+            rows = np.r_[rows][-min(_SAMPLE_ROWS, self.layout["most_rows"]) :]
+            offsets, head = np.array([0, len(rows)]), head | {"abandoned": {0: abandoned_for}}
+        _check_size(offsets[-1], self.layout["most_rows"], "rows")
+        columns = [column[rows] for column in self._doubles]
+        doubles = columns[0][None] if len(columns) == 1 else np.array(columns)
+        texts = [_runs(column[rows]) for column in self._texts]
+        block = frame.encode(Frame(offsets, self._times[rows][None], doubles, texts, head))
+        _check_size(len(block), self.layout["most_bytes"], "bytes")
+        return block
 
-    def result(self, replies: Sequence[tuple[range, Forecasts]], timeline: Timeline) -> Any:
-        """The replies cover every series once. A series that failed gets one row."""
-        replies = sorted(replies, key=lambda reply: reply[0].start)
-        parts = [forecasts for _, forecasts in replies]
-        reasons = {
-            series[index]: reason
-            for series, forecasts in replies
-            for index, reason in forecasts.failures.items()
+    def result(self, replies: Sequence[tuple[range, Frame]]) -> pd.DataFrame:
+        """The replies cover every series once."""
+        parts = [reply for _, reply in sorted(replies, key=lambda reply: reply[0].start)]
+        counts = np.concatenate([np.diff(part.offsets) for part in parts])
+        integers = iter(np.concatenate([part.integers for part in parts], axis=1))
+        doubles = iter(np.concatenate([part.doubles for part in parts], axis=1))
+        texts = zip(*(part.texts for part in parts), strict=True)
+        readers: dict[str, Callable[[], Any]] = {
+            "timestamp": lambda: self._timeline.column(next(integers)),
+            "integer": lambda: _nullable(next(integers)),
+            "boolean": lambda: _nullable(next(integers)).astype("boolean"),
+            "double": lambda: next(doubles),
+            "text": lambda: _text_column(next(texts)),
         }
-        counts = np.concatenate([part.row_counts for part in parts])
-        failed = sorted(reasons)
-        places, last_times = np.cumsum(counts)[failed], list(map(self._last_time, failed))
-        counts[failed] = 1
-
-        def filled_in(arrays: list[Any], fillers: Any) -> Any:
-            whole = np.concatenate(arrays, axis=-1)
-            return np.insert(whole, places, fillers, axis=-1) if failed else whole
-
-        def time_column(arrays: list[Any]) -> Any:
-            return timeline.column(filled_in(arrays, last_times))
-
         result = {name: _repeated(keys, counts) for name, keys in self._keys.items()}
-        result[self._columns.time] = time_column([part.times for part in parts])
-        if self._given.backtest:
-            result[ORIGIN] = time_column([part.origins for part in parts])
-        values = filled_in([part.values for part in parts], np.nan)
-        result.update(zip(self._names, values, strict=True))
-        statuses = np.array(["ok"], object).repeat(len(counts))
-        statuses[failed] = [reasons[each] for each in failed]
-        result[STATUS] = _repeated(pd.Series(statuses).array, counts)
+        for name, kind in self.layout["outputs"]:
+            result[self._labels.get(name, name)] = readers[kind]()
         return pd.DataFrame(result, copy=False)
 
-    def _last_time(self, series: int) -> int:
-        rows = self._groups.rows(range(series, series + 1))
-        return int(self._times[rows].max(initial=NO_TIME))
+
+def _check_size(count: int, limit: int, what: str) -> None:
+    if count > limit:
+        raise TooLarge(
+            f"The series has {count:,} {what}; with these columns the limit is {limit:,}."
+        )
+
+
+def _runs(values: Any) -> Texts:
+    texts = np.array(list(map(str, values)), object)
+    texts[pd.isna(values)] = None
+    starts = np.flatnonzero(np.append(len(texts) > 0, texts[1:] != texts[:-1]))
+    return Texts.of(texts[starts], np.diff(starts, append=len(texts)))
+
+
+def _nullable(integers: Counts) -> Any:
+    return pd.arrays.IntegerArray(integers, integers == NULL)
+
+
+def _text_column(parts: Sequence[Texts]) -> pd.Series:
+    values = np.array([text for part in parts for text in part.values()], object)
+    return _repeated(pd.Series(values).array, np.concatenate([part.counts for part in parts]))
 
 
 def _repeated(values: Any, counts: Counts) -> pd.Series:
@@ -100,15 +117,3 @@ def _by_time(times: Counts, lengths: Counts) -> Counts:
     if span * len(lengths) >= 2**63:
         return np.lexsort((times, numbers))
     return rising_order(numbers * span + (times - earliest))
-
-
-def _numbers(column: pd.Series) -> Series:
-    if column.dtype == np.float64:
-        return column.to_numpy()
-    if column.dtype.kind not in "biuf" and pd.api.types.infer_dtype(column) not in _NUMBERS:
-        if column.notna().any():
-            raise FleetError(
-                f"Targets and covariates must be numeric or boolean, but {why_not_numeric(column)}."
-            )
-        return np.full(len(column), np.nan)
-    return column.to_numpy(np.float64, na_value=np.nan)

@@ -1,1 +1,1 @@
-"""The SQL table function `fleet_forecast`: its Java source, and what builds and registers it."""
+"""The fleet functions in SQL: the Java pipe, and what builds and registers it."""

@@ -1,4 +1,4 @@
-"""Compiles the function against an IoTDB's own jars, because it uses their internal classes."""
+"""Compiles the functions against an IoTDB's own jars, because they use their internal classes."""
 
 from __future__ import annotations
 
@@ -10,13 +10,26 @@ import tempfile
 import zipfile
 from pathlib import Path
 
+from iotdb.ainode.core.inference.fleet.functions import fleet_functions
+
 from .._errors import CommandError
 
 SOURCE = Path(__file__).parent / "java"
 _PACKAGE = "ainodebatching.fleet"
 _TABLE_FUNCTIONS = "org/apache/iotdb/udf/api/relational/TableFunction.class"
+_JDK = "a JDK as new as IoTDB needs (17 for 2.0.12)"
 # The warnings switched off are about the JDK and IoTDB's manifests, not about our source.
 _FLAGS = ("--release", "8", "-Xlint:all,-options,-path", "-proc:none", "-encoding", "UTF-8")
+_SIGNATURE = """package {package};
+
+import org.apache.iotdb.udf.api.type.Type;
+
+public final class {name} extends FleetFunction {{
+  public {name}() {{
+    super("{name}"{parameters});
+  }}
+}}
+"""
 
 
 class InstallError(CommandError):
@@ -30,12 +43,12 @@ class Builder:
         self._jars = sorted(file.name for file in self._lib.glob("*.jar"))
         self._sources = {
             file.name: file.read_text("utf-8") for file in sorted(SOURCE.glob("*.java"))
-        }
+        } | {f"{name}.java": _signature(name) for name in fleet_functions()}
         # DROP FUNCTION leaves the old jar on the class path, where its classes would hide new
         # ones of the same name. So each version is a package of its own.
         digest = hashlib.sha256(repr((self._sources, self._jars)).encode()).hexdigest()
         self._package = f"{_PACKAGE}.v{digest[:12]}"
-        self.class_name = f"{self._package}.FleetForecast"
+        self.class_names = {name: f"{self._package}.{name}" for name in fleet_functions()}
 
     def build(self, jar: Path) -> str:
         """Returns the compiler's warnings."""
@@ -60,11 +73,19 @@ class Builder:
         )
         if compiler.returncode:
             raise InstallError(
-                f"The function does not compile against {self._lib}. It needs IoTDB 2.0.10 and "
-                f"JDK 11 or later. {self._javac} said:\n"
+                f"The function does not compile against {self._lib}. It needs IoTDB 2.0.10 or "
+                f"later, and {_JDK}. {self._javac} said:\n"
                 + "\n".join(compiler.stdout.splitlines()[:12])
             )
         return compiler.stdout
+
+
+def _signature(function: str) -> str:
+    parameters = "".join(
+        f', parameter("{each.name}", Type.{each.sql_type}, {str(each.required).lower()})'
+        for each in fleet_functions()[function].parameters
+    )
+    return _SIGNATURE.format(package=_PACKAGE, name=function, parameters=parameters)
 
 
 def _find_lib(iotdb: Path) -> Path:
@@ -77,8 +98,8 @@ def _find_lib(iotdb: Path) -> Path:
         )
     if not any(_holds(jar, _TABLE_FUNCTIONS) for jar in lib.glob("udf-api*.jar")):
         raise InstallError(
-            f"This IoTDB ({servers[0].name}) has no table functions. Use IoTDB 2.0.10, or call "
-            "ainode_batching.client.fleet_forecast from Python."
+            f"This IoTDB ({servers[0].name}) has no table functions. Use 2.0.10 or later, or "
+            "call ainode_batching.client.fleet_forecast from Python."
         )
     return lib
 
@@ -96,7 +117,7 @@ def _find_javac() -> str:
     javac = (home and shutil.which("javac", path=Path(home) / "bin")) or shutil.which("javac")
     if not javac:
         raise InstallError(
-            "There is no javac in JAVA_HOME or on the PATH. Install a JDK, 11 or later; a Java "
+            f"There is no javac in JAVA_HOME or on the PATH. Install {_JDK}; a Java "
             "runtime is not enough. On Debian: apt-get install default-jdk-headless"
         )
     return os.path.abspath(javac)

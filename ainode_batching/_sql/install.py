@@ -1,16 +1,17 @@
-"""Registers the function, and replaces an older one only with one that has been seen to work."""
+"""Registers the functions, and replaces older ones only with a pipe that has been seen to work."""
 
 from __future__ import annotations
 
 import contextlib
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from thrift.Thrift import TException
 
+from iotdb.ainode.core.inference.families.registry import our_families, packed_models
 from iotdb.ainode.core.inference.telemetry.client_logs import silence_client_logs
 from iotdb.table_session import TableSession, TableSessionConfig
 from iotdb.utils.exception import IoTDBConnectionException, StatementExecutionException
@@ -18,9 +19,9 @@ from iotdb.utils.exception import IoTDBConnectionException, StatementExecutionEx
 from .build import Builder, InstallError
 from .query import query
 
-FUNCTION = "fleet_forecast"
+# The functions share one pipe, so one is checked for all.
+_CHECKED = "fleet_forecast"
 _TRIAL = "fleet_forecast_trial"
-_MODELS = ("chronos2", "timer_xl", "sundial", "naive_forecaster")
 # A constant series, at the times 0 and 199, which the node answers without loading the model.
 # IoTDB has no VALUES, and we create nothing, so the rows come from a table that is always there.
 _CHECK_DATA = (
@@ -61,34 +62,31 @@ def install_function(
     """
     builder = Builder(iotdb)
     with _session(server) as session, tempfile.TemporaryDirectory() as scratch:
-        old_class = _tidy_up(session)
+        old_classes = _tidy_up(session, builder.class_names)
         model_id = model_id or _choose_model(session)
         # IoTDB often runs as another user.
         Path(scratch).chmod(0o755)
-        jar = (jar or Path(scratch) / f"{FUNCTION}.jar").resolve()
+        jar = (jar or Path(scratch) / "fleet.jar").resolve()
         uri = uri or jar.as_uri()
-        if old_class == builder.class_name:
-            outcome = "is up to date"
-        elif old_class:
+        if old_classes != builder.class_names:
             builder.build(jar)
-            _try_out(session, builder.class_name, uri, model_id)
-            _replace(session, old_class, builder.class_name, uri)
-            outcome = "is upgraded"
-        else:
-            builder.build(jar)
-            _create(session, FUNCTION, builder.class_name, uri)
-            outcome = "is installed"
-        _check(session, FUNCTION, model_id, f"{FUNCTION} is installed, but its check failed")
-    return f"{FUNCTION} {outcome}, and was checked with {model_id}."
+            if old_classes:
+                _try_out(session, builder.class_names[_CHECKED], uri, model_id)
+        outcomes = [
+            f"{name} is {_register(session, name, old_classes.get(name), class_name, uri)}"
+            for name, class_name in builder.class_names.items()
+        ]
+        _check(session, _CHECKED, model_id, f"{_CHECKED} is installed, but its check failed")
+    return f"{', '.join(outcomes)}, and was checked with {model_id}."
 
 
-def _tidy_up(session: Any) -> str | None:
-    """Drops what an interrupted run left. Returns the class of the function in force."""
-    in_force = None
+def _tidy_up(session: Any, functions: Collection[str]) -> dict[str, str]:
+    """Drops what an interrupted run left. Returns the classes of the functions in force."""
+    in_force = {}
     for name, _, class_name, state in query(session, "SHOW FUNCTIONS").itertuples(index=False):
-        if name.lower() == FUNCTION and state == "AVAILABLE":
-            in_force = class_name
-        elif name.lower() in (FUNCTION, _TRIAL):
+        if name.lower() in functions and state == "AVAILABLE":
+            in_force[name.lower()] = class_name
+        elif name.lower() in (*functions, _TRIAL):
             _drop(session, name)
     return in_force
 
@@ -96,19 +94,25 @@ def _tidy_up(session: Any) -> str | None:
 def _try_out(session: Any, class_name: str, uri: str, model_id: str) -> None:
     _create(session, _TRIAL, class_name, uri)
     try:
-        _check(session, _TRIAL, model_id, f"The old {FUNCTION} stays, as the new one failed")
+        _check(session, _TRIAL, model_id, f"The old {_CHECKED} stays, as the new one failed")
     finally:
         _drop(session, _TRIAL)
 
 
-def _replace(session: Any, old_class: str, class_name: str, uri: str) -> None:
-    _drop(session, FUNCTION)
+def _register(session: Any, name: str, old_class: str | None, class_name: str, uri: str) -> str:
+    if old_class == class_name:
+        return "up to date"
+    if not old_class:
+        _create(session, name, class_name, uri)
+        return "installed"
+    _drop(session, name)
     try:
-        _create(session, FUNCTION, class_name, uri)
+        _create(session, name, class_name, uri)
     except BaseException:
         # The DataNodes keep the jar of a dropped function.
-        _create(session, FUNCTION, old_class, None)
+        _create(session, name, old_class, None)
         raise
+    return "upgraded"
 
 
 def _create(session: Any, name: str, class_name: str, uri: str | None) -> None:
@@ -137,7 +141,13 @@ def _choose_model(session: Any) -> str:
     with contextlib.suppress(StatementExecutionException):
         models = query(session, "SHOW MODELS")
         active = set(models["ModelId"][models["State"] == "active"])
-    return next((model for model in _MODELS if model in active), _MODELS[0])
+    fitted = [
+        name
+        for name, family in our_families().items()
+        if not (family.files or family.read_facts({}).labels_rows)
+    ]
+    choices = [*packed_models(), *fitted]
+    return next((model for model in choices if model in active), choices[0])
 
 
 def _check(session: Any, function: str, model_id: str, failure: str) -> None:

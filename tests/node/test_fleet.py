@@ -1,6 +1,7 @@
 """The fleet call through real nodes."""
 
 import contextlib
+import os
 import re
 import signal
 import subprocess
@@ -21,10 +22,11 @@ from ainode_batching.client import FleetError, fleet_forecast
 from iotdb.ainode.core.inference.wire import frame
 from iotdb.ainode.core.inference.wire.client import Refused
 from iotdb.ainode.core.inference.wire.structs import ForecastRequest
-from support.fleets import fleet_of
+from support.fleets import fleet_of, request_for
 from support.golden import assert_within_bound
 from support.model_folders import plain_copy
 from support.nodes import BLOCKS, RAISES, ROOT, ask, eventually, pools_of, stand_in_node
+from support.releases import checkout
 
 HOURS = pd.date_range("2026-01-05", periods=3200, freq="h", tz="Europe/Berlin")
 
@@ -67,8 +69,7 @@ def assert_equals_single_calls(node, model, series, result, column="kw"):
 
 
 def send(client, model, fleet, horizon=2, **options):
-    block = frame.encode_request(fleet)
-    client.send("forecast", ForecastRequest(model, block, horizon, options=options))
+    client.send("forecast", request_for(model, fleet, horizon, **options))
 
 
 @pytest.mark.parametrize("model", ["timer_xl", "sundial", "chronos2"])
@@ -156,7 +157,7 @@ def test_the_manuals_call_runs(node):
     [
         ({"quantiles": 0.1}, "gives no quantiles.*chronos2"),
         ({"covariates": "heat"}, "takes no covariates.*chronos2"),
-        ({"output_length": 0}, "from 1 to 2880"),
+        ({"output_length": 2881}, "from 1 to 2880"),
         ({"model_options": "revin=maybe"}, "revin must be true or false"),
     ],
 )
@@ -246,7 +247,7 @@ def test_a_frame_times_out_and_open_frames_are_bounded(plugin, gate):
             send(client, "last", large)
         eventually(lambda: plugin.metric("requests_total", outcome="rejected"))
         send(last, "last", large)
-        with pytest.raises(Refused, match=r"1521.*open fleet calls"):
+        with pytest.raises(Refused, match=r"1521.*open calls"):
             last.receive()
     gate.unlink()
     assert list(forecast(plugin, "last", readings([1.0, 2.0]), output_length=1).kw) == [2]
@@ -275,6 +276,37 @@ def test_the_manuals_scheduler_and_batcher_serve_a_fleet_over_tls(node, weights,
         with pytest.raises(FleetError, match="certificate verify failed"):
             forecast(own, "timer_xl", data, tls=tmp_path / "stranger.pem")
     assert_equals_single_calls(node, "timer_xl", series, result)
+
+
+def test_the_released_client_gets_the_same_rows(node, tmp_path):
+    data = readings(sensor(0, 200), [1.0], sensor(1, 150)).assign(kvar=lambda rows: rows.kw / 2)
+    cases = [
+        {"quantiles": [0.9, 0.1], "backtest": 2},
+        {"output_interval": "2h", "output_start_time": "2026-01-14", "model_options": "seed=3"},
+        {"targets": "kw", "output_interval": "1mo"},
+    ]
+    pd.to_pickle((data, cases), tmp_path / "data")
+    code = (
+        "import pandas, ainode_batching.client as client\n"
+        "from iotdb.ainode.core.inference.wire.frame import VERSION\n"
+        "data, cases = pandas.read_pickle('data')\n"
+        f"usual = dict(address='127.0.0.1:{node.port}', model_id='sundial', keys='meter')\n"
+        "results = [client.fleet_forecast(data, output_length=24, **usual, **c) for c in cases]\n"
+        "pandas.to_pickle((VERSION, results), 'results')"
+    )
+    env = os.environ | checkout("c9de4fe", tmp_path / "released")
+    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, env=env, check=True)
+    version, results = pd.read_pickle(tmp_path / "results")
+    assert version == 1 and (results[0].status == "ok").sum() == 2 * 2 * 24
+    for result, arguments in zip(results, cases, strict=True):
+        expected = forecast(node, "sundial", data, **arguments)
+        pd.testing.assert_frame_equal(result, expected, rtol=0, atol=1e-4 * data.kvar.std())
+
+
+def test_the_released_node_is_named_as_the_cause(tmp_path):
+    env = checkout("c9de4fe", tmp_path / "released")
+    with LocalNode(tmp_path, {}, env=env) as old, pytest.raises(FleetError, match="or an older"):
+        forecast(old, "arima", readings([1.0, 2.0]))
 
 
 def test_stock_ainode_is_named_as_the_cause(stock_python, tmp_path):

@@ -5,8 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from iotdb.ainode.core.inference.api import ModelFacts
+from iotdb.ainode.core.inference.engine.call import Answer
+from iotdb.ainode.core.inference.fleet.dispatch import accept
 from iotdb.ainode.core.inference.fleet.forecaster import Forecaster, ModelTraits
-from iotdb.ainode.core.inference.wire.frame import Arguments, Fleet, Forecasts
+from iotdb.ainode.core.inference.fleet.series import Arguments, Fleet, Forecasts
+from iotdb.ainode.core.inference.wire import frame
+from iotdb.ainode.core.inference.wire.structs import ForecastRequest
 
 SECOND, MINUTE, HOUR, DAY = 1000, 60_000, 3_600_000, 86_400_000
 ANY_MODEL, NO_GAPS = ModelTraits(), ModelTraits(joint=False, takes_gaps=False)
@@ -29,6 +34,34 @@ def fleet_of(*series, **arguments):
         np.hstack([np.zeros((given.columns, 0)), *(np.array(v, float, ndmin=2) for _, v in pairs)]),
         np.cumsum([0, *(len(times) for times, _ in pairs)]),
     )
+
+
+def request_for(model, fleet, horizon=2, **options):
+    """Of a fleet that has only targets, and perhaps a backtest."""
+    arguments = {"model_id": model, "output_length": horizon, "backtest": fleet.arguments.backtest}
+    head = {
+        "function": "fleet_forecast",
+        "arguments": {name: str(value) for name, value in arguments.items()},
+        "columns": [
+            ["time", "TIMESTAMP"],
+            *([f"v{n}", "DOUBLE"] for n in range(len(fleet.values))),
+        ],
+        "times": {"unit": "ms"},
+    }
+    block = frame.encode(frame.Frame(fleet.offsets, fleet.times[None], fleet.values, (), head))
+    return ForecastRequest(model, block, 1, options=options)
+
+
+def reply_to(request):
+    """What a node's would be. Raises InferenceError."""
+    steps, answer = accept(request, lambda _: ModelFacts(fills_horizon=True), 2880).steps, None
+    try:
+        with np.errstate(all="ignore"):
+            while True:
+                asked = steps.send(answer)
+                answer = asked and Answer(answer_to(asked, asked), {})
+    except StopIteration as finished:
+        return finished.value[0]
 
 
 @dataclass

@@ -17,28 +17,30 @@ from iotdb.ainode.core.inference.tuning.probe import probe
 from iotdb.ainode.core.inference.wire import frame, structs
 from iotdb.ainode.core.inference.wire.envelope import FRAME_SIZE, Incoming
 
+from .fleets import reply_to
+
 
 @dataclass
 class Seen:
     request: structs.ForecastRequest
-    fleet: frame.Fleet
+    rows: frame.Frame
 
 
 def sums(seen):
-    """Column `c` is `c` plus the sum of the series' first target, at times 0, 1, 2 and so on."""
-    fleet, given = seen.fleet, seen.fleet.arguments
-    rows = given.windows * seen.request.horizon
-    totals = np.diff(np.nancumsum([0, *fleet.values[0]])[fleet.offsets])
-    columns = np.arange(given.targets * given.columns_per_target)
-    times = np.tile(np.arange(rows), fleet.series)
-    values = columns[:, None] + np.repeat(totals, rows)
-    origins = -times if given.backtest else None
-    counts = np.full(fleet.series, rows)
-    return frame.encode_reply(frame.Forecasts(times, origins, values, counts, {}))
+    """Each target is the sum of the series' first one, at times 0, 1, 2 and so on."""
+    rows, length = seen.rows, int(seen.rows.head["arguments"]["output_length"])
+    totals = np.diff(np.nancumsum([0, *rows.doubles[0]])[rows.offsets])
+    times = np.tile(np.arange(length), (1, rows.series))
+    values = np.tile(totals.repeat(length), (len(rows.doubles), 1))
+    statuses = [frame.Texts.of(["ok"], [times.size])]
+    return frame.encode(frame.Frame(length * np.arange(rows.series + 1), times, values, statuses))
 
 
 class ScriptedNode(socketserver.ThreadingTCPServer):
-    """`script` gets each chunk, and returns the reply's bytes or raises an InferenceError."""
+    """`script` gets each chunk, and returns the reply's bytes or raises an InferenceError.
+
+    Layouts, and the rows of series that the pipe gave up on, come from the real function.
+    """
 
     daemon_threads = True
 
@@ -57,7 +59,7 @@ class ScriptedNode(socketserver.ThreadingTCPServer):
                 connection.shutdown(socket.SHUT_RDWR)
 
     def reset(self):
-        self.script, self.decode, self.checks, self.chunks = sums, frame.decode_request, [], []
+        self.script, self.decode, self.checks, self.chunks = sums, frame.decode, [], []
 
     def join(self, cluster, home):
         (home / "conf").mkdir()
@@ -76,8 +78,9 @@ class ScriptedNode(socketserver.ThreadingTCPServer):
             return structs.Status()
         try:
             seen = Seen(argument, self.decode(argument.block))
-            (self.chunks if seen.fleet.series else self.checks).append(seen)
-            reply = (self.script if seen.fleet.series else sums)(seen)
+            (self.chunks if seen.rows.series else self.checks).append(seen)
+            scripted = seen.rows.series and not seen.rows.head["abandoned"]
+            reply = self.script(seen) if scripted else reply_to(argument)
         except InferenceError as error:
             return structs.BlocksReply(structs.Status(error.code, str(error)))
         return structs.BlocksReply(structs.Status(), [reply])

@@ -14,8 +14,8 @@ from iotdb.ainode.core.inference.engine.call import Answer
 from iotdb.ainode.core.inference.fleet import forecaster
 from iotdb.ainode.core.inference.node.fleet_call import FleetCalls
 from iotdb.ainode.core.inference.wire import frame
-from iotdb.ainode.core.inference.wire.structs import OK, ForecastRequest
-from support.fleets import fleet_of
+from iotdb.ainode.core.inference.wire.structs import OK
+from support.fleets import fleet_of, request_for
 from support.settings import settings_with
 
 HEAVY = fleet_of(*[[0, 1, 5]] * 4096)
@@ -44,7 +44,7 @@ class Node:
     def send(self, fleet, horizon=2, **options):
         """The reply to come, and how the caller leaves."""
         reply = asyncio.get_running_loop().create_future()
-        request = ForecastRequest("m", frame.encode_request(fleet), horizon, options=options)
+        request = request_for("m", fleet, horizon, **options)
         return reply, self.fleets.serve(SimpleNamespace(model_id="m"), request, reply.set_result)
 
 
@@ -109,7 +109,7 @@ def test_the_targets_of_a_model_of_one_column_reach_it_together():
         node, values = Node(), np.arange(512 * 9).reshape(512, 9)
         reply = await node.send(fleet_of((range(9), values), targets=512))[0]
         assert [len(call.points) for call in node.calls] == [512]
-        answers = frame.decode_reply(reply.blocks[0], False).values
+        answers = frame.decode(reply.blocks[0]).doubles
         np.testing.assert_array_equal(answers, values[:, [-1, -1]])
 
     asyncio.run(scenario())

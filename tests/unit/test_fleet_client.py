@@ -14,14 +14,17 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from ainode_batching import client
-from ainode_batching._client import link, pacing
+from ainode_batching._client import call, pacing
+from ainode_batching._client.connection import NodeConnection
 from ainode_batching._harness.local.processes import free_port
 from ainode_batching.client import FleetError, fleet_forecast
+from iotdb.ainode.core.inference.api import InvalidRequest
 from iotdb.ainode.core.inference.fleet import limits
+from iotdb.ainode.core.inference.fleet.function import Layout
+from iotdb.ainode.core.inference.fleet.invocation import read_invocation
 from iotdb.ainode.core.inference.wire import frame, structs
 from iotdb.ainode.core.inference.wire.envelope import FRAME_SIZE, Incoming
-from support.fleets import run
+from support.fleets import reply_to
 from support.nodes import eventually
 
 TIMES = pd.date_range("2026-03-28 18:00", periods=8, freq="h")
@@ -35,11 +38,12 @@ class Connection(socketserver.StreamRequestHandler):
             while header := self.rfile.read(FRAME_SIZE.size):
                 incoming = Incoming(self.rfile.read(*FRAME_SIZE.unpack(header)))
                 request = incoming.content(structs.ForecastRequest)
-                fleet = frame.decode_request(request.block)
-                node.calls.append((request, fleet))
+                node.calls.append((request, fleet := frame.decode(request.block)))
                 reply = structs.BlocksReply(structs.Status(*(refusal := node.refuse(fleet) or ())))
-                if not refusal:
-                    reply.blocks = [frame.encode_reply(run(fleet, request.horizon).forecasts)]
+                try:
+                    reply.blocks = None if refusal else [reply_to(request)]
+                except InvalidRequest as error:
+                    reply.status = structs.Status(error.code, str(error))
                 self.wfile.write(incoming.envelope.reply(reply))
         node.open.remove(self)
 
@@ -105,31 +109,6 @@ def test_the_value_that_made_a_column_text_is_named(node, targets, written):
         node.forecast(data, keys="meter", targets=targets)
 
 
-def test_the_result_has_the_documented_columns(node):
-    data = pd.concat([meters(), meters(["ab"], TIMES[:1])]).assign(site=7, note="x")
-    result = node.forecast(data, keys=["site", "meter"], quantiles=[0.9, 0.025])
-    kw = np.array([0.001, 0.002, np.nan, 1.001, 1.002])
-    reason = "The series has only one value; a forecast needs at least two."
-    expected = {
-        "site": 7,
-        "meter": ["a", "a", "ab", "b", "b"],
-        "time": TIMES[[6, 7, 0, 6, 7]],
-        "kw": kw,
-        "kw_p2_5": kw + 0.025,
-        "kw_p90": kw + 0.9,
-        "status": ["ok", "ok", reason, "ok", "ok"],
-    }
-    pd.testing.assert_frame_equal(result, pd.DataFrame(expected))
-
-
-def test_a_backtest_adds_origins_and_actuals(node):
-    data = pd.concat([meters(["a"]), meters(["b"], TIMES[:2])])
-    result = node.forecast(data, keys="meter", backtest=2, quantiles=0.07)
-    assert list(result) == ["meter", "time", "origin", "kw", "kw_p7", "kw_actual", "status"]
-    assert list(result.time) == list(TIMES[[2, 3, 4, 5, 1]])
-    assert list(result.origin) == list(TIMES[[1, 1, 3, 3, 1]])
-
-
 def test_any_row_order_gives_one_result_and_tidy_frames(node):
     data = meters([f"m{n}" for n in range(300)])
     untouched = data.copy()
@@ -138,7 +117,7 @@ def test_any_row_order_gives_one_result_and_tidy_frames(node):
     np.testing.assert_array_equal(expected.kw.astype(int), expected.meter.str[1:].astype(int))
     for other in (data.sample(frac=1, random_state=0), data.sort_values("time"), data[::-1]):
         pd.testing.assert_frame_equal(node.forecast(other, keys="meter"), expected)
-    assert all((np.diff(fleet.times.reshape(-1, 6)) > 0).all() for _, fleet in node.calls)
+    assert all((np.diff(fleet.integers.reshape(-1, 6)) > 0).all() for _, fleet in node.calls)
     pd.testing.assert_frame_equal(data, untouched)
 
 
@@ -230,7 +209,7 @@ def test_other_shapes_of_the_same_data(node, reshape):
 )
 def test_nullable_and_boolean_covariates(node, column):
     node.forecast(meters(["a"], TIMES[:3]).assign(holiday=column), covariates="holiday")
-    np.testing.assert_equal(node.calls[-1][1].values, [[0, 0, 0], [1, np.nan, 0]])
+    np.testing.assert_equal(node.calls[-1][1].doubles, [[0, 0, 0], [1, np.nan, 0]])
 
 
 def test_an_empty_frame_gives_an_empty_result(node):
@@ -245,18 +224,18 @@ def test_a_series_with_no_times_fails_alone(node):
 
 
 @pytest.mark.parametrize(
-    ("name", "forms", "field", "expected"),
+    ("name", "forms", "read", "expected"),
     [
         (
             "quantiles",
-            ["0.1,0.9", " [0.9; 0.1] ", ["0.1", "0.9"], {0.9, 0.1}, np.float32([0.1, 0.9])],
-            "quantiles",
+            [["0.1", "0.9"], {0.9, 0.1}, np.float32([0.1, 0.9])],
+            lambda call: call.levels("quantiles"),
             (0.1, 0.9),
         ),
         (
             "output_interval",
             ["1h", "h", "1H", "60m", "60 min", "1 hour", "PT1H", "01:00:00", pd.offsets.Hour()],
-            "interval_ticks",
+            lambda call: call.duration("output_interval")[0],
             3600 * 10**9,
         ),
         (
@@ -269,7 +248,7 @@ def test_a_series_with_no_times_fails_alone(node):
                 pd.Timedelta("7D"),
                 np.timedelta64(7, "D"),
             ],
-            "interval_ticks",
+            lambda call: call.duration("output_interval")[0],
             7 * 86400 * 10**9,
         ),
         (
@@ -283,68 +262,86 @@ def test_a_series_with_no_times_fails_alone(node):
                 pd.DateOffset(months=3),
                 pd.offsets.MonthBegin(3),
             ],
-            "interval_months",
+            lambda call: call.duration("output_interval")[1],
             3,
         ),
-        ("output_interval", ["1y", "year", pd.DateOffset(years=1)], "interval_months", 12),
+        (
+            "output_interval",
+            ["1y", "year", pd.DateOffset(years=1)],
+            lambda call: call.duration("output_interval")[1],
+            12,
+        ),
         (
             "output_start_time",
             ["2026-04-01", datetime.date(2026, 4, 1), np.datetime64("2026-04-01")],
-            "start_time",
+            lambda call: call.time("output_start_time"),
             pd.Timestamp("2026-04-01").value,
         ),
-        ("backtest", [2, "2", 2.0, np.int8(2)], "backtest", 2),
+        ("backtest", [2, "2", 2.0, np.int8(2)], lambda call: call.whole("backtest", 0, 0), 2),
+        (
+            "output_start_time",
+            ["2026-04-01 00:00:00.000000007"],
+            lambda call: call.time("output_start_time") % 1000,
+            7,
+        ),
+        (
+            "model_options",
+            ["seed = 3, order=2;1", ["seed=3", "order=2;1"], {"seed": 3, "order": [2, 1]}],
+            lambda call: call.options("model_options"),
+            {"seed": "3", "order": "2;1"},
+        ),
     ],
 )
-def test_arguments_as_people_type_them(node, name, forms, field, expected):
+def test_arguments_as_people_type_them(node, name, forms, read, expected):
     for form in forms:
         node.forecast(meters(), keys="METER", **{name: form})
-        assert getattr(node.calls[-1][1].arguments, field) == expected, form
+        assert read(read_invocation(node.calls[-1][1].head)) == expected, form
 
 
-def test_model_options_as_text_or_a_dict(node):
-    for options in ("seed = 3, levels=0.1;0.9", {"seed": 3, "levels": [0.1, 0.9]}):
-        node.forecast(meters(), model_options=options)
-        assert node.calls[-1][0].options == {"seed": "3", "levels": "0.1;0.9"}
+@pytest.mark.parametrize(
+    ("labels", "arguments"),
+    [
+        ([0, 1, 2], {"keys": 0, "timecol": 1, "targets": [2]}),
+        (["Status", "time", "kw, net"], {"keys": "Status", "targets": "kw, net"}),
+        (['12" pipe', "time", '6" pipe'], {"keys": '12" pipe', "targets": ['6" pipe']}),
+        (["kw", "time", "KW"], {"keys": "kw", "targets": "KW"}),
+    ],
+)
+def test_labels_come_back_as_they_were(node, labels, arguments):
+    result = node.forecast(meters().set_axis(labels, axis=1), **arguments)
+    assert list(result) == [*labels, "status"] and list(result.status) == ["ok"] * 4
+
+
+def test_a_start_that_a_clock_change_skips_is_refused(node):
+    with pytest.raises(FleetError, match="a clock change skips or repeats it"):
+        node.forecast(meters(times=ACROSS_A_CLOCK_CHANGE), output_start_time="2026-03-29 02:30")
 
 
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ({"targets": "kwh"}, "targets names 'kwh', but the frame's columns are 'meter', 'time'"),
         ({"targets": "meter"}, "must be numeric or boolean, but 'meter' holds 'a'"),
-        ({"targets": "kw", "covariates": "kw"}, "'kw' is named twice"),
-        ({"targets": []}, "nothing to forecast"),
-        ({"keys": "status"}, "two columns named 'status'"),
-        ({"quantiles": 0.1}, "two columns named 'kw_p10'"),
+        ({"targets": []}, "no numeric column to forecast"),
         ({"timecol": "meter"}, "must hold datetimes"),
-        ({"quantiles": [10, 90]}, "between 0 and 1"),
-        ({"quantiles": "p10"}, "must be numbers"),
-        ({"quantiles": [0.2, 0.2]}, "given twice"),
-        ({"output_length": 2.5}, "output_length must be a whole number"),
-        ({"output_length": 2**31}, "output_length must be a whole number"),
-        ({"backtest": True}, "backtest must be a whole number"),
-        ({"backtest": 1001}, "the limit is 1,000"),
+        ({"output_length": 2.5}, "output_length must be a small whole number"),
+        ({"backtest": True}, "backtest must be a small whole number"),
         ({"output_interval": 60}, "needs a unit"),
         ({"output_interval": np.float64(60)}, "must be a duration"),
         ({"output_interval": "60"}, "must be a duration"),
         ({"output_interval": "1M"}, "months such as '1mo'"),
-        ({"output_interval": "-1h"}, "must be positive"),
-        ({"output_interval": "0mo"}, "must be positive"),
         ({"output_start_time": "soon"}, "cannot be used"),
         ({"output_start_time": 1767225600}, "not a date and time"),
         ({"output_start_time": "2026-04-01T00:00+02:00"}, "the frame's times have none"),
-        ({"model_options": "fast"}, "name=value"),
         ({"time_unit": "h"}, "time_unit must be one of"),
         ({"address": "http://127.0.0.1:1"}, "host:port"),
         ({"tls": True}, "certificate file"),
         ({"tls": "missing.pem"}, "certificate file"),
     ],
 )
-def test_a_bad_argument_is_named_before_anything_is_sent(node, arguments, message):
+def test_a_bad_argument_is_named_before_any_series_is_sent(node, arguments, message):
     with pytest.raises(FleetError, match=message):
-        node.forecast(meters().assign(status="on", kw_p10=1.0), **arguments)
-    assert not node.calls
+        node.forecast(meters(), **arguments)
+    assert not any(fleet.series for _, fleet in node.calls)
 
 
 def test_a_refusal_comes_before_any_series_is_sent(node):
@@ -378,30 +375,30 @@ def assert_all_ok(result, count):
 
 @pytest.mark.parametrize("rate", [5, 200])
 def test_chunks_start_small_and_settle_at_a_second(node, clock, monkeypatch, rate):
-    sizes, receive = [], link.Link.receive
+    sizes, receive = [], NodeConnection.receive
 
     def slowly(self):
         forecasts = receive(self)
-        sizes.append(len(forecasts.row_counts))
+        sizes.append(forecasts.series)
         clock.sleep(sizes[-1] / rate)
         return forecasts
 
-    monkeypatch.setattr(link.Link, "receive", slowly)
+    monkeypatch.setattr(NodeConnection, "receive", slowly)
     assert_all_ok(node.forecast(meters(range(20 * rate)), keys="meter"), 20 * rate)
-    assert sizes[:4] == [0, 16, 16, 16] and sizes[-4:-1] == pytest.approx([rate] * 3, abs=1)
+    assert sizes[:5] == [0, 0, 16, 16, 16] and sizes[-4:-1] == pytest.approx([rate] * 3, abs=1)
 
 
 @pytest.mark.parametrize(("rate", "in_flight"), [(10, 3), (10_000, 8)])
 def test_a_fast_node_gets_more_chunks_at_once(node, clock, monkeypatch, rate, in_flight):
-    links, receive = set(), link.Link.receive
+    links, receive = set(), NodeConnection.receive
 
     def timed(self):
         links.add(self)
         forecasts = receive(self)
-        clock.sleep(len(forecasts.row_counts) / rate)
+        clock.sleep(forecasts.series / rate)
         return forecasts
 
-    monkeypatch.setattr(link.Link, "receive", timed)
+    monkeypatch.setattr(NodeConnection, "receive", timed)
     monkeypatch.setattr(pacing, "_CHUNK_VALUES", 6 * 20)
     assert_all_ok(node.forecast(meters(range(400)), keys="meter"), 400)
     assert len(links) == in_flight
@@ -430,6 +427,15 @@ def test_chunks_keep_within_the_frame_limits(node, clock, monkeypatch):
     assert result.time[80] == long.time.max()
 
 
+def test_chunks_keep_within_the_frames_bytes(node, monkeypatch):
+    monkeypatch.setattr(Layout.__init__, "__defaults__", (*Layout.__init__.__defaults__[:-1], 2000))
+    long = meters([40], pd.date_range("2026-01-01", periods=200))
+    result = node.forecast(pd.concat([meters(range(40)), long]), keys="meter")
+    assert_all_ok(result[:-1], 40)
+    assert "bytes; with these columns the limit is 2,000" in result.status[80]
+    assert max(len(request.block) for request, _ in node.calls) <= 2000
+
+
 def test_overloads_are_waited_out_but_not_for_ever(node, clock):
     node.refuse = lambda fleet: len(node.calls) % 3 and (1521, "Overloaded: full.")
     assert_all_ok(node.forecast(meters(range(100)), keys="meter"), 100)
@@ -439,17 +445,20 @@ def test_overloads_are_waited_out_but_not_for_ever(node, clock):
 
 
 def test_a_series_that_always_times_out_fails_alone(node):
-    node.refuse = lambda fleet: 21 in fleet.values and (1522, "Timed out after 5 ms.")
+    def is_tried(fleet):
+        return 21 in fleet.doubles and "abandoned" not in fleet.head
+
+    node.refuse = lambda fleet: is_tried(fleet) and (1522, "Timed out after 5 ms.")
     result = node.forecast(meters(range(40)), keys="meter")
     failed = result[result.status != "ok"]
     assert (list(failed.meter), list(failed.status)) == ([21], ["Timed out after 5 ms."])
     assert len(result) == 79
-    assert sum(fleet.series == 1 and 21 in fleet.values for _, fleet in node.calls) == 2
+    assert sum(fleet.series == 1 and is_tried(fleet) for _, fleet in node.calls) == 2
 
 
 def test_ctrl_c_closes_every_connection(node, monkeypatch):
-    # The first reply is to the check of the arguments.
-    answers = [link.Link.receive]
+    # The first replies are to the checks of the arguments.
+    answers = [NodeConnection.receive] * 2
 
     def interrupted(self):
         if answers:
@@ -457,7 +466,7 @@ def test_ctrl_c_closes_every_connection(node, monkeypatch):
         eventually(lambda: len(node.open) == 3)
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(link.Link, "receive", interrupted)
+    monkeypatch.setattr(NodeConnection, "receive", interrupted)
     with pytest.raises(KeyboardInterrupt) as still_holding_the_frames:
         node.forecast(meters(range(100)), keys="meter")
     assert eventually(lambda: not node.open) and still_holding_the_frames.traceback
@@ -467,7 +476,7 @@ def test_ctrl_c_closes_every_connection(node, monkeypatch):
     ("after_s", "progress", "shown"), [(600, True, False), (0, False, False), (0, True, True)]
 )
 def test_only_a_long_job_shows_a_bar(node, capsys, monkeypatch, after_s, progress, shown):
-    monkeypatch.setattr(client, "_BAR_AFTER_S", after_s)
+    monkeypatch.setattr(call, "_BAR_AFTER_S", after_s)
     node.forecast(meters(), keys="meter", progress=progress)
     output = capsys.readouterr()
     assert not output.out and bool(output.err) == ("2/2" in output.err) == shown

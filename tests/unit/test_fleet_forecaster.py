@@ -193,7 +193,6 @@ def test_it_holds_no_more_than_it_says(series, count, horizon, arguments, model)
 @pytest.mark.parametrize(
     ("series", "horizon", "arguments", "message"),
     [
-        (0, 0, {}, "output_length must be from 1 to 2880, not 0"),
         (0, 2881, {}, "output_length must be from 1 to 2880, not 2881"),
         (0, 2880, {"backtest": 1000}, "5,760,000 values; the limit is 4,000,000"),
         (2000, 2001, {}, "4,002,000 values; the limit is 4,000,000"),

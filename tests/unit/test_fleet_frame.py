@@ -1,7 +1,9 @@
 """The fleet call's bytes."""
 
 import contextlib
+import json
 import struct
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,80 +13,117 @@ from hypothesis import strategies as st
 from iotdb.ainode.core.inference.api import InvalidRequest
 from iotdb.ainode.core.inference.fleet import limits
 from iotdb.ainode.core.inference.wire import frame
-from support.fleets import fleet_of, run
+from iotdb.ainode.core.inference.wire.structs import ForecastRequest
+from support.fleets import reply_to
 from support.nodes import ROOT
 
-FLEET = fleet_of(
-    (range(10, 90, 10), [range(8), [0, 1] * 4]),
-    ([], [[], []]),
-    ([7, 5, 6, 9], [[1, np.nan, 3, 4], [1, 1, 1, 1]]),
-    covariates=1,
-    quantiles=(0.1, 0.9),
-    backtest=1,
-    zone="Europe/Berlin",
-)
-REQUEST = frame.encode_request(FLEET)
-REPLY = frame.encode_reply(run(FLEET, 2).forecasts)
+HEAD = {
+    "function": "fleet_forecast",
+    "arguments": {"model_id": "m", "output_length": "2", "quantiles": "0.1", "backtest": "1"},
+    "columns": [["time", "TIMESTAMP"], ["id", "STRING"], ["kw", "DOUBLE"], ["note", "TEXT"]],
+    "keys": ["id", "time"],
+    "sql": True,
+    "times": {"unit": "ms", "zone": "Europe/Berlin"},
+}
+OFFSETS, TIMES = np.array([0, 8, 8, 12]), np.array([[*range(10, 90, 10), 7, 5, 6, 9]])
+NOTES = frame.Texts.of(["a", None, "b"], [8, 1, 3])
+ROWS = frame.Frame(OFFSETS, TIMES, np.arange(12.0)[None], [NOTES], HEAD)
+REQUEST = frame.encode(ROWS)
+VERSION_1 = b"\xffFLT" + struct.pack("<7I3q2I", 1, 2, 4, 1, 0, 2, 0, 10**6, 0, -(2**63), 0, 6)
+VERSION_1 += struct.pack("<2d4q4d3i", 0.25, 0.5, 4, 5, 6, 7, 9, 1, 2, 3, 0, 1, 4) + b"+08:00"
 
 
-def test_a_request_is_laid_out_as_documented():
-    block = b"\xffFLT" + struct.pack("<7I3q2I", 1, 2, 3, 1, 1, 1, 4, 10**6, 60, -9, 0, 6)
-    block += struct.pack("<d3q6d3i", 0.25, 5, 6, 7, 1, 2, 3, 4, 5, 6, 0, 1, 3) + b"+08:00"
-    fleet = frame.decode_request(block)
-    assert fleet.arguments == frame.Arguments(1, 1, (0.25,), 4, 10**6, 60, 0, -9, "+08:00")
-    assert (fleet.times.tolist(), fleet.offsets.tolist()) == ([5, 6, 7], [0, 1, 3])
-    assert fleet.values.tolist() == [[1, 2, 3], [4, 5, 6]]
-    assert frame.encode_request(fleet) == block
+def served(block):
+    return reply_to(ForecastRequest("m", bytes(block), 1))
 
 
-def test_a_reply_is_laid_out_as_documented():
-    block = b"\xffFLT" + struct.pack("<5I", 1, 3, 2, 2, 1)
-    block += struct.pack("<4q4d6iI", 8, 9, 7, 7, 1, 2, 3, 4, 0, 2, 0, 1, 0, 1, 3) + "né".encode()
-    forecasts = frame.decode_reply(block, with_origins=True)
-    assert (forecasts.times.tolist(), forecasts.origins.tolist()) == ([8, 9], [7, 7])
-    assert forecasts.values.tolist() == [[1, 2], [3, 4]]
-    assert forecasts.failures == {0: "né", 2: "né"}
-    assert frame.encode_reply(forecasts) == block
+REPLY = served(REQUEST)
 
 
-def test_no_series_get_a_reply_with_no_series():
-    fleet = frame.decode_request(frame.encode_request(fleet_of(quantiles=(0.5,))))
-    assert frame.encode_reply(run(fleet).forecasts) == b"\xffFLT" + struct.pack(
-        "<5I", 1, 0, 0, 2, 0
-    )
+def test_a_frame_is_laid_out_as_documented():
+    block = b"\xffFLT" + struct.pack("<7I", 2, 2, 3, 1, 2, 1, 7)
+    block += struct.pack("<3q6d3i5i", 5, 6, 7, 1, 2, 3, 4, 5, 6, 0, 1, 3, 2, 2, 1, 3, -1)
+    block += 'né{"a":1}'.encode()
+    read = frame.decode(block)
+    assert (read.integers.tolist(), read.offsets.tolist()) == ([[5, 6, 7]], [0, 1, 3])
+    assert (read.doubles.tolist(), read.head) == ([[1, 2, 3], [4, 5, 6]], {"a": 1})
+    assert (read.texts[0].values(), read.texts[0].counts.tolist()) == (["né", None], [2, 1])
+    assert frame.encode(read) == block
+
+
+def test_the_documented_call_gets_the_documented_layout():
+    page = (ROOT / "docs/fleet-format.md").read_text()
+    call, layout = (json.loads(part.partition("```")[0]) for part in page.split("```json")[1:])
+    reply = frame.decode(served(frame.encode(frame.no_series(call))))
+    assert (reply.series, reply.head) == (0, layout)
+
+
+def test_version_1_is_answered_in_version_1():
+    reason = b"The series has only one value; a forecast needs at least two."
+    expected = b"\xffFLT" + struct.pack("<5I", 1, 2, 1, 3, 1)
+    expected += struct.pack("<q3d", 8, *(3 + 0.001 + level for level in (0, 0.25, 0.5)))
+    assert served(VERSION_1) == expected + struct.pack("<4iI", 0, 1, 1, 0, len(reason)) + reason
 
 
 @pytest.mark.parametrize(
-    ("at", "layout", "value", "message"),
+    ("block", "at", "layout", "value", "message"),
     [
-        (4, "I", 2, "version 2, but this side reads version 1.*install-sql"),
-        (8, "I", 4097, "4,097 series in one frame; the limit is 4,096"),
-        (12, "I", 1_000_001, "rows in one frame; the limit is 1,000,000"),
-        (16, "I", 400_000, "input values in one frame; the limit is 4,000,000"),
-        (24, "I", 33, "33 quantiles; the limit is 32"),
-        (28, "I", 1001, "backtest windows; the limit is 1,000"),
-        (32, "q", 1, "ms, us or ns"),
-        (40, "q", -1, "output_interval must be positive"),
-        (48, "q", 2**63 - 1, "output_start_time must lie within"),
-        (64, "d", 1.0, "between 0 and 1"),
-        (64, "d", np.nan, "between 0 and 1"),
-        (64, "d", 0.9, "0.9 is given twice"),
-        (60, "I", 12, "1 bytes follow its end"),
-        (60, "I", 14, "ends too early"),
-        (len(REQUEST) - 21, "i", 3, "offsets do not rise"),
+        (REQUEST, 4, "I", 3, "version 3, but this side reads up to version 2.*install-sql"),
+        (REQUEST, 12, "I", 1000, "ends too early"),
+        (REQUEST, 24, "I", 4097, "4,097 are text. The limits are 1,048,576 and 4,096"),
+        (REQUEST, 28, "I", 2, "bytes follow its end"),
+        (REQUEST, 228, "i", 9, "offsets do not rise"),
+        (REQUEST, 244, "i", 9, "runs of a text column do not add up"),
+        (REQUEST, len(REQUEST) - 1, "c", b"]", "not JSON"),
+        (VERSION_1, 16, "I", 513, "targets and covariates; the limit is 512"),
+        (VERSION_1, 24, "I", 33, "33 quantiles; the limit is 32"),
+        (VERSION_1, 28, "I", 1001, "backtest windows; the limit is 1,000"),
+        (VERSION_1, 32, "q", 1, "ms, us or ns"),
+        (VERSION_1, 40, "q", -1, "output_interval must be a positive"),
+        (VERSION_1, 40, "q", 2**62, "output_interval must be at most"),
+        (VERSION_1, 48, "q", 2**63 - 1, "output_start_time must lie within"),
+        (VERSION_1, 64, "d", np.nan, "between 0 and 1"),
+        (VERSION_1, 64, "d", 0.9, "not sorted"),
     ],
+    ids=lambda value: "" if isinstance(value, bytes) else None,
 )
-def test_a_wrong_field_is_named(at, layout, value, message):
-    block = bytearray(REQUEST)
+def test_a_wrong_field_is_named(block, at, layout, value, message):
+    block = bytearray(block)
     struct.pack_into(f"<{layout}", block, at, value)
     with pytest.raises(InvalidRequest, match=message):
-        frame.decode_request(bytes(block))
+        served(block)
 
 
-@pytest.mark.parametrize(("targets", "message"), [(0, "at least one"), (513, "the limit is 512")])
-def test_the_number_of_columns_is_checked(targets, message):
+@pytest.mark.parametrize(
+    ("series", "rows", "columns", "message"),
+    [
+        (4097, 0, 1, "4,097 series in one frame; the limit is 4,096"),
+        (1, 1_000_001, 1, "rows in one frame; the limit is 1,000,000"),
+        (1, 10_000, 401, "input values in one frame; the limit is 4,000,000"),
+        (1, 1, 2, "its columns or series are not those of its call"),
+    ],
+)
+def test_a_frame_of_the_wrong_size(series, rows, columns, message):
+    sent = frame.Frame([0] * series + [rows], np.zeros((1, rows)), np.zeros((columns, rows)))
     with pytest.raises(InvalidRequest, match=message):
-        frame.Arguments(targets)
+        served(frame.encode(replace(sent, head=HEAD)))
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"function": "fleet_guess"}, "This node has no function fleet_guess"),
+        ({"arguments": {"model_id": "m", "luck": "7"}}, "has no argument luck"),
+        ({"arguments": {}}, "model_id is required"),
+        ({"arguments": {"model_id": 7}}, "does not describe a call"),
+        ({"columns": [[7, "DOUBLE"]]}, "does not describe a call"),
+        ({"times": {"unit": "h"}}, "does not describe a call"),
+        ({"abandoned": {"3": "Why."}}, "not those of its call"),
+    ],
+)
+def test_a_wrong_head_is_named(change, message):
+    with pytest.raises(InvalidRequest, match=message):
+        served(frame.encode(replace(ROWS, head=HEAD | change)))
 
 
 @st.composite
@@ -98,25 +137,23 @@ def damaged(draw, block):
 
 
 @settings(max_examples=600)
-@given(damaged(REQUEST))
+@given(damaged(REQUEST) | damaged(VERSION_1))
 def test_a_damaged_request_is_served_or_plainly_refused(block):
     try:
-        fleet = frame.decode_request(block)
-        reply = frame.encode_reply(run(fleet, 2).forecasts)
+        reply = served(block)
     except InvalidRequest as refusal:
-        assert str(refusal).endswith(".") and str(refusal).isprintable()
+        assert str(refusal).isprintable()
     else:
-        assert (
-            len(frame.decode_reply(reply, fleet.arguments.backtest > 0).row_counts) == fleet.series
-        )
+        assert reply[:12] == block[:12]
 
 
 @settings(max_examples=300)
 @given(damaged(REPLY))
 def test_a_damaged_reply_is_consistent_or_refused(block):
     with contextlib.suppress(InvalidRequest):
-        forecasts = frame.decode_reply(block, with_origins=True)
-        assert forecasts.row_counts.sum() == len(forecasts.times) == forecasts.values.shape[1]
+        reply = frame.decode(block)
+        assert reply.offsets[-1] == reply.integers.shape[1] == reply.doubles.shape[1]
+        assert all(len(texts.values()) == len(texts.counts) for texts in reply.texts)
 
 
 @pytest.mark.parametrize(

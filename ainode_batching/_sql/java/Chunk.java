@@ -3,7 +3,6 @@ package ainodebatching.fleet;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.concurrent.Future;
-import java.util.stream.Collectors;
 
 /** Whole series that go to the node in one request. */
 final class Chunk {
@@ -11,31 +10,30 @@ final class Chunk {
 
   final List<Series> series = new ArrayList<>();
   long rows;
+  long bytes;
 
   /** Rows in and out, which is roughly what the node's time depends on. */
   long work;
 
-  long forecastBytes;
+  long resultBytes;
 
   /** From sending to the answer. Valid once await has returned. */
   long latencyNanos;
 
   private Future<?> answer;
 
-  void send(Job job, Statement statement) {
-    List<Series> sound =
-        series.stream().filter(each -> !each.failed()).collect(Collectors.toList());
+  void send(AINode node) {
     answer =
-        Node.inBackground(
+        AINode.inBackground(
             () -> {
               long start = System.nanoTime();
-              Node.forecast(job, sound, statement);
-              latencyNanos = System.nanoTime() - start;
+              node.run(series);
+              return latencyNanos = System.nanoTime() - start;
             });
   }
 
   void await(Statement statement) {
-    while (!Node.await(answer, CANCEL_CHECK_MS)) {
+    while (!AINode.await(answer, CANCEL_CHECK_MS)) {
       statement.checkRunning();
     }
   }

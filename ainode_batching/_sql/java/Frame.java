@@ -1,42 +1,93 @@
 package ainodebatching.fleet;
 
+import com.google.gson.FieldNamingPolicy;
+import com.google.gson.Gson;
+import com.google.gson.GsonBuilder;
+import java.nio.BufferUnderflowException;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
 import java.nio.DoubleBuffer;
-import java.nio.IntBuffer;
 import java.nio.LongBuffer;
 import java.nio.charset.StandardCharsets;
+import java.util.Arrays;
 import java.util.List;
-import java.util.concurrent.TimeUnit;
-import org.apache.iotdb.commons.queryengine.utils.TimestampPrecisionUtils;
+import org.apache.tsfile.utils.Binary;
 
 /** The fleet call's wire format. Keys never travel: a reply lists series in the request's order. */
 final class Frame {
-  static final int VERSION = 1;
+  static final int VERSION = 2;
+  static final long NULL = Long.MIN_VALUE;
+  static final Gson JSON =
+      new GsonBuilder()
+          .setFieldNamingPolicy(FieldNamingPolicy.LOWER_CASE_WITH_UNDERSCORES)
+          .create();
 
   // FF 46 4C 54, which a reader of TsBlocks takes for a negative column count.
   private static final int MAGIC = 0x544C46FF;
-  private static final int REQUEST_HEADER_BYTES = 64;
+  private static final int HEADER_BYTES = 32;
+  // More than any reply has, so that a damaged count cannot fill the heap.
+  private static final long MOST_VALUES = 1 << 24;
 
-  private Frame() {}
+  final int[] offsets;
+  final long[][] integers;
+  final double[][] doubles;
+  final Binary[][] texts;
+  final String head;
 
-  static ByteBuffer request(int version, Job job, List<Series> chunk) {
+  private Frame(ByteBuffer in) {
+    require(in.getInt() == MAGIC && in.getInt() == VERSION);
+    int series = in.getInt();
+    int rows = in.getInt();
+    int[] widths = {in.getInt(), in.getInt(), in.getInt()};
+    int headBytes = in.getInt();
+    long columns = Arrays.stream(widths).mapToLong(Integer::toUnsignedLong).sum();
+    require(series <= in.remaining() && columns * Math.max(rows, 1) <= MOST_VALUES);
+    integers = new long[widths[0]][rows];
+    for (long[] column : integers) {
+      take(in, 8 * rows).asLongBuffer().get(column);
+    }
+    doubles = new double[widths[1]][rows];
+    for (double[] column : doubles) {
+      take(in, 8 * rows).asDoubleBuffer().get(column);
+    }
+    offsets = new int[series + 1];
+    for (int n = 0; n <= series; n++) {
+      offsets[n] = in.getInt();
+      require(n == 0 ? offsets[n] == 0 : offsets[n] >= offsets[n - 1]);
+    }
+    texts = new Binary[widths[2]][rows];
+    for (Binary[] column : texts) {
+      readRuns(in, column);
+    }
+    head = StandardCharsets.UTF_8.decode(take(in, headBytes)).toString();
+    require(offsets[series] == rows && !in.hasRemaining());
+  }
+
+  /** Null if it is not a frame. */
+  static Frame read(ByteBuffer reply) {
+    try {
+      return new Frame(reply.slice().order(ByteOrder.LITTLE_ENDIAN));
+    } catch (IllegalArgumentException
+        | IndexOutOfBoundsException
+        | NegativeArraySizeException
+        | BufferUnderflowException error) {
+      return null;
+    }
+  }
+
+  static ByteBuffer request(Invocation invocation, List<Series> chunk) {
+    byte[] head = invocation.head(chunk).getBytes(StandardCharsets.UTF_8);
     int rows = chunk.stream().mapToInt(series -> series.rows).sum();
-    byte[] zone = job.zone.getBytes(StandardCharsets.UTF_8);
-    int numbers = job.quantiles.length + rows * (1 + job.inputColumns());
-    byte[] frame =
-        new byte[REQUEST_HEADER_BYTES + 8 * numbers + 4 * (chunk.size() + 1) + zone.length];
+    int doubles = chunk.isEmpty() ? 0 : chunk.get(0).values.length;
+    int texts = chunk.isEmpty() ? 0 : chunk.get(0).texts.size();
+    int bytes = chunk.stream().mapToInt(series -> series.bytes).sum();
+    byte[] frame = new byte[HEADER_BYTES + bytes + 4 * (chunk.size() + 1 + texts) + head.length];
     ByteBuffer out = ByteBuffer.wrap(frame).order(ByteOrder.LITTLE_ENDIAN);
-    out.putInt(MAGIC).putInt(version).putInt(chunk.size()).putInt(rows);
-    out.putInt(job.targets).putInt(job.covariates).putInt(job.quantiles.length);
-    out.putInt(job.backtest);
-    out.putLong(TimestampPrecisionUtils.currPrecision.convert(1, TimeUnit.SECONDS));
-    // No months: IoTDB refuses them in an argument.
-    out.putLong(job.interval).putLong(job.startTime).putInt(0).putInt(zone.length);
-    take(out, 8 * job.quantiles.length).asDoubleBuffer().put(job.quantiles);
+    out.putInt(MAGIC).putInt(VERSION).putInt(chunk.size()).putInt(rows);
+    out.putInt(1).putInt(doubles).putInt(texts).putInt(head.length);
     LongBuffer times = take(out, 8 * rows).asLongBuffer();
     chunk.forEach(series -> times.put(series.times, 0, series.rows));
-    for (int column = 0; column < job.inputColumns(); column++) {
+    for (int column = 0; column < doubles; column++) {
       DoubleBuffer values = take(out, 8 * rows).asDoubleBuffer();
       for (Series series : chunk) {
         values.put(series.values[column], 0, series.rows);
@@ -48,67 +99,41 @@ final class Frame {
       offset += series.rows;
       out.putInt(offset);
     }
-    out.put(zone);
+    for (int column = 0; column < texts; column++) {
+      writeRuns(out, chunk, column);
+    }
+    out.put(head);
     return ByteBuffer.wrap(frame);
   }
 
-  /** Gives each series its forecast or its failure. False if this is not the chunk's reply. */
-  static boolean readReply(ByteBuffer reply, Job job, List<Series> chunk) {
-    ByteBuffer in = reply.slice().order(ByteOrder.LITTLE_ENDIAN);
-    if (in.remaining() < 24
-        || in.getInt() != MAGIC
-        || in.getInt() != VERSION
-        || in.getInt() != chunk.size()) {
-      return false;
-    }
-    int rows = in.getInt();
-    int columns = in.getInt();
-    int messages = in.getInt();
-    long arrayBytes = 8L * rows * (job.timeColumns() + columns) + 8L * chunk.size();
-    if (rows < 0
-        || messages < 0
-        || (columns != job.replyColumns() && !chunk.isEmpty())
-        || arrayBytes + 4L * messages > in.remaining()) {
-      return false;
-    }
-    LongBuffer[] times = new LongBuffer[job.timeColumns()];
-    for (int column = 0; column < times.length; column++) {
-      times[column] = take(in, 8 * rows).asLongBuffer();
-    }
-    DoubleBuffer[] values = new DoubleBuffer[job.replyColumns()];
-    for (int column = 0; column < values.length; column++) {
-      values[column] = take(in, 8 * rows).asDoubleBuffer();
-    }
-    IntBuffer counts = take(in, 4 * chunk.size()).asIntBuffer();
-    IntBuffer statuses = take(in, 4 * chunk.size()).asIntBuffer();
-    String[] reasons = new String[messages];
-    for (int n = 0; n < messages; n++) {
-      int length = in.remaining() < 4 ? -1 : in.getInt();
-      if (length < 0 || length > in.remaining()) {
-        return false;
-      }
-      reasons[n] = StandardCharsets.UTF_8.decode(take(in, length)).toString();
-    }
+  private static void writeRuns(ByteBuffer out, List<Series> chunk, int column) {
+    int runs = chunk.stream().mapToInt(series -> series.texts.get(column).size()).sum();
+    ByteBuffer counts = take(out.putInt(runs), 4 * runs);
+    ByteBuffer sizes = take(out, 4 * runs);
     for (Series series : chunk) {
-      int count = counts.get();
-      int status = statuses.get();
-      if (count < 0 || count > times[0].remaining() || status < 0 || status > messages) {
-        return false;
-      }
-      if (status > 0) {
-        series.fail(reasons[status - 1]);
-        continue;
-      }
-      series.forecastTimes = new long[times.length][count];
-      series.forecastValues = new double[values.length][count];
-      for (int column = 0; column < times.length; column++) {
-        times[column].get(series.forecastTimes[column]);
-      }
-      for (int column = 0; column < values.length; column++) {
-        values[column].get(series.forecastValues[column]);
+      for (Series.Run run : series.texts.get(column)) {
+        counts.putInt(run.rows);
+        sizes.putInt(run.value == null ? -1 : run.bytes.length);
+        out.put(run.bytes);
       }
     }
-    return !times[0].hasRemaining() && !in.hasRemaining();
+  }
+
+  private static void readRuns(ByteBuffer in, Binary[] column) {
+    int runs = in.getInt();
+    ByteBuffer counts = take(in, 4 * runs);
+    ByteBuffer sizes = take(in, 4 * runs);
+    int row = 0;
+    while (counts.hasRemaining()) {
+      int size = sizes.getInt();
+      require(size <= in.remaining());
+      byte[] text = new byte[Math.max(size, 0)];
+      in.get(text);
+      int end = row + counts.getInt();
+      Arrays.fill(column, row, end, size < 0 ? null : new Binary(text));
+      row = end;
+    }
+    require(row == column.length);
   }
 
   /** The next bytes as a buffer of their own. */
@@ -117,5 +142,11 @@ final class Frame {
     part.limit(bytes);
     buffer.position(buffer.position() + bytes);
     return part;
+  }
+
+  private static void require(boolean condition) {
+    if (!condition) {
+      throw new IllegalArgumentException();
+    }
   }
 }

@@ -1,24 +1,22 @@
 package ainodebatching.fleet;
 
+import java.nio.charset.StandardCharsets;
+import java.util.Collections;
 import org.apache.iotdb.db.conf.IoTDBDescriptor;
+import org.apache.iotdb.rpc.TSStatusCode;
+import org.apache.iotdb.udf.api.type.Type;
 import org.apache.tsfile.utils.Binary;
 
 /** What fits a frame and a result block, on this DataNode with its present settings. */
 final class Limits {
-  static final int CHUNK_SERIES = 4096;
   static final int NUMBER_BYTES = 9;
 
-  private static final long NODE_ROWS = 1_000_000;
-  private static final long NODE_VALUES = 4_000_000;
-  private static final long NODE_FRAME_BYTES = 32 << 20;
+  private static final long LARGEST_BLOCK_BYTES = 36_000_000;
   // The header, the offsets, the options and Thrift's envelope.
   private static final long FRAME_EXTRA_BYTES = 256 << 10;
   // What IoTDB charges a block for one text value, besides its bytes.
   private static final int TEXT_BYTES = 48;
   private static final int FAILED_ROW_BYTES = 1024;
-
-  /** The input rows of one request. IoTDB reports a larger frame as a failure to connect. */
-  final int chunkRows;
 
   /** IoTDB never splits what we emit for one block of input, and cannot pass on more than this. */
   final long largestBlockBytes;
@@ -26,39 +24,52 @@ final class Limits {
   /** What we aim to stay under, since a plan divides its allowance among its exchanges. */
   final long blockBytes;
 
-  private final Job job;
+  /** For the rows of one request. IoTDB reports a larger frame as a failure to connect. */
+  private final long requestBytes;
 
-  Limits(Job job) {
-    this.job = job;
+  private final Layout layout;
+  private final long outputBytes;
+
+  Limits(Invocation invocation, Layout layout) {
+    this.layout = layout;
     long frame = IoTDBDescriptor.getInstance().getConfig().getThriftMaxFrameSize();
     long allowance =
         IoTDBDescriptor.getInstance().getMemoryConfig().getMaxBytesPerFragmentInstance();
     long payload = Math.max(frame / 2, frame - FRAME_EXTRA_BYTES);
-    long rows =
-        Math.min(payload, NODE_FRAME_BYTES - FRAME_EXTRA_BYTES) / (8L * (1 + job.inputColumns()));
-    chunkRows = (int) Math.min(rows, Math.min(NODE_ROWS, NODE_VALUES / job.inputColumns()));
-    largestBlockBytes = Math.min(Math.min(payload, allowance), NODE_VALUES * NUMBER_BYTES);
+    byte[] head = invocation.head(Collections.emptyList()).getBytes(StandardCharsets.UTF_8);
+    requestBytes = Math.min(payload, layout.mostBytes) - head.length;
+    largestBlockBytes = Math.min(Math.min(payload, allowance), LARGEST_BLOCK_BYTES);
     blockBytes = Math.min(largestBlockBytes / 4, allowance / 8);
+    long texts = layout.count(Type.STRING);
+    outputBytes = TEXT_BYTES * texts + NUMBER_BYTES * (layout.outputs.length - texts);
   }
 
-  void checkOneForecastFits() {
+  boolean fitsRequest(long rows, long bytes) {
+    return rows <= layout.mostRows && bytes <= requestBytes;
+  }
+
+  void checkOneResultFits() {
     // The last block holds the last two series, and the rest is for their keys.
-    long rows = largestBlockBytes / 4 / rowBytes(new Object[job.keys], Series.OK);
-    if (job.forecastRows() > rows) {
-      throw Refusal.ofArgument(
+    long rowBytes = rowBytes(new Object[layout.keys.size()]) + layout.resultTextBytes;
+    if (layout.resultRows > largestBlockBytes / 4 / rowBytes) {
+      throw Refusal.of(
+          TSStatusCode.SEMANTIC_ERROR,
           "each series would give %,d rows, and this DataNode has room for %,d such rows."
-              + " Lower output_length or backtest, or use the Python call.",
-          job.forecastRows(), rows);
+              + " Ask for fewer, or use the Python call.",
+          layout.resultRows,
+          largestBlockBytes / 4 / rowBytes);
     }
   }
 
-  /** The most that a series with these keys adds to a block, and so also to a reply. */
-  long forecastBytes(Object[] keys) {
-    return job.forecastRows() * rowBytes(keys, Series.OK) + FAILED_ROW_BYTES;
+  /** The most that a series adds to a block, and so also to a reply. */
+  long resultBytes(Series series) {
+    long rows = layout.resultRows + layout.resultRowsPerRow * series.rows;
+    return rows * (rowBytes(series.keys) + layout.resultTextBytes) + FAILED_ROW_BYTES;
   }
 
-  long rowBytes(Object[] keys, Binary status) {
-    long bytes = (long) NUMBER_BYTES * (job.timeColumns() + job.replyColumns()) + bytes(status);
+  /** Without the bytes of the outputs' texts. */
+  long rowBytes(Object[] keys) {
+    long bytes = outputBytes;
     for (Object key : keys) {
       bytes += bytes(key);
     }

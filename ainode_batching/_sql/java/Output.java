@@ -2,17 +2,19 @@ package ainodebatching.fleet;
 
 import java.util.Iterator;
 import java.util.List;
+import org.apache.iotdb.udf.api.type.Type;
 import org.apache.tsfile.block.column.ColumnBuilder;
+import org.apache.tsfile.utils.Binary;
 
-/** Copies forecasts into the block that IoTDB is building. */
+/** Copies results into the block that IoTDB is building. */
 final class Output {
-  private final Job job;
+  private final Type[] types;
   private final Limits limits;
   private List<ColumnBuilder> block;
   private long blockBytes;
 
-  Output(Job job, Limits limits) {
-    this.job = job;
+  Output(Layout layout, Limits limits) {
+    types = layout.outputTypes();
     this.limits = limits;
   }
 
@@ -26,60 +28,75 @@ final class Output {
   }
 
   void write(Series series) {
-    int rows = series.failed() ? 1 : series.forecastTimes[0].length;
-    blockBytes += rows * limits.rowBytes(series.keys, series.status);
-    if (blockBytes > limits.largestBlockBytes) {
-      throw Refusal.ofRun(
-          "the series are so short beside their forecasts that one block of data gives more than"
-              + " the %,d KiB that this DataNode can pass on at once. Select more history, lower"
-              + " output_length or backtest, or use the Python call.",
-          limits.largestBlockBytes >> 10);
-    }
+    Frame reply = series.reply;
+    int from = reply.offsets[series.numberInReply];
+    int to = reply.offsets[series.numberInReply + 1];
+    charge((to - from) * limits.rowBytes(series.keys));
     Iterator<ColumnBuilder> columns = block.iterator();
     for (Object key : series.keys) {
-      repeat(columns.next(), key, rows);
+      ColumnBuilder column = columns.next();
+      for (int row = from; row < to; row++) {
+        write(key, column);
+      }
     }
-    if (series.failed()) {
-      // A time lets INSERT INTO store the row.
-      for (int column = 0; column < job.timeColumns(); column++) {
-        repeat(columns.next(), series.lastTime, 1);
+    int integers = 0;
+    int doubles = 0;
+    int texts = 0;
+    for (Type type : types) {
+      if (type == Type.DOUBLE) {
+        copy(reply.doubles[doubles++], from, to, columns.next());
+      } else if (type == Type.STRING) {
+        copy(reply.texts[texts++], from, to, columns.next());
+      } else {
+        copy(reply.integers[integers++], from, to, columns.next(), type == Type.BOOLEAN);
       }
-      for (int column = 0; column < job.replyColumns(); column++) {
-        columns.next().appendNull();
-      }
+    }
+  }
+
+  private void charge(long bytes) {
+    blockBytes += bytes;
+    if (blockBytes > limits.largestBlockBytes) {
+      throw Refusal.ofRun(
+          "the series are so short beside their results that one block of data gives more than"
+              + " the %,d KiB that this DataNode can pass on at once. Select more history, ask for"
+              + " fewer rows of each series, or use the Python call.",
+          limits.largestBlockBytes >> 10);
+    }
+  }
+
+  private static void write(Object value, ColumnBuilder column) {
+    if (value == null) {
+      column.appendNull();
     } else {
-      for (long[] times : series.forecastTimes) {
-        copy(times, columns.next());
-      }
-      for (double[] values : series.forecastValues) {
-        copy(values, columns.next());
-      }
+      column.writeObject(value);
     }
-    repeat(columns.next(), series.status, rows);
   }
 
-  private static void repeat(ColumnBuilder column, Object value, int rows) {
-    for (int row = 0; row < rows; row++) {
-      if (value == null) {
+  private void copy(Binary[] values, int from, int to, ColumnBuilder column) {
+    for (int row = from; row < to; row++) {
+      charge(values[row] == null ? 0 : values[row].getLength());
+      write(values[row], column);
+    }
+  }
+
+  private static void copy(long[] values, int from, int to, ColumnBuilder column, boolean flags) {
+    for (int row = from; row < to; row++) {
+      if (values[row] == Frame.NULL) {
+        column.appendNull();
+      } else if (flags) {
+        column.writeBoolean(values[row] != 0);
+      } else {
+        column.writeLong(values[row]);
+      }
+    }
+  }
+
+  private static void copy(double[] values, int from, int to, ColumnBuilder column) {
+    for (int row = from; row < to; row++) {
+      if (Double.isNaN(values[row])) {
         column.appendNull();
       } else {
-        column.writeObject(value);
-      }
-    }
-  }
-
-  private static void copy(long[] times, ColumnBuilder column) {
-    for (long time : times) {
-      column.writeLong(time);
-    }
-  }
-
-  private static void copy(double[] values, ColumnBuilder column) {
-    for (double value : values) {
-      if (Double.isNaN(value)) {
-        column.appendNull();
-      } else {
-        column.writeDouble(value);
+        column.writeDouble(values[row]);
       }
     }
   }

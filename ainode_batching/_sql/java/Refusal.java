@@ -11,12 +11,16 @@ final class Refusal extends IoTDBRuntimeException {
 
   // It takes no cause, because IoTDB would show the cause's message in place of ours.
   Refusal(int code, String message) {
-    super("fleet_forecast: " + message, code, true);
+    super(message, code, true);
   }
 
-  static Refusal ofArgument(String format, Object... values) {
-    return new Refusal(
-        TSStatusCode.SEMANTIC_ERROR.getStatusCode(), String.format(Locale.ROOT, format, values));
+  /** As the user sees it. */
+  Refusal in(String function) {
+    return new Refusal(getErrorCode(), function + ": " + getMessage());
+  }
+
+  static Refusal of(TSStatusCode code, String format, Object... values) {
+    return new Refusal(code.getStatusCode(), String.format(Locale.ROOT, format, values));
   }
 
   static Refusal ofRun(String format, Object... values) {

@@ -1,64 +1,96 @@
 package ainodebatching.fleet;
 
 import java.nio.charset.StandardCharsets;
+import java.util.ArrayList;
 import java.util.Arrays;
+import java.util.List;
+import java.util.Locale;
+import java.util.Objects;
 import org.apache.tsfile.utils.Binary;
 
-/** One series: its rows on the way in, then its forecast or the reason why it has none. */
+/** One series: its rows on the way in, then its place in the node's reply. */
 final class Series {
-  static final Binary OK = new Binary("ok", StandardCharsets.UTF_8);
-
   final Object[] keys;
   int rows;
   long[] times = new long[128];
   final double[][] values;
+  final List<List<Run>> texts = new ArrayList<>();
 
-  /** Null if no row had a time. */
-  Long lastTime;
+  /** What its rows take in a request. */
+  int bytes;
 
-  Binary status = OK;
+  /** Why we have given up on it, or null. The node says what rows a failure gives. */
+  String abandonedFor;
 
-  /** The time columns and the value columns of the forecast. */
-  long[][] forecastTimes;
+  Frame reply;
+  int numberInReply;
 
-  double[][] forecastValues;
+  /** Adjacent rows with one text. */
+  static final class Run {
+    final Object value;
+    final byte[] bytes;
+    int rows;
 
-  Series(Object[] keys, int columns) {
-    this.keys = keys;
-    values = new double[columns][times.length];
+    Run(Object value) {
+      this.value = value;
+      bytes =
+          value instanceof Binary
+              ? ((Binary) value).getValues()
+              : Objects.toString(value, "").getBytes(StandardCharsets.UTF_8);
+    }
   }
 
-  void add(long time, double[] row) {
-    if (lastTime == null || time > lastTime) {
-      lastTime = time;
+  Series(Object[] keys, Layout layout) {
+    this.keys = keys;
+    values = new double[layout.doubles.size()][times.length];
+    layout.texts.forEach(column -> texts.add(new ArrayList<>(1)));
+  }
+
+  /** The tags are the keys and then the texts. If none has changed, they are not looked at. */
+  void add(long time, double[] row, Object[] tags, boolean changed, Limits limits) {
+    long more = 8L * (1 + row.length);
+    for (int n = 0; changed && n < texts.size(); n++) {
+      more += continues(n, tags) ? 0 : 8 + new Run(tags[keys.length + n]).bytes.length;
     }
-    if (failed()) {
+    if (abandonedFor == null && !limits.fitsRequest(rows + 1, bytes + more)) {
+      abandonedFor =
+          String.format(
+              Locale.ROOT,
+              "The series has more than the %,d rows that fit one request. Select less history.",
+              rows);
+    }
+    if (abandonedFor != null) {
+      // The node needs the latest time, whatever else is left out.
+      times[Math.max(rows - 1, 0)] = Math.max(times[Math.max(rows - 1, 0)], time);
       return;
     }
     if (rows == times.length) {
-      resize(2 * rows);
+      grow();
     }
     times[rows] = time;
     for (int column = 0; column < row.length; column++) {
       values[column][rows] = row[column];
     }
+    for (int n = 0; n < texts.size(); n++) {
+      List<Run> runs = texts.get(n);
+      if (changed && !continues(n, tags)) {
+        runs.add(new Run(tags[keys.length + n]));
+      }
+      runs.get(runs.size() - 1).rows++;
+    }
     rows++;
+    bytes += (int) more;
   }
 
-  void fail(String reason) {
-    status = new Binary(reason, StandardCharsets.UTF_8);
-    rows = 0;
-    resize(0);
+  private boolean continues(int column, Object[] tags) {
+    List<Run> runs = texts.get(column);
+    return rows > 0 && Objects.equals(runs.get(runs.size() - 1).value, tags[keys.length + column]);
   }
 
-  boolean failed() {
-    return status != OK;
-  }
-
-  private void resize(int capacity) {
-    times = Arrays.copyOf(times, capacity);
+  private void grow() {
+    times = Arrays.copyOf(times, 2 * rows);
     for (int column = 0; column < values.length; column++) {
-      values[column] = Arrays.copyOf(values[column], capacity);
+      values[column] = Arrays.copyOf(values[column], 2 * rows);
     }
   }
 }

@@ -30,7 +30,7 @@ final class Statement {
   Statement() {
     Matcher task = TASK.matcher(Thread.currentThread().getName());
     if (!task.find()) {
-      throw Refusal.ofRun("it cannot follow a query in this version of IoTDB. It needs 2.0.10.");
+      throw Refusal.ofRun("A fleet function cannot follow a query in this version of IoTDB.");
     }
     String query = task.group(1);
     fragment =
@@ -56,7 +56,7 @@ final class Statement {
           TSStatusCode.QUERY_TIMEOUT.getStatusCode(),
           "the statement ran past its timeout of "
               + timeoutMs
-              + " ms. Forecast fewer series in one statement, give it a longer timeout, or use"
+              + " ms. Select fewer series in one statement, give it a longer timeout, or use"
               + " the Python call.");
     }
     FragmentInstanceInfo info = FragmentInstanceManager.getInstance().getInstanceInfo(fragment);

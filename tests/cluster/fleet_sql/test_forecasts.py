@@ -144,20 +144,9 @@ class TestOurNode:
         outcome = install_function(Server(port=cluster.sql_port), current_jars)
         assert outcome == "fleet_forecast is up to date, and was checked with chronos2."
 
-    @pytest.mark.parametrize(
-        ("model", "arguments", "message"),
-        [
-            ("nope", "", r"1504: .*Model \[nope\] is not registered"),
-            ("sundial", "", "1599: .*Model sundial is inactive"),
-            ("timer_xl", ", quantiles => '0.5'", "1599: .*quantiles"),
-            ("timer_xl", ", covariates => 'air'", "1599: .*covariates"),
-            ("timer_xl", ", model_options => 'priority=urgent'", "1599: .*priority"),
-        ],
-    )
-    def test_the_nodes_refusals_come_before_any_row(self, sql, node, model, arguments, message):
-        with pytest.raises(SqlError, match=message) as refusal:
-            sql(f"SELECT * FROM {forecast(model, 0, 'kw, air', arguments)}")
-        assert "stock" not in str(refusal.value)
+    def test_an_inactive_model_is_refused_before_any_row(self, sql, node):
+        with pytest.raises(SqlError, match="1599: fleet_forecast: Model sundial is inactive"):
+            sql(f"SELECT * FROM {forecast('sundial', 0)}")
 
     def test_killing_the_pool_loses_no_series(self, sql, node):
         pools = pools_of(node)

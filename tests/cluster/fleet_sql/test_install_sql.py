@@ -106,7 +106,7 @@ def test_awkward_paths_and_a_second_run(sql, command, current_jars, tmp_path):
 
 
 def test_an_upgrade_runs_the_new_code(sql, server, current_jars, next_release):
-    next_release("Output.java", "writeDouble(value)", "writeDouble(-value)")
+    next_release("Output.java", "writeDouble(values[row])", "writeDouble(-values[row])")
     assert "is upgraded" in install_function(server, current_jars)
     assert sql(ONE_SERIES)["v"].tolist() == [-5]
     assert ours(sql) == ["FLEET_FORECAST"]
@@ -123,7 +123,7 @@ def test_an_upgrade_that_fails_its_check_leaves_the_old(sql, server, current_jar
 def test_an_upgrade_that_fails_halfway_restores_the_old(
     sql, scripted, server, current_jars, next_release, tmp_path
 ):
-    next_release("Output.java", "writeDouble(value)", "writeDouble(2 * value)")
+    next_release("Output.java", "writeDouble(values[row])", "writeDouble(2 * values[row])")
     jar = tmp_path / "f.jar"
 
     def lose_the_jar(chunk):
@@ -137,7 +137,7 @@ def test_an_upgrade_that_fails_halfway_restores_the_old(
 
 
 def test_a_jar_that_the_datanode_cannot_see(sql, server, current_jars, next_release, tmp_path):
-    next_release("Output.java", "writeDouble(value)", "writeDouble(3 * value)")
+    next_release("Output.java", "writeDouble(values[row])", "writeDouble(3 * values[row])")
     with pytest.raises(InstallError, match=r"The DataNode cannot read file:.*--jar.*--uri"):
         install_function(server, current_jars, uri=(tmp_path / "elsewhere.jar").as_uri())
     assert sql(ONE_SERIES)["v"].tolist() == [5]
@@ -146,7 +146,8 @@ def test_a_jar_that_the_datanode_cannot_see(sql, server, current_jars, next_rele
 def test_the_function_outlives_its_class_loader(cluster, sql, current_jars):
     # Registered anew and not yet run, as after a restart.
     sql.execute("DROP FUNCTION fleet_forecast")
-    sql.execute(f"CREATE FUNCTION fleet_forecast AS '{build.Builder(current_jars).class_name}'")
+    class_name = build.Builder(current_jars).class_names["fleet_forecast"]
+    sql.execute(f"CREATE FUNCTION fleet_forecast AS '{class_name}'")
     # The tree model's functions share the loader, and ours is not reloaded with them.
     with contextlib.closing(cluster.tree_session()) as tree:
         tree.execute_non_query_statement(
@@ -156,7 +157,7 @@ def test_the_function_outlives_its_class_loader(cluster, sql, current_jars):
 
 
 def test_a_failed_check_exits_1(command, scripted, monkeypatch):
-    monkeypatch.setattr(frame, "VERSION", 2)
+    monkeypatch.setattr(frame, "VERSION", 3)
     status, output = run(command)
     assert status == 1 and "is installed, but its check failed" in output
 
@@ -168,7 +169,7 @@ def test_wrong_credentials(command, sql):
 
 def test_a_user_without_the_privilege(command, sql, server, current_jars, next_release):
     sql.execute("CREATE USER reader 'Reader-2026-pass'")
-    next_release("Output.java", "writeDouble(value)", "writeDouble(4 * value)")
+    next_release("Output.java", "writeDouble(values[row])", "writeDouble(4 * values[row])")
     reader = Server(port=server.port, user="reader", password="Reader-2026-pass")
     with pytest.raises(InstallError, match=r"refused the user reader: 803"):
         install_function(reader, current_jars)

@@ -88,7 +88,7 @@ def test_series_too_short_for_their_forecasts_are_refused(sql, scripted):
     # Sorted by IoTDB, so that one block holds many series.
     data = "(SELECT time, length(meter) AS n, meter, kw FROM readings WHERE time < 1)"
     data += " ORDER BY (n, meter, time)"
-    with pytest.raises(SqlError, match=r"so short beside their forecasts.*Select more history"):
+    with pytest.raises(SqlError, match=r"so short beside their results.*Select more history"):
         sql(f"SELECT * FROM {call(data, 200)}")
 
 
@@ -107,7 +107,8 @@ def test_a_series_that_fits_no_frame_fails_alone(sql, scripted):
     data = "(SELECT time, meter = '0' AS small, kw FROM readings) ORDER BY (small, time)"
     large, small = sql(f"SELECT * FROM {call(data)}").itertuples()
     assert (small.kw, small.status) == (100, "ok")
-    assert re.match(r"The series has more than the 114,688 rows that fit", large.status)
+    assert re.match(r"The series has more than the 114,6.. rows that fit", large.status)
+    assert large.time.value == 99_000
 
 
 def test_input_that_would_fill_the_heap_is_refused_and_given_back(sql, scripted):

@@ -66,52 +66,17 @@ def assert_every_meter(rows, failed=()):
 )
 def test_any_order_that_groups_the_keys(sql, scripted, data):
     assert_every_meter(sql(call(data)))
-    assert sum(chunk.fleet.series for chunk in scripted.chunks) == METERS
+    assert sum(chunk.rows.series for chunk in scripted.chunks) == METERS
 
 
-def test_a_forgotten_key_is_reported_and_not_averaged_away(sql, scripted):
-    rows = sql(call(f"{READINGS} ORDER BY (site, time)"))
-    assert len(rows) == 7 and rows["kw"].isna().all() and not scripted.chunks
-    assert rows["status"].str.startswith("The column meter changes within this series").all()
-
-
-def test_no_rows_give_no_rows_but_the_arguments_are_checked(sql, scripted):
-    assert sql(call("(SELECT time, kw FROM readings WHERE kw < 0) ORDER BY time")).empty
-    assert scripted.checks
-
-
-def test_arguments_as_people_type_them(sql, scripted):
-    rows = sql(
-        f"""SELECT * FROM FLEET_FORECAST(Data => {TYPES}, MODEL_ID => ' m ',
-        targets => ' "power ""KW\"\"" , "a,b",', Covariates => 'HOLIDAY,count , total,  Ratio',
-        quantiles => '[.9, 0.025 ,5e-1]', output_length => 2, backtest => 3, timecol => ' TIME ',
-        output_interval => 75m, output_start_time => 2026-01-01T01:00:00+01:00,
-        model_options => ' seed = 3 , priority=low, ')"""
-    )
-    suffixes = ["", "_p2_5", "_p50", "_p90", "_actual"]
-    names = [target + suffix for target in ('power "kw"', "a,b") for suffix in suffixes]
-    assert list(rows.columns.str.lower()) == ["site id", "time", "origin", *names, "status"]
-    assert rows.iloc[:, 3:-1].to_numpy().tolist() == [list(9.5 + np.arange(10))] * 6
-    assert list(ticks(rows["time"])) == list(-ticks(rows["origin"])) == list(range(6))
-    (chunk,) = scripted.chunks
-    assert chunk.fleet.arguments == frame.Arguments(
-        2, 4, (0.025, 0.5, 0.9), 3, 1000, 75 * 60_000, 0, 1_767_225_600_000, ""
-    )
-    nan = np.nan
+def test_values_of_every_type_are_sent_as_doubles(sql, scripted):
+    names = """'"power ""KW\"\"", "a,b", holiday, count, total, ratio'"""
+    sql(call(TYPES, f"targets => {names}, output_length => 1"))
+    (chunk,), nan = scripted.chunks, np.nan
     np.testing.assert_array_equal(
-        chunk.fleet.values.T, [[2.5, 1.5, 1, 3, 4, 0.5], [7, nan, nan, nan, nan, nan], [0] * 6]
+        chunk.rows.doubles.T, [[2.5, 1.5, 1, 3, 4, 0.5], [7, nan, nan, nan, nan, nan], [0] * 6]
     )
-    assert 0 < int(chunk.request.options.pop("timeout_ms")) <= 60_000
-    assert (chunk.request.model_id, chunk.request.options) == (
-        "m",
-        {"seed": "3", "priority": "low"},
-    )
-
-
-def test_the_targets_default_to_every_other_numeric_column(sql, scripted):
-    rows = sql(call(TYPES, "covariates => 'total'"))
-    assert list(rows.columns.str.lower()[2:-1]) == ["a,b", 'power "kw"', "count", "ratio"]
-    assert len(rows) == 96
+    assert 0 < int(chunk.request.options["timeout_ms"]) <= 60_000
 
 
 @pytest.mark.parametrize(
@@ -121,7 +86,7 @@ def test_the_targets_default_to_every_other_numeric_column(sql, scripted):
 def test_the_zone_is_the_sessions(cluster, sql, scripted, zone, sent):
     with Sql(cluster, "pipe", zone) as abroad:
         abroad.execute(call(TYPES))
-    assert scripted.checks[0].fleet.arguments.zone == sent
+    assert scripted.checks[0].rows.head["times"]["zone"] == sent
 
 
 @pytest.mark.parametrize(
@@ -134,31 +99,17 @@ def test_the_zone_is_the_sessions(cluster, sql, scripted, zone, sent):
             r"BY \(site, meter, time\) in",
         ),
         (f"{READINGS} ORDER BY (time, meter)", "", r"after the keys. Write ORDER BY \(meter, time"),
-        (ORDERED, "targets => 'kwh'", "'kwh', which is not a column .* time, site, meter, kw"),
-        (ORDERED, "targets => 'kw, KW'", "already in use"),
-        (ORDERED, "targets => 'kw', covariates => 'kw'", "already in use"),
-        (ORDERED, "covariates => 'kw'", "no numeric column to forecast"),
-        (ORDERED, "targets => '\"kw'", "quote that is not closed"),
-        (TYPES, "targets => 'holiday'", "must be numeric columns, and holiday is BOOLEAN"),
+        (READINGS + " ORDER BY time", "targets => 'meter'", "boolean columns, and meter is STRING"),
         (ORDERED, "timecol => 'kw'", "must be a TIMESTAMP column, and kw is DOUBLE"),
-        (ORDERED, "timecol => ''", "timecol names '', which is not a column"),
-        (ORDERED, "quantiles => '10,90'", "between 0 and 1, such as '0.1,0.9', not '10'"),
-        (ORDERED, "quantiles => '0.1 0.9'", "between 0 and 1"),
-        (ORDERED, "quantiles => '0.1,0.10'", "0.10 twice"),
-        (ORDERED, "output_length => 0", "output_length must be .* from 1 up"),
-        (ORDERED, "output_length => 4294967297", "output_length must be"),
-        (ORDERED, "backtest => -1", "backtest must be"),
-        (ORDERED, "backtest => 1001", "1599: .* backtest windows; the limit is 1,000"),
-        (ORDERED, "backtest => 1000, output_length => 2880", "each series would give 2,880,000"),
-        (ORDERED, "output_interval => -1", "positive duration"),
-        (ORDERED, "model_options => 'seed'", "name=value pairs"),
+        (ORDERED, "backtest => 500, output_length => 2880", "each series would give 1,440,000"),
         ("(SELECT time, kw * 2 FROM readings) ORDER BY time", "", "Give it one with AS"),
-        ("(SELECT time, kw AS status FROM readings) ORDER BY time", "", "two columns named status"),
         ("(SELECT time, kw, kw FROM readings) ORDER BY time", "targets => 'kw'", "two columns"),
     ],
 )
-def test_a_bad_argument_fails_before_any_row_is_sent(sql, scripted, data, arguments, message):
-    with pytest.raises(SqlError, match=message):
+def test_what_only_sql_can_get_wrong_fails_before_any_row_is_sent(
+    sql, scripted, data, arguments, message
+):
+    with pytest.raises(SqlError, match=f"701: fleet_forecast: .*{message}"):
         sql(call(data, arguments or "output_length => 2"))
     assert not scripted.chunks
 
@@ -199,11 +150,6 @@ def test_keys_of_every_type(sql, scripted, kind, first, second):
     pd.testing.assert_series_equal(got["k"], stored["k"], check_index=False, check_exact=True)
 
 
-def test_rows_with_no_time_are_left_out(sql, scripted):
-    data = '(SELECT CASE WHEN time > 1 THEN time END AS time, "Power ""kW""" AS kw FROM types)'
-    assert sql(call(f"{data} ORDER BY time"))["kw"].tolist() == [7, 7]
-
-
 def test_three_small_chunks_are_in_flight_first_and_later_ones_grow(sql, scripted):
     together, order = threading.Barrier(3), itertools.count()
 
@@ -214,7 +160,7 @@ def test_three_small_chunks_are_in_flight_first_and_later_ones_grow(sql, scripte
 
     scripted.script = script
     assert_every_meter(sql(call()))
-    sizes = [chunk.fleet.series for chunk in scripted.chunks]
+    sizes = [chunk.rows.series for chunk in scripted.chunks]
     assert sizes[:3] == [16] * 3 and max(sizes) > 16
 
 
@@ -232,7 +178,7 @@ def test_overload_is_waited_out(sql, scripted):
 
 def test_a_series_that_times_out_fails_alone(sql, scripted):
     def script(chunk):
-        if 123 in chunk.fleet.values:
+        if 123 in chunk.rows.doubles:
             raise TimedOut("after 5 ms")
         return sums(chunk)
 
@@ -242,7 +188,8 @@ def test_a_series_that_times_out_fails_alone(sql, scripted):
     failed = rows[rows["status"] != "ok"]
     assert failed["status"].tolist() == ["Timed out after 5 ms"]
     assert list(ticks(failed["time"])) == [POINTS - 1] and failed["kw"].isna().all()
-    assert sum(set(chunk.fleet.values[0]) == {123} for chunk in scripted.chunks) == 2
+    alone = [chunk.rows for chunk in scripted.chunks if set(chunk.rows.doubles[0]) == {123}]
+    assert [bool(rows.head["abandoned"]) for rows in alone] == [False, False, True]
 
 
 def test_another_refusal_fails_the_statement_with_the_nodes_message(cluster, sql, scripted):
@@ -262,7 +209,8 @@ def test_another_refusal_fails_the_statement_with_the_nodes_message(cluster, sql
         lambda reply: reply + b"\0",
         lambda reply: reply[:10],
         lambda reply: reply[:12] + struct.pack("<i", 2**31 - 1) + reply[16:],
-        lambda reply: reply[:-4] + struct.pack("<i", 1),
+        lambda reply: reply[:-12] + struct.pack("<i", 1) + reply[-8:],
+        lambda reply: reply[:-8] + struct.pack("<i", 2**31 - 1) + reply[-4:],
     ],
 )
 def test_a_damaged_reply(sql, scripted, damage):
@@ -272,8 +220,8 @@ def test_a_damaged_reply(sql, scripted, damage):
 
 
 def test_a_node_of_another_version(sql, scripted, monkeypatch):
-    monkeypatch.setattr(frame, "VERSION", 2)
-    with pytest.raises(SqlError, match=r"version 1, .* version 2.*install-sql` again"):
+    monkeypatch.setattr(frame, "VERSION", 3)
+    with pytest.raises(SqlError, match=r"version 2, .* version 3.*install-sql` again"):
         sql(call())
 
 
@@ -282,8 +230,17 @@ def test_a_node_that_reads_the_frame_as_a_block(sql, scripted):
         raise InferenceError("Input has -12170156 columns")
 
     scripted.decode = decode
-    with pytest.raises(SqlError, match=r"does not serve fleets. It is stock AINode, or an older"):
+    with pytest.raises(SqlError, match="It is stock AINode, or an older"):
         sql(call())
+
+
+def test_an_overloaded_node_is_asked_again_for_the_layout(sql, scripted):
+    def decode(block):
+        scripted.decode = frame.decode
+        raise Overloaded("all connections are taken")
+
+    scripted.decode = decode
+    assert_every_meter(sql(call()))
 
 
 @contextlib.contextmanager
@@ -348,7 +305,7 @@ def test_a_closed_session(cluster, sql, scripted):
     released = threading.Event()
 
     def script(chunk):
-        if int(chunk.fleet.values[0, 0]) % 7 == 6:
+        if int(chunk.rows.doubles[0, 0]) % 7 == 6:
             released.wait(120)
             raise Overloaded("the queue is full")
         return sums(chunk)

@@ -9,12 +9,12 @@ import numpy as np
 
 from ..api import InvalidRequest, Series
 from ..api.ragged import Counts, spans
-from ..wire.frame import Fleet, Forecasts
 from . import limits
 from .arrays import known_between
 from .gaps import interpolated
 from .gridded import Gridded, joined
 from .nearly_tidy import nearly_tidy_series
+from .series import Fleet, Forecasts
 from .tidy import tidy_series
 from .untidy import untidy_series
 from .wall_clock import clock_of
@@ -116,6 +116,11 @@ class Forecaster:
         for index, error in sorted(failures.items()):
             self._fail_window(groups[index], numbers[index], str(error))
 
+    def fail(self, series: int, reason: str) -> None:
+        """The first reason holds."""
+        self._failed[series] = True
+        self._reasons.setdefault(series, reason)
+
     def forecasts(self) -> Forecasts:
         given, horizon = self._given, self._horizon
         rows = given.windows * horizon
@@ -133,7 +138,7 @@ class Forecaster:
 
     def _check_size(self) -> None:
         given, horizon = self._given, self._horizon
-        if not 1 <= horizon <= self._model.max_horizon:
+        if horizon > self._model.max_horizon:
             raise InvalidRequest(
                 f"output_length must be from 1 to {self._model.max_horizon}, not {horizon}."
             )
@@ -155,7 +160,7 @@ class Forecaster:
         """Each series by the quickest way that it allows, or None for one that fails."""
         fleet, horizon, clock = self._fleet, self._horizon, self._clock
         yield (tidy := tidy_series(fleet, horizon, clock))
-        others = np.setdiff1d(np.arange(fleet.series), tidy.series, assume_unique=True)
+        others = np.setdiff1d(np.flatnonzero(~self._failed), tidy.series, assume_unique=True)
         sizes = np.diff(fleet.offsets)[others] * self._given.columns
         for run in _runs(sizes, _BLOCK_VALUES):
             yield (near := nearly_tidy_series(fleet, others[run], horizon, clock))
@@ -163,7 +168,7 @@ class Forecaster:
                 try:
                     yield untidy_series(fleet, series, horizon, clock)
                 except InvalidRequest as reason:
-                    self._fail(series, str(reason))
+                    self.fail(series, str(reason))
                     yield None
 
     def _windows_on(self, gridded: Gridded) -> Iterator[Windows | None]:
@@ -272,11 +277,7 @@ class Forecaster:
             reason = f"Backtest window {nth + 1} of {given.backtest}: {reason}"
         if self._groups > 1:
             reason = f"Target {group + 1} of {given.targets}: {reason}"
-        self._fail(series, reason)
-
-    def _fail(self, series: int, reason: str) -> None:
-        self._failed[series] = True
-        self._reasons.setdefault(series, reason)
+        self.fail(series, reason)
 
 
 def _runs(sizes: Counts, most: int) -> Iterator[Counts]:

@@ -1,8 +1,13 @@
 """Fixed limits of the fleet call. The manual's fleet reference lists them."""
 
+from ..api import InvalidRequest
+from ..api.limits import MAX_FRAME_BYTES
+
 MAX_SERIES = 4_096
 MAX_ROWS = 1_000_000
 MAX_INPUT_VALUES = 4_000_000
+MAX_INPUT_BYTES = MAX_FRAME_BYTES - 256 * 1024
+"""The rest is for the RPC's own fields."""
 MAX_REPLY_VALUES = 4_000_000
 MAX_COLUMNS = 512
 MAX_QUANTILES = 32
@@ -17,3 +22,8 @@ CONTEXT_STEPS = 2_880
 # Together these keep every difference of two times inside an int64.
 MAX_TIME = 4 * 10**18
 MAX_STEP = 5 * 10**17
+
+
+def check(count: int, limit: int, what: str) -> None:
+    if count > limit:
+        raise InvalidRequest(f"The fleet call has {count:,} {what}; the limit is {limit:,}.")

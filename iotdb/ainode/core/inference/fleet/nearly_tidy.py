@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ..api.ragged import Counts, spans, starts_of
-from ..wire.frame import Arguments, Fleet
 from .arrays import Flags
 from .gridded import Gridded
 from .limits import CONTEXT_STEPS, MAX_TIME
+from .series import Arguments, Fleet
 from .untidy import MOST_STRAYS, NEAREST_STRAY_STEPS, averaged, known_rows
 from .usual_step import (
     SIMILAR_GAPS,

@@ -6,11 +6,12 @@ import numpy as np
 
 from ..api import InvalidRequest, Series
 from ..api.ragged import Counts
-from ..wire.frame import Arguments, Fleet
+from ..wire.frame import NULL
 from .arrays import Flags
 from .grid import Grid, round_grid
 from .gridded import Gridded
 from .limits import CONTEXT_STEPS, MAX_STEP, MAX_TIME
+from .series import Arguments, Fleet
 from .usual_step import common_gap, splits_months, usual_grid
 from .wall_clock import WallClock
 
@@ -61,7 +62,7 @@ def known_rows(times: Counts, values: Series, given: Arguments) -> Flags:
 
 
 def _in_range(times: Counts, values: Series) -> tuple[Counts, Series]:
-    if not len(times):
+    if (times == NULL).all():
         raise InvalidRequest("The series has no rows.")
     inside = (times >= -MAX_TIME) & (times <= MAX_TIME)
     if not inside.any():

@@ -25,7 +25,7 @@ class WallClock:
 
     def __init__(self, zone: tzinfo, ticks_per_second: int) -> None:
         self.second, self.day = ticks_per_second, _DAY_S * ticks_per_second
-        self._zone = zone
+        self.zone = zone
 
     @property
     def utc(self) -> WallClock:
@@ -50,7 +50,7 @@ class WallClock:
     @functools.cached_property
     def _table(self) -> tuple[Counts, Counts, Counts]:
         """The changes as times and as wall times, and the offsets before, between and after."""
-        changes_s, offsets_s = _changes(self._zone)
+        changes_s, offsets_s = _changes(self.zone)
         changes = np.array(changes_s, np.int64) * self.second
         offsets = np.array(offsets_s, np.int64) * self.second
         return changes, changes + np.maximum(offsets[:-1], offsets[1:]), offsets

@@ -1,26 +1,27 @@
-"""Serves fleet frames: the fleet package prepares, the engine forecasts."""
+"""Serves fleet frames: their function prepares, the engine forecasts."""
 
 from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import Callable, Generator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from ..api import InferenceError, InvalidRequest, ModelFacts
-from ..api.errors import Cancelled, TimedOut
+from ..api import InferenceError, ModelFacts
+from ..api.errors import Cancelled, TimedOut, UnknownModel
 from ..api.events import FleetAnswered, Listener, RequestsEnded
 from ..engine.call import Answer, Call, Result
 from ..engine.engine import Engine
-from ..engine.options import read_options
-from ..fleet.forecaster import Forecaster, ModelTraits
+from ..engine.options import read_options, without
+from ..fleet.dispatch import accept
+from ..fleet.function import ModelInput
 from ..store.spec import ModelSpec
 from ..tuning import keys
 from ..tuning.settings import Settings
-from ..wire import frame
 from ..wire.structs import BlocksReply, ForecastRequest, Status
 from .memory import FleetMemory
 from .server import Cancel, Respond, status_of
@@ -29,8 +30,8 @@ _THREADS = 2
 # Frames take turns of this length on the threads, so that heavy ones cannot hold up the others.
 _TURN_S = 0.02
 
-_Work = Generator[Call | None, Answer | None, tuple[bytes, FleetAnswered]]
-"""Yields a call and gets its answer, or yields None where it can pause. Returns the reply."""
+_Next: TypeAlias = ModelInput | tuple[bytes, int, int] | None
+"""After a turn: what to ask a model, or the reply and its counts, or just another turn."""
 
 
 class FleetCalls:
@@ -39,30 +40,20 @@ class FleetCalls:
     def __init__(
         self, settings: Settings, engine: Engine, notify: Listener, memory: FleetMemory
     ) -> None:
-        self._settings, self._engine, self._notify = settings, engine, notify
-        self._threads = ThreadPoolExecutor(_THREADS)
+        self.settings, self.engine, self.notify = settings, engine, notify
+        self.threads = ThreadPoolExecutor(_THREADS)
         self._memory, self._tasks = memory, set[asyncio.Task[None]]()
 
     def serve(self, spec: ModelSpec, request: ForecastRequest, respond: Respond) -> Cancel:
         """Raises InferenceError for what is wrong with the whole call."""
-        fleet, facts = frame.decode_request(request.block), self._engine.facts(spec)
-        given, model = fleet.arguments, self._model(spec.model_id, facts, request.horizon)
-        job = Forecaster(fleet, request.horizon, model)
-        rows = (given.targets if model.joint else 1) + given.covariates
-        options = request.options or {}
-        empty = Call(
-            spec.model_id,
-            np.empty((rows, 0)),
-            [],
-            [],
-            options,
-            given.covariates,
-            quantiles=given.quantiles,
-            began_s=asyncio.get_running_loop().time(),
-        )
-        timeout_s = read_options(empty, facts, self._settings.timeout_s).timeout_s
-        release = self._memory.reserve(len(request.block) + job.working_bytes)
-        run = _Run(self._engine, self._threads, self._notify, spec, _work(job, empty), timeout_s)
+
+        def spec_of(model_id: str) -> ModelSpec:
+            if model_id != spec.model_id:
+                raise UnknownModel(model_id)
+            return spec
+
+        run = _FrameRun(self, request, spec_of)
+        release = self._memory.reserve(run.held_bytes)
         task = asyncio.create_task(run.reply_to(respond))
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
@@ -73,69 +64,35 @@ class FleetCalls:
 
         return cancel
 
-    def _model(self, model_id: str, facts: ModelFacts, horizon: int) -> ModelTraits:
-        if facts.labels_rows:
-            raise InvalidRequest(
-                f"Model {model_id} is a detector, not a forecaster: it labels one series, "
-                "through CALL INFERENCE or CLASSIFY. For a fleet's anomalies, run a backtest with "
-                "quantiles, which shows the values that lie outside their band."
-            )
-        return ModelTraits(
-            joint=facts.forecasts_jointly(horizon),
-            # A model that we know nothing about is sent gaps if asked, but may not survive them.
-            takes_gaps=facts.accepts_gaps and facts.fills_horizon,
-            min_points=facts.min_points,
-            max_horizon=self._settings[keys.MAX_HORIZON],
-        )
 
-
-def _work(job: Forecaster, empty: Call) -> _Work:
-    asked = False
-    for windows in job.windows():
-        if windows is None:
-            yield None
-            continue
-        points, horizons = windows.points.tolist(), windows.horizons.tolist()
-        answer = yield replace(
-            empty, values=windows.values, points=points, horizons=horizons, future=windows.future
-        )
-        assert answer
-        job.settle(windows, answer.values, answer.failures)
-        asked = True
-    if not asked:
-        yield empty
-    forecasts = job.forecasts()
-    failed = len(forecasts.failures)
-    ok = len(forecasts.row_counts) - failed
-    return frame.encode_reply(forecasts), FleetAnswered(empty.model_id, ok, failed)
-
-
-class _Run:
+class _FrameRun:
     """One frame, turn after turn, under one timeout. The engine counts the calls it is given."""
 
     def __init__(
-        self,
-        engine: Engine,
-        threads: ThreadPoolExecutor,
-        notify: Listener,
-        spec: ModelSpec,
-        work: _Work,
-        timeout_s: float,
+        self, node: FleetCalls, request: ForecastRequest, spec_of: Callable[[str], ModelSpec]
     ) -> None:
-        self._engine, self._threads, self._notify = engine, threads, notify
-        self._spec, self._work = spec, work
+        self._node, self._spec_of, self._options = node, spec_of, request.options or {}
         self._loop = asyncio.get_running_loop()
-        self._timeout_s, self._deadline_s = timeout_s, self._loop.time() + timeout_s
-        self._turn: asyncio.Future[Call | tuple[bytes, FleetAnswered] | None] | None = None
+        self._began_s, longest_s = self._loop.time(), node.settings.timeout_s
+
+        def facts_of(model_id: str) -> ModelFacts:
+            return node.engine.facts(spec_of(model_id))
+
+        accepted = accept(request, facts_of, node.settings[keys.MAX_HORIZON])
+        self._checks, self._steps = accepted.checks, accepted.steps
+        self.held_bytes = accepted.held_bytes
+        timeouts_s = [
+            read_options(self._call(check), facts_of(check.model_id), longest_s).timeout_s
+            for check in self._checks
+        ]
+        # A pipe must get its layout, and the row of a series that timed out, whatever the option.
+        self._timeout_s = min(timeouts_s) if timeouts_s and accepted.live_series else longest_s
+        self._turn: asyncio.Future[_Next] | None = None
         self._ended = False
 
     async def reply_to(self, respond: Respond) -> None:
         try:
-            step = await self._advance(None)
-            while not isinstance(step, tuple):
-                step = await self._advance(await self._submit(step) if step else None)
-            self._notify(step[1])
-            reply = BlocksReply(Status(), [step[0]])
+            reply = BlocksReply(Status(), [await self._reply()])
         except Exception as error:
             reply = BlocksReply(status_of(error))
         respond(reply)
@@ -146,13 +103,26 @@ class _Run:
         if self._turn and not self._turn.done():
             self._turn.add_done_callback(lambda _: self.end(release))
         else:
-            self._work.close()
+            self._steps.close()
+            self._turn = None
             release()
 
-    async def _advance(self, answer: Answer | None) -> Call | tuple[bytes, FleetAnswered] | None:
-        self._turn = self._loop.run_in_executor(self._threads, self._take_turn, answer)
+    async def _reply(self) -> bytes:
+        answer, asked = None, False
+        while not isinstance(step := await self._advance(answer), tuple):
+            answer = await self._submit(step) if step else None
+            asked |= answer is not None
+        for check in self._checks:
+            if not asked:
+                # With nothing to forecast, the engine still checks the call and counts it.
+                await self._submit(check)
+            self._node.notify(FleetAnswered(check.model_id, *step[1:]))
+        return step[0]
+
+    async def _advance(self, answer: Answer | None) -> _Next:
+        self._turn = self._loop.run_in_executor(self._node.threads, self._take_turn, answer)
         try:
-            async with asyncio.timeout_at(self._deadline_s):
+            async with asyncio.timeout_at(self._began_s + self._timeout_s):
                 return await asyncio.shield(self._turn)
         except TimeoutError:
             self._count(TimedOut)
@@ -162,30 +132,39 @@ class _Run:
         except asyncio.CancelledError:
             self._count(Cancelled)
             raise
+        except InferenceError as error:
+            self._count(type(error))
+            raise
 
-    def _take_turn(self, answer: Answer | None) -> Call | tuple[bytes, FleetAnswered] | None:
-        until_s, call = time.monotonic() + _TURN_S, None
+    def _take_turn(self, answer: Any) -> _Next:
+        until_s = time.monotonic() + _TURN_S
         try:
             with np.errstate(all="ignore"):
-                while not (call or self._ended):
-                    call, answer = self._work.send(answer), None
-                    if time.monotonic() > until_s:
-                        break
+                while not self._ended:
+                    step, answer = self._steps.send(answer), None
+                    if step or time.monotonic() > until_s:
+                        return step
         except StopIteration as finished:
             return finished.value
-        return call
+        return None
 
     def _count(self, ending: type[InferenceError]) -> None:
-        self._notify(RequestsEnded(self._spec.model_id, ending.outcome))
+        for check in self._checks:
+            self._node.notify(RequestsEnded(check.model_id, ending.outcome))
 
-    async def _submit(self, call: Call) -> Answer:
+    def _call(self, step: ModelInput) -> Call:
+        """The RPC's options are defaults for the function's own."""
+        options = without(self._options, *step.options) | dict(step.options)
+        return replace(Call(**vars(step)), options=options, began_s=self._began_s)
+
+    async def _submit(self, step: ModelInput) -> Answer:
         future: asyncio.Future[Result] = self._loop.create_future()
 
         def reply(result: Result) -> None:
             if not future.done():
                 future.set_result(result)
 
-        cancel = self._engine.submit(self._spec, call, reply)
+        cancel = self._node.engine.submit(self._spec_of(step.model_id), self._call(step), reply)
         try:
             result = await future
         except asyncio.CancelledError:

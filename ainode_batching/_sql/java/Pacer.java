@@ -7,7 +7,7 @@ import java.util.Deque;
  * Cuts series into chunks, and keeps a few in flight so that the node always has the next. A chunk
  * cannot be recalled, so each is sized to about a second of the node's time.
  */
-final class Window {
+final class Pacer {
   private static final int IN_FLIGHT = 3;
   private static final int FIRST_CHUNK_SERIES = 16;
   // However fast the model, so that the node holds no more for a large fleet than for a small one.
@@ -15,7 +15,8 @@ final class Window {
   // A chunk waits behind the others in flight, then takes its own second.
   private static final double WANTED_LATENCY_NANOS = IN_FLIGHT * 1e9;
 
-  private final Job job;
+  private final AINode node;
+  private final Layout layout;
   private final Limits limits;
   private final Statement statement;
   private final Deque<Chunk> inFlight = new ArrayDeque<>();
@@ -23,24 +24,29 @@ final class Window {
   private int chunkSeries = FIRST_CHUNK_SERIES;
   private long chunkWork = Long.MAX_VALUE;
 
-  Window(Job job, Limits limits, Statement statement) {
-    this.job = job;
+  Pacer(Invocation invocation, Layout layout, Limits limits, Statement statement) {
+    node = new AINode(invocation, layout, statement);
+    this.layout = layout;
     this.limits = limits;
     this.statement = statement;
   }
 
   void add(Series series, Output output) {
-    long bytes = limits.forecastBytes(series.keys);
+    long bytes = limits.resultBytes(series);
     // All that is in flight or open when the input ends must leave in one block.
     long chunkBytes = limits.blockBytes / (IN_FLIGHT + 1);
-    if (open.rows + series.rows > limits.chunkRows || open.forecastBytes + bytes > chunkBytes) {
+    if (!limits.fitsRequest(open.rows + series.rows, open.bytes + series.bytes)
+        || open.resultBytes + bytes > chunkBytes) {
       send(output);
     }
     open.series.add(series);
     open.rows += series.rows;
-    open.work += series.rows + job.horizon;
-    open.forecastBytes += bytes;
-    if (open.series.size() >= chunkSeries || open.work >= chunkWork || bytes > chunkBytes) {
+    open.bytes += series.bytes;
+    open.work += series.rows + layout.resultRows;
+    open.resultBytes += bytes;
+    if (open.series.size() >= Math.min(chunkSeries, layout.mostSeries)
+        || open.work >= chunkWork
+        || bytes > chunkBytes) {
       send(output);
     }
   }
@@ -59,15 +65,15 @@ final class Window {
     while (inFlight.size() >= IN_FLIGHT || (!inFlight.isEmpty() && overflowsBlock())) {
       receive(output);
     }
-    open.send(job, statement);
+    open.send(node);
     inFlight.add(open);
     open = new Chunk();
   }
 
   /** Only series so large that each is a chunk of its own can do that. */
   private boolean overflowsBlock() {
-    long bytes = inFlight.stream().mapToLong(chunk -> chunk.forecastBytes).sum();
-    return bytes + open.forecastBytes > limits.blockBytes;
+    long bytes = inFlight.stream().mapToLong(chunk -> chunk.resultBytes).sum();
+    return bytes + open.resultBytes > limits.blockBytes;
   }
 
   private void receive(Output output) {
@@ -75,8 +81,9 @@ final class Window {
     chunk.await(statement);
     // Bounded, because one chunk may have met a model that was loading, or only failed series.
     double factor = Math.max(0.5, Math.min(4, WANTED_LATENCY_NANOS / chunk.latencyNanos));
-    chunkWork = Math.min((long) (chunk.work * factor), CHUNK_VALUES / job.inputColumns());
-    chunkSeries = Limits.CHUNK_SERIES;
+    long mostWork = CHUNK_VALUES / Math.max(1, layout.doubles.size());
+    chunkWork = Math.min((long) (chunk.work * factor), mostWork);
+    chunkSeries = layout.mostSeries;
     chunk.series.forEach(output::write);
   }
 }

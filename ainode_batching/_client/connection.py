@@ -6,7 +6,6 @@ import contextlib
 import re
 import ssl
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from iotdb.ainode.core.inference.api import InvalidRequest
 from iotdb.ainode.core.inference.api.errors import describe
@@ -18,30 +17,22 @@ from .error import FleetError
 
 _CONNECT_S = 10
 _SILENCE_S = 600
-# How stock AINode, and our releases without the fleet call, fail to read the frame as a TsBlock.
-_NOT_SERVED = re.compile(r"Invalid data type encountered|Input has -[0-9]+ columns")
+# How stock AINode, and our releases that lack this version of the frame, fail to read it.
+_NOT_SERVED = re.compile(
+    r"Invalid data type encountered|Input has -[0-9]+ columns|this side reads version 1"
+    r"|Model \[fleet_\w+\] is not registered"
+)
 
 
-@dataclass(frozen=True)
-class Route:
-    host: str
-    port: int
-    tls: ssl.SSLContext | None
-    model_id: str
-    horizon: int
-    options: dict[str, str]
-
-
-class Link:
+class NodeConnection:
     """Raises Refused for the node's refusals, and FleetError for all else."""
 
-    def __init__(self, route: Route) -> None:
-        self._route = route
-        self._node = f"The node at {route.host}:{route.port}"
+    def __init__(self, host: str, port: int, tls: ssl.SSLContext | None, model_id: str) -> None:
+        self._node, self._tls, self._model_id = f"The node at {host}:{port}", tls, model_id
         try:
-            self._client = Client(route.port, route.host, _CONNECT_S, tls=route.tls)
+            self._client = Client(port, host, _CONNECT_S, tls=tls)
         except (OSError, UnicodeError) as error:
-            how = " over TLS" if route.tls else ""
+            how = " over TLS" if tls else ""
             raise FleetError(f"{self._node} cannot be reached{how}: {error}") from None
         self._client.socket.settimeout(_SILENCE_S)
 
@@ -49,33 +40,30 @@ class Link:
         """The node drops the work of a connection that closes."""
         self._client.close()
 
-    def send(self, fleet: frame.Fleet) -> None:
-        route, self._backtest = self._route, fleet.arguments.backtest > 0
-        block = frame.encode_request(fleet)
-        request = ForecastRequest(route.model_id, block, route.horizon, options=route.options)
+    def send(self, block: bytes) -> None:
         with self._explained():
-            self._client.send("forecast", request)
+            self._client.send("forecast", ForecastRequest(self._model_id, block, 1))
 
-    def receive(self) -> frame.Forecasts:
+    def receive(self) -> frame.Frame:
         with self._explained():
             (block,) = self._client.receive().blocks
-            return frame.decode_reply(block, with_origins=self._backtest)
+            return frame.decode(block)
 
     @contextlib.contextmanager
     def _explained(self) -> Iterator[None]:
         try:
             yield
         except Refused as refusal:
-            if _NOT_SERVED.match(refusal.message):
+            if _NOT_SERVED.search(refusal.message):
                 raise FleetError(
-                    f"{self._node} does not serve the fleet call: it is stock AINode, or an older "
+                    f"{self._node} does not serve this fleet call: it is stock AINode, or an older "
                     "ainode-batching. Start it with this release's `ainode-batching start`."
                 ) from None
             raise
         except InvalidRequest as error:
             raise FleetError(str(error)) from None
         except Exception as error:  # Thrift raises many types for bytes that are not its own.
-            hint = "" if self._route.tls else " If it uses TLS, give its certificate file as tls."
+            hint = "" if self._tls else " If it uses TLS, give its certificate file as tls."
             raise FleetError(
                 f"{self._node} gave no usable answer ({describe(error)}). Check that "
                 f"it is running, and that this is AINode's RPC port.{hint}"

@@ -1,0 +1,171 @@
+package ainodebatching.fleet;
+
+import java.util.Collections;
+import java.util.List;
+import java.util.Map;
+import java.util.concurrent.Callable;
+import java.util.concurrent.ExecutionException;
+import java.util.concurrent.Future;
+import java.util.concurrent.FutureTask;
+import java.util.concurrent.TimeUnit;
+import java.util.concurrent.TimeoutException;
+import java.util.regex.Pattern;
+import org.apache.iotdb.ainode.rpc.thrift.TForecastReq;
+import org.apache.iotdb.ainode.rpc.thrift.TForecastResp;
+import org.apache.iotdb.common.rpc.thrift.TSStatus;
+import org.apache.iotdb.commons.exception.IoTDBRuntimeException;
+import org.apache.iotdb.commons.queryengine.plan.udf.TableUDFUtils;
+import org.apache.iotdb.rpc.TSStatusCode;
+import org.apache.iotdb.udf.api.type.Type;
+
+/** Calls the AINode through IoTDB's own client, which brings the address, TLS and pooling. */
+final class AINode {
+  private static final int OK = 200;
+  private static final int OVERLOADED = 1521;
+  private static final int TIMED_OUT = 1522;
+  private static final long LAYOUT_PATIENCE_MS = 30_000;
+  private static final long FIRST_PAUSE_MS = 100;
+  private static final long LONGEST_PAUSE_MS = 1600;
+  // How stock AINode, and our releases that lack this version of the frame, fail to read it.
+  private static final Pattern NOT_SERVED =
+      Pattern.compile(
+          "Invalid data type encountered|Input has -[0-9]+ columns|this side reads version 1"
+              + "|Model \\[fleet_\\w+\\] is not registered");
+
+  private final Invocation invocation;
+  private final Layout layout;
+  private final Statement statement;
+
+  AINode(Invocation invocation, Layout layout, Statement statement) {
+    this.invocation = invocation;
+    this.layout = layout;
+    this.statement = statement;
+  }
+
+  /** The node checks the whole call, before any row is read. */
+  static Layout layout(Invocation invocation) {
+    Layout[] layout = new Layout[1];
+    if (!await(inBackground(() -> layout[0] = askWithNoSeries(invocation)), LAYOUT_PATIENCE_MS)) {
+      throw unreachable("it did not answer in " + LAYOUT_PATIENCE_MS / 1000 + " s");
+    }
+    return layout[0];
+  }
+
+  /** Returns when every series has its result, or the statement is over. */
+  void run(List<Series> chunk) {
+    long pauseMs = FIRST_PAUSE_MS;
+    for (int timeouts = 0; ; ) {
+      statement.checkRunning();
+      String timeoutMs = Long.toString(Math.max(1, statement.millisLeft()));
+      TForecastResp reply =
+          call(invocation, chunk, Collections.singletonMap("timeout_ms", timeoutMs));
+      TSStatus status = reply.getStatus();
+      if (status.getCode() == OK) {
+        share(read(reply), chunk);
+        return;
+      } else if (status.getCode() == OVERLOADED) {
+        statement.pause(pauseMs);
+        pauseMs = Math.min(2 * pauseMs, LONGEST_PAUSE_MS);
+      } else if (status.getCode() != TIMED_OUT || timeouts == 2) {
+        throw new Refusal(status.getCode(), status.getMessage());
+      } else if (chunk.size() > 1) {
+        run(chunk.subList(0, chunk.size() / 2));
+        run(chunk.subList(chunk.size() / 2, chunk.size()));
+        return;
+      } else if (++timeouts == 2) {
+        chunk.get(0).abandonedFor = status.getMessage();
+      }
+    }
+  }
+
+  /** IoTDB's client cannot be interrupted, so only a thread of our own may wait on it. */
+  static Future<?> inBackground(Callable<?> work) {
+    FutureTask<?> task = new FutureTask<>(work);
+    Thread thread = new Thread(task, "fleet function");
+    thread.setDaemon(true);
+    thread.start();
+    return task;
+  }
+
+  /** Whether the work has ended. Throws what it threw. */
+  static boolean await(Future<?> work, long millis) {
+    try {
+      work.get(millis, TimeUnit.MILLISECONDS);
+      return true;
+    } catch (TimeoutException error) {
+      return false;
+    } catch (InterruptedException error) {
+      Thread.currentThread().interrupt();
+      throw Refusal.ofRun("the statement was interrupted.");
+    } catch (ExecutionException error) {
+      if (error.getCause() instanceof IoTDBRuntimeException) {
+        throw (IoTDBRuntimeException) error.getCause();
+      }
+      throw new IllegalStateException(error.getCause());
+    }
+  }
+
+  private static Layout askWithNoSeries(Invocation invocation) throws InterruptedException {
+    long giveUpMs = System.currentTimeMillis() + LAYOUT_PATIENCE_MS - 2 * LONGEST_PAUSE_MS;
+    TForecastResp reply = call(invocation, Collections.emptyList(), Collections.emptyMap());
+    while (reply.getStatus().getCode() == OVERLOADED && System.currentTimeMillis() < giveUpMs) {
+      Thread.sleep(2 * FIRST_PAUSE_MS);
+      reply = call(invocation, Collections.emptyList(), Collections.emptyMap());
+    }
+    TSStatus status = reply.getStatus();
+    if (status.getCode() == OK) {
+      return Frame.JSON.fromJson(read(reply).head, Layout.class);
+    } else if (status.isSetMessage() && NOT_SERVED.matcher(status.getMessage()).find()) {
+      throw Refusal.ofRun(
+          "this AINode does not serve this fleet call. It is stock AINode, or an older"
+              + " ainode-batching: start it with `ainode-batching start` from the package that"
+              + " installed this function. Its answer began: %.40s",
+          status.getMessage());
+    }
+    throw new Refusal(status.getCode(), status.getMessage());
+  }
+
+  private void share(Frame reply, List<Series> chunk) {
+    checkReply(
+        reply.offsets.length == chunk.size() + 1
+            && reply.integers.length == layout.count(Type.TIMESTAMP, Type.INT64, Type.BOOLEAN)
+            && reply.doubles.length == layout.count(Type.DOUBLE)
+            && reply.texts.length == layout.count(Type.STRING));
+    for (int n = 0; n < chunk.size(); n++) {
+      chunk.get(n).reply = reply;
+      chunk.get(n).numberInReply = n;
+    }
+  }
+
+  private static Frame read(TForecastResp reply) {
+    checkReply(reply.getForecastResultSize() == 1);
+    Frame frame = Frame.read(reply.getForecastResult().get(0));
+    checkReply(frame != null);
+    return frame;
+  }
+
+  private static void checkReply(boolean sound) {
+    if (!sound) {
+      throw Refusal.ofRun("the AINode's reply is damaged.");
+    }
+  }
+
+  private static TForecastResp call(
+      Invocation invocation, List<Series> chunk, Map<String, String> options) {
+    TForecastReq request =
+        new TForecastReq(invocation.modelId(), Frame.request(invocation, chunk), 1);
+    try {
+      return TableUDFUtils.getTableFunctionAINodeService().forecast(request.setOptions(options));
+    } catch (IoTDBRuntimeException error) {
+      throw unreachable(error.getMessage());
+    }
+  }
+
+  private static Refusal unreachable(String detail) {
+    return Refusal.of(
+        TSStatusCode.CAN_NOT_CONNECT_AINODE,
+        "no AINode can be reached. Check SHOW AINODES, and run `ainode-batching start` if none is"
+            + " running. (%s)",
+        detail);
+  }
+}

@@ -1,0 +1,63 @@
+package ainodebatching.fleet;
+
+import com.google.gson.JsonObject;
+import java.time.ZoneId;
+import java.time.ZoneOffset;
+import java.util.ArrayList;
+import java.util.Arrays;
+import java.util.List;
+import java.util.Map;
+import org.apache.iotdb.commons.conf.CommonDescriptor;
+import org.apache.iotdb.db.protocol.session.IClientSession;
+import org.apache.iotdb.db.protocol.session.SessionManager;
+import org.apache.iotdb.udf.api.relational.table.argument.TableArgument;
+
+/** What one statement asks for, and the head of each of its requests. Only the node reads it. */
+final class Invocation {
+  final String function;
+  private final Map<String, String> arguments;
+  private final List<List<String>> columns = new ArrayList<>();
+  private final List<String> keys;
+  private final List<String> partitionBy;
+  private final boolean sql = true;
+  private final JsonObject times = new JsonObject();
+
+  Invocation(String function, Map<String, String> arguments, TableArgument data) {
+    this.function = function;
+    this.arguments = arguments;
+    for (int column = 0; column < data.size(); column++) {
+      String name = data.getFieldNames().get(column).orElse(null);
+      columns.add(Arrays.asList(name, data.getFieldTypes().get(column).name()));
+    }
+    keys = data.getOrderBy();
+    partitionBy = data.getPartitionBy();
+    times.addProperty("unit", CommonDescriptor.getInstance().getConfig().getTimestampPrecision());
+    times.addProperty("zone", sessionZone());
+  }
+
+  /** The RPC has a field for a model, which every AINode looks at first. */
+  String modelId() {
+    return arguments.getOrDefault("model_id", function).trim();
+  }
+
+  /** With the reasons of those series that we have given up on. */
+  String head(List<Series> chunk) {
+    JsonObject abandoned = new JsonObject();
+    for (int n = 0; n < chunk.size(); n++) {
+      if (chunk.get(n).abandonedFor != null) {
+        abandoned.addProperty(Integer.toString(n), chunk.get(n).abandonedFor);
+      }
+    }
+    JsonObject head = Frame.JSON.toJsonTree(this).getAsJsonObject();
+    head.add("abandoned", abandoned);
+    return head.toString();
+  }
+
+  private static String sessionZone() {
+    IClientSession session = SessionManager.getInstance().getCurrSession();
+    boolean known = session != null && session.getZoneId() != null;
+    // Java's own spellings of an offset, such as GMT+8, become +08:00.
+    ZoneId zone = (known ? session.getZoneId() : ZoneId.systemDefault()).normalized();
+    return zone.equals(ZoneOffset.UTC) ? "" : zone.getId();
+  }
+}

@@ -1,0 +1,51 @@
+package ainodebatching.fleet;
+
+import java.util.ArrayList;
+import java.util.Arrays;
+import java.util.List;
+import java.util.Locale;
+import org.apache.iotdb.udf.api.type.Type;
+
+/** The node's answer to a request with no series. docs/fleet-format.md explains the fields. */
+final class Layout {
+  List<Integer> keys;
+  int time;
+  List<Integer> doubles;
+  List<Integer> texts;
+  String[][] outputs;
+  long resultRows;
+  long resultRowsPerRow;
+  long resultTextBytes;
+  int mostSeries;
+  int mostRows;
+  long mostBytes;
+
+  /** The columns of data, in the order in which the pipe gets them. */
+  List<Integer> required() {
+    List<Integer> required = new ArrayList<>(keys);
+    required.add(time);
+    required.addAll(doubles);
+    required.addAll(texts);
+    return required;
+  }
+
+  Type[] outputTypes() {
+    return Arrays.stream(outputs).map(output -> type(output[1])).toArray(Type[]::new);
+  }
+
+  /** How many outputs have one of these types. */
+  int count(Type... types) {
+    return (int) Arrays.stream(outputTypes()).filter(Arrays.asList(types)::contains).count();
+  }
+
+  private static Type type(String name) {
+    switch (name) {
+      case "integer":
+        return Type.INT64;
+      case "text":
+        return Type.STRING;
+      default:
+        return Type.valueOf(name.toUpperCase(Locale.ROOT));
+    }
+  }
+}

@@ -1,0 +1,92 @@
+"""What a fleet function is. The pipes know none: they follow its signature and its layout."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import ClassVar, Literal, NamedTuple, Protocol, TypeAlias, TypeVar
+
+from ..api import ModelFacts, Series
+from ..wire.frame import Frame
+from . import limits
+from .invocation import Invocation
+
+
+class Parameter(NamedTuple):
+    """One that is not given is left out of the call. For a BOOLEAN, so is false."""
+
+    name: str
+    sql_type: Literal["STRING", "INT64", "DOUBLE", "BOOLEAN", "TIMESTAMP"] = "STRING"
+    """A duration is an INT64. As an INT32, IoTDB would cut a large number to its low bits."""
+    required: bool = False
+
+
+@dataclass(frozen=True)
+class Layout:
+    """All that a pipe must know to run a call. A column of the data is known by its position."""
+
+    keys: Sequence[int]
+    time: int
+    doubles: Sequence[int]
+    texts: Sequence[int]
+    outputs: Sequence[tuple[str, Literal["timestamp", "integer", "boolean", "double", "text"]]]
+    """The result's columns after the keys."""
+    result_rows: int
+    """The most that a series gives, besides `result_rows_per_row` for each row that it has."""
+    result_rows_per_row: int = 0
+    result_text_bytes: int = 0
+    """In a usual row."""
+    most_series: int = limits.MAX_SERIES
+    most_rows: int = limits.MAX_ROWS
+    most_bytes: int = limits.MAX_INPUT_BYTES
+
+
+@dataclass(frozen=True)
+class ModelInput:
+    """Any number of series for one model, side by side."""
+
+    model_id: str
+    values: Series
+    points: list[int]
+    horizons: list[int]
+    options: Mapping[str, str]
+    covariates: int = 0
+    future: Series | None = None
+    quantiles: tuple[float, ...] = ()
+
+
+class ModelOutput(Protocol):
+    @property
+    def values(self) -> Series: ...
+
+    @property
+    def failures(self) -> Mapping[int, Exception]: ...
+
+
+_Result = TypeVar("_Result")
+Steps: TypeAlias = Generator[ModelInput | None, ModelOutput, _Result]
+"""Yields an input and gets the model's output, or yields None wherever it can pause.
+
+It runs on a thread, and is dropped at a yield once its call has ended, so it must yield often.
+"""
+
+
+class FleetFunction(Protocol):
+    """One call of it. Whatever raises InferenceError fails the whole statement."""
+
+    parameters: ClassVar[Sequence[Parameter]]
+    """After the data, in the order of SQL's positional arguments."""
+    layout: Layout
+    checks: Sequence[ModelInput]
+    """One with no series for each model that it will ask."""
+
+    def __init__(
+        self, invocation: Invocation, facts_of: Callable[[str], ModelFacts], max_horizon: int
+    ) -> None:
+        """Reads the arguments. It must be quick, as must `begin`."""
+
+    def begin(self, rows: Frame) -> tuple[int, Steps[tuple[Frame, int]]]:
+        """The bytes that it will hold, and the steps to its result and the count of failed series.
+
+        The rows have the layout's time, doubles and texts, and the result has its outputs.
+        """

@@ -1,0 +1,51 @@
+"""`fleet_digest`, which uses all that a frame can carry. No pipe knows it."""
+
+import numpy as np
+
+from iotdb.ainode.core.inference.api import InvalidRequest
+from iotdb.ainode.core.inference.fleet.columns import ColumnRoles
+from iotdb.ainode.core.inference.fleet.function import Layout, ModelInput, Parameter
+from iotdb.ainode.core.inference.wire.frame import NULL, Frame, Texts
+
+
+class Digest:
+    """Each reading above a level, with its note in capitals and each model's next value."""
+
+    parameters = (
+        Parameter("model_id", required=True),
+        Parameter("above", "DOUBLE"),
+        Parameter("strict", "BOOLEAN"),
+    )
+
+    def __init__(self, invocation, facts_of, max_horizon):
+        roles, models = ColumnRoles(invocation), [invocation.text("model_id")]
+        self.above = float(invocation.text("above", "0"))
+        self.strict = invocation.text("strict").lower() == "true"
+        outputs = [("at", "timestamp"), ("loud", "text"), ("size", "integer"), ("odd", "boolean")]
+        outputs += [(f"by_{model}", "double") for model in models]
+        doubles, texts = roles.other_numbers(), [roles.names.index("note")]
+        self.layout = Layout(roles.keys, roles.time, doubles, texts, outputs, 0, 1)
+        self.checks = [ModelInput(model, np.empty((1, 0)), [], [], {}) for model in models]
+
+    def begin(self, rows):
+        return 0, self.steps(rows)
+
+    def steps(self, rows):
+        (times,), (values,), (texts,) = rows.integers, rows.doubles, rows.texts
+        notes, points = np.array(texts.values(), object).repeat(texts.counts), np.diff(rows.offsets)
+        if self.strict and None in notes:
+            raise InvalidRequest("A note is missing.")
+        nexts = []
+        for check in self.checks:
+            ones = [1] * rows.series
+            output = yield ModelInput(check.model_id, rows.doubles, points.tolist(), ones, {})
+            nexts.append(output.values[0].repeat(points))
+        kept = values > self.above
+        sizes = np.array([NULL if note is None else len(note) for note in notes], np.int64)
+        integers = np.array([times, sizes, np.where(sizes == NULL, NULL, sizes % 2)])
+        louds = Texts.of([note and note.upper() for note in notes[kept]], [1] * kept.sum())
+        offsets = np.append(0, np.cumsum(kept))[rows.offsets]
+        return Frame(offsets, integers[:, kept], np.array(nexts)[:, kept], [louds]), 0
+
+
+FUNCTION = Digest
