@@ -27,7 +27,7 @@ _OVERLOAD_PATIENCE_S = 600
 
 
 @dataclass(frozen=True)
-class _Sent:
+class _OpenChunk:
     connection: NodeConnection
     series: range
     at_s: float
@@ -60,7 +60,7 @@ class Pacer:
         yield range(0), self.probe(table.block(range(0), None))
         if table.series:
             self._waiting.append(range(table.series))
-        flying = deque[_Sent]()
+        flying = deque[_OpenChunk]()
         while self._waiting or flying:
             if self._waiting and len(flying) < self._window:
                 chunk = self._next_chunk(table)
@@ -85,12 +85,12 @@ class Pacer:
     def _reason(self, chunk: range) -> str | None:
         return self._abandoned.get(chunk.start) if len(chunk) == 1 else None
 
-    def _send(self, series: range, block: bytes) -> _Sent:
+    def _send(self, series: range, block: bytes) -> _OpenChunk:
         connection = self._idle.pop() if self._idle else self._connect()
         connection.send(block)
-        return _Sent(connection, series, time.monotonic(), self._done)
+        return _OpenChunk(connection, series, time.monotonic(), self._done)
 
-    def _receive(self, sent: _Sent) -> Frame | None:
+    def _receive(self, sent: _OpenChunk) -> Frame | None:
         """None if the chunk will be sent again."""
         self._idle.append(sent.connection)
         try:

@@ -288,7 +288,7 @@ def test_the_released_client_gets_the_same_rows(node, tmp_path):
     pd.to_pickle((data, cases), tmp_path / "data")
     code = (
         "import pandas, ainode_batching.client as client\n"
-        "from iotdb.ainode.core.inference.wire.frame import VERSION\n"
+        "from iotdb.ainode.core.inference.fleet.frame import VERSION\n"
         "data, cases = pandas.read_pickle('data')\n"
         f"usual = dict(address='127.0.0.1:{node.port}', model_id='sundial', keys='meter')\n"
         "results = [client.fleet_forecast(data, output_length=24, **usual, **c) for c in cases]\n"

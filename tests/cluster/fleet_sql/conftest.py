@@ -6,7 +6,7 @@ from support.programs import require
 
 @pytest.fixture(scope="session")
 def default_cluster(current_jars, tmp_path_factory):
-    """IoTDB 2.0.10 at its default settings, with the function and no AINode."""
+    """IoTDB at its default settings, with the function and no AINode."""
     require("javac")
     with cluster_with_function(tmp_path_factory.mktemp("iotdb"), current_jars) as cluster:
         yield cluster

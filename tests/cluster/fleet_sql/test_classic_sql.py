@@ -6,6 +6,7 @@ import pytest
 
 from ainode_batching._harness.local.fleet import sensor
 from ainode_batching._harness.local.node import LocalNode
+from ainode_batching._sql.install import Server, install_function
 from iotdb.utils.exception import StatementExecutionException as SqlError
 from support.classic import CLASSIC, DETECTORS, by_sktime
 from support.fleet_sql import HOUR_MS, START_MS, Sql, removed_afterwards, ticks
@@ -90,6 +91,11 @@ def test_an_order_is_read_however_the_statement_lets_it_be_typed(cluster, sql):
     # IoTDB's own refusal, which the manual warns of.
     with pytest.raises(SqlError, match="Invalid options"):
         sql(forecast("arima", "order=(2,1,2)"))
+
+
+def test_install_sql_checks_with_one_when_no_other_is_active(cluster, current_jars, sql):
+    outcome = install_function(Server(port=cluster.sql_port), current_jars)
+    assert outcome.removesuffix(".").rpartition(" ")[2] in set(CLASSIC) - set(DETECTORS)
 
 
 def test_classify_labels_every_row(sql):

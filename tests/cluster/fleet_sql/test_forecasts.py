@@ -17,6 +17,7 @@ from iotdb.utils.exception import StatementExecutionException as SqlError
 from support.fleet_sql import HOUR_MS, START_MS, Sql, removed_afterwards, ticks
 from support.golden import assert_within_bound
 from support.nodes import eventually, pools_of, start_command
+from support.releases import checkout
 
 METERS, POINTS, HORIZON = 2000, 120, 24
 ONE_ROW, ALL_NULL = "m0007", "m0013"
@@ -105,6 +106,16 @@ def from_python(node, readings, model, **arguments):
 def test_with_no_ainode(sql):
     with pytest.raises(SqlError, match="1011: fleet_forecast: no AINode can be reached"):
         sql(f"SELECT * FROM {forecast('timer_xl')}")
+
+
+def test_against_the_released_node(cluster, sql, tmp_path):
+    env = checkout("c9de4fe", tmp_path / "released")
+    with (
+        LocalNode(tmp_path, {}, {}, cluster.config_node_port, env=env),
+        removed_afterwards(cluster),
+        pytest.raises(SqlError, match="or an older ainode-batching: start it with"),
+    ):
+        sql(f"SELECT * FROM {forecast('naive_forecaster')}")
 
 
 def test_against_stock_ainode(cluster, sql, stock_python, tmp_path):

@@ -111,6 +111,11 @@ def test_a_series_that_fits_no_frame_fails_alone(sql, scripted):
     assert large.time.value == 99_000
 
 
+def test_a_forgotten_key_is_named_though_it_makes_the_series_too_long(sql, scripted):
+    (status,) = sql(f"SELECT * FROM {call('readings ORDER BY time')}")["status"]
+    assert status.startswith("The column meter changes within this series")
+
+
 def test_input_that_would_fill_the_heap_is_refused_and_given_back(sql, scripted):
     with pytest.raises(SqlError, match="a quarter of the DataNode's heap"):
         sql(f"SELECT count(*) FROM {call(wide(200))}")

@@ -27,10 +27,12 @@ class ColumnRoles:
         self._invocation, self._sql = invocation, invocation.sql
         self._columns = invocation.columns
         self.names = [column.name for column in self._columns]
-        self._by_name: defaultdict[str, list[int]] = defaultdict(list)
+        self._exact: defaultdict[str, list[int]] = defaultdict(list)
+        self._any_case: defaultdict[str, list[int]] = defaultdict(list)
         for column, name in enumerate(self.names):
             if name is not None:
-                self._by_name[name.lower()].append(column)
+                self._exact[name].append(column)
+                self._any_case[name.lower()].append(column)
         self.time = self._find_time()
         self._taken = {self.time}
         self.keys = self._order_keys() if self._sql else self._take("keys", invocation.keys)
@@ -163,8 +165,7 @@ class ColumnRoles:
 
     def _named(self, name: str) -> list[int]:
         """Case does not matter unless it has to."""
-        similar = self._by_name.get(name.lower(), [])
-        return [column for column in similar if self.names[column] == name] or similar
+        return self._exact.get(name) or self._any_case.get(name.lower(), [])
 
     def _free(self) -> list[int]:
         return [

@@ -10,7 +10,7 @@ from ..api.errors import printable
 from ..wire import frame
 from ..wire.structs import ForecastRequest
 from . import limits, version1
-from .function import FleetFunction, Layout, ModelInput, Steps
+from .function import FleetFunction, Layout, ModelInput, Routine
 from .functions import fleet_functions
 from .invocation import BadArgument, Invocation, read_invocation
 
@@ -21,7 +21,7 @@ class Accepted:
     live_series: int
     """Those that the pipe has not given up on."""
     held_bytes: int
-    steps: Steps[tuple[bytes, int, int]]
+    steps: Routine[tuple[bytes, int, int]]
     """To the reply, and how many series it answers and how many failed."""
 
 
@@ -46,7 +46,7 @@ def accept(
         raise frame.damaged("its columns or series are not those of its call")
     working_bytes, steps = function.begin(rows)
 
-    def to_reply() -> Steps[tuple[bytes, int, int]]:
+    def to_reply() -> Routine[tuple[bytes, int, int]]:
         result, failed = yield from steps
         if not rows.series:
             result = replace(result, head=vars(_within_limits(function.layout)))

@@ -64,7 +64,7 @@ class ModelOutput(Protocol):
 
 
 _Result = TypeVar("_Result")
-Steps: TypeAlias = Generator[ModelInput | None, ModelOutput, _Result]
+Routine: TypeAlias = Generator[ModelInput | None, ModelOutput, _Result]
 """Yields an input and gets the model's output, or yields None wherever it can pause.
 
 It runs on a thread, and is dropped at a yield once its call has ended, so it must yield often.
@@ -85,7 +85,7 @@ class FleetFunction(Protocol):
     ) -> None:
         """Reads the arguments. It must be quick, as must `begin`."""
 
-    def begin(self, rows: Frame) -> tuple[int, Steps[tuple[Frame, int]]]:
+    def begin(self, rows: Frame) -> tuple[int, Routine[tuple[Frame, int]]]:
         """The bytes that it will hold, and the steps to its result and the count of failed series.
 
         The rows have the layout's time, doubles and texts, and the result has its outputs.

@@ -14,7 +14,7 @@ from ...wire.frame import NULL, Frame, Texts
 from .. import limits
 from ..columns import ColumnRoles
 from ..forecaster import Forecaster, ModelTraits
-from ..function import Layout, ModelInput, Parameter, Steps
+from ..function import Layout, ModelInput, Parameter, Routine
 from ..invocation import BadArgument, Invocation, TimeScale
 from ..series import Arguments, Fleet, Forecasts
 
@@ -77,7 +77,7 @@ class FleetForecast:
         )
         self.checks: Sequence[ModelInput] = [check]
 
-    def begin(self, rows: Frame) -> tuple[int, Steps[tuple[Frame, int]]]:
+    def begin(self, rows: Frame) -> tuple[int, Routine[tuple[Frame, int]]]:
         fleet = Fleet(self._given, rows.integers[0], rows.doubles, rows.offsets)
         forecaster = Forecaster(fleet, self._horizon, self._model)
         return forecaster.working_bytes, self._steps(rows, forecaster)
@@ -94,7 +94,7 @@ class FleetForecast:
         self._roles.check_result(name for name, _ in outputs)
         return outputs
 
-    def _steps(self, rows: Frame, forecaster: Forecaster) -> Steps[tuple[Frame, int]]:
+    def _steps(self, rows: Frame, forecaster: Forecaster) -> Routine[tuple[Frame, int]]:
         for column, labels in zip(self.layout.texts, rows.texts, strict=True):
             for series in _changing(labels, rows):
                 forecaster.fail(
