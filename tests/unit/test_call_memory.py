@@ -1,14 +1,20 @@
 """Which readers keep their replies. tests/node/test_large_replies.py has real connections."""
 
+import contextlib
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
-from iotdb.ainode.core.inference.api.errors import Overloaded
+from iotdb.ainode.core.inference.api import ModelFacts
+from iotdb.ainode.core.inference.api.errors import Overloaded, TimedOut
 from iotdb.ainode.core.inference.node import memory
+from iotdb.ainode.core.inference.node.handler import Handler
 from iotdb.ainode.core.inference.node.memory import SLICE_BYTES, FleetMemory, UnreadReply
+from iotdb.ainode.core.inference.wire.client import forecast_request
 from iotdb.ainode.core.inference.wire.envelope import Envelope
 from iotdb.ainode.core.inference.wire.structs import BlocksReply, Status
+from support.settings import settings_from
 
 MIB = 1024**2
 BLOCK = bytes(64 * MIB)
@@ -85,3 +91,27 @@ def test_a_reply_in_parts_is_the_same_frame_and_copies_no_block(compact):
     envelope, result = Envelope("forecast", 7, compact), BlocksReply(Status(), [BLOCK[:MIB]])
     head, block, tail = envelope.reply_in_parts(result)
     assert head + block + tail == envelope.reply(result) and block is result.blocks[0]
+
+
+@pytest.mark.parametrize("horizon", [2880, 2**31 - 1])
+@pytest.mark.parametrize("ending", ["reply", "hang-up", "exception"])
+def test_a_large_forecast_holds_room_until_it_ends(ending, horizon):
+    def submit(spec, call, reply):
+        held.append(ledger.held_bytes)
+        if ending == "exception":
+            raise ZeroDivisionError
+        if ending == "reply":
+            reply(TimedOut("at once"))
+        return lambda: held.append("cancelled")
+
+    ledger, held = FleetMemory(), []
+    spec = SimpleNamespace(readings=[ModelFacts()])
+    engine = SimpleNamespace(spec_in_use=lambda _: spec, submit=submit)
+    store = SimpleNamespace(knows=lambda _: True)
+    handler = Handler(settings_from(), engine, store, ledger, print, print)
+    with contextlib.suppress(ZeroDivisionError):
+        cancel = handler.handle("forecast", forecast_request("m", np.ones((99, 4)), horizon), print)
+    if ending == "hang-up":
+        cancel()
+        assert held.pop() == "cancelled"
+    assert (held, ledger.held_bytes) == ([2 * 8 * 100 * 2880], 0)

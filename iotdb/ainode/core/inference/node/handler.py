@@ -250,4 +250,5 @@ def _reply(respond: Respond, most_rows: int | None, result: Result) -> None:
     elif result.failures:
         respond(structs.BlocksReply(status_of(result.failures[0])))
     else:
-        respond(structs.BlocksReply(_ANSWERED, [tsblock.encode(result.values[:, :most_rows])]))
+        values = result.values if most_rows is None else result.values[:, :most_rows]
+        respond(structs.BlocksReply(_ANSWERED, [tsblock.encode(values)]))

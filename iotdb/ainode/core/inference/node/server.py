@@ -77,7 +77,7 @@ class RpcServer:
         self.max_connections = raise_descriptor_limit()
         self.large_frames = LargeFrames[_RpcConnection](LARGE_FRAMES_BYTES)
         self.slow_lane = SlowLane[_RpcConnection]()
-        self.landing = memoryview(bytearray(_READ_BYTES))
+        self.read_buffer = memoryview(bytearray(_READ_BYTES))
         """Every read goes here first, which saves allocating for each."""
         self._regular: set[_RpcConnection] = set()
         self._extra: dict[_RpcConnection, None] = {}
@@ -154,10 +154,10 @@ class _RpcConnection(asyncio.BufferedProtocol):
         self._pump()
 
     def get_buffer(self, sizehint: int) -> memoryview:
-        return self._server.landing
+        return self._server.read_buffer
 
     def buffer_updated(self, nbytes: int) -> None:
-        self._buffer += self._server.landing[:nbytes]
+        self._buffer += self._server.read_buffer[:nbytes]
         self._pump()
 
     def give_way(self) -> None:

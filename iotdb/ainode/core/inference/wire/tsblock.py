@@ -40,8 +40,11 @@ def decode(block: bytes) -> Series:
 
 def values_in(block: bytes) -> int:
     """As its header claims. A few bytes can stand for millions of values."""
-    columns = int.from_bytes(block[:4], "big", signed=True)
-    return columns * int.from_bytes(block[4 + columns : 8 + columns], "big") if columns > 0 else 0
+    try:
+        (columns,) = _COUNT.unpack_from(block)
+        return columns * _COUNT.unpack_from(block, 4 + columns)[0] if columns > 0 else 0
+    except struct.error:
+        return 0
 
 
 def encode(series: Series) -> bytes:
