@@ -55,18 +55,24 @@ def within_the_limit_and_given_back(node):
 
 
 def answer(node, request):
-    with Client(node.port, tls=node.tls) as client, contextlib.suppress(Refused):
-        return client.call("forecast", request).blocks[0]
+    """For a healthy caller, which tries again when it is refused."""
+
+    def attempt():
+        with contextlib.suppress(Refused):
+            return client.call("forecast", request).blocks[0]
+
+    with Client(node.port, tls=node.tls) as client:
+        return eventually(attempt)
 
 
 @pytest.mark.parametrize("kind", REQUESTS)
 def test_unread_replies_stay_within_the_limit_and_lock_nobody_out(node, kind):
     request = REQUESTS[kind]
-    expected = eventually(lambda: answer(node, request))
+    expected = answer(node, request)
     with within_the_limit_and_given_back(node), contextlib.ExitStack() as stack:
         for _ in range(40):
             stack.enter_context(caller_that_waits(node.port, request, node.tls)).socket.recv(1)
-        assert eventually(lambda: answer(node, request)) == expected
+        assert answer(node, request) == expected
 
 
 @pytest.mark.parametrize("kind", REQUESTS)
@@ -76,7 +82,7 @@ def test_callers_that_hang_up_leave_nothing_behind(node, kind):
             with caller_that_waits(node.port, REQUESTS[kind], node.tls) as client:
                 if number % 3 == 0:
                     client.socket.recv(1)
-        eventually(lambda: answer(node, REQUESTS[kind]))
+        answer(node, REQUESTS[kind])
     assert "Traceback" not in node.log()
 
 

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from iotdb.ainode.core.inference.api import ModelFacts
+from iotdb.ainode.core.inference.api import InvalidRequest, ModelFacts
 from iotdb.ainode.core.inference.api.errors import Overloaded, TimedOut
 from iotdb.ainode.core.inference.node import memory
 from iotdb.ainode.core.inference.node.handler import Handler
@@ -86,6 +86,11 @@ def test_with_room_to_spare_only_a_silent_reader_is_dropped(readers):
     assert (readers.dropped, readers.memory.held_bytes) == ([0], len(BLOCK))
 
 
+def test_what_can_never_fit_is_not_told_to_retry():
+    with pytest.raises(InvalidRequest, match="Request too large"):
+        FleetMemory().reserve(1025 * MIB)
+
+
 @pytest.mark.parametrize("compact", [False, True])
 def test_a_reply_in_parts_is_the_same_frame_and_copies_no_block(compact):
     envelope, result = Envelope("forecast", 7, compact), BlocksReply(Status(), [BLOCK[:MIB]])
@@ -114,4 +119,4 @@ def test_a_large_forecast_holds_room_until_it_ends(ending, horizon):
     if ending == "hang-up":
         cancel()
         assert held.pop() == "cancelled"
-    assert (held, ledger.held_bytes) == ([2 * 8 * 100 * 2880], 0)
+    assert (held, ledger.held_bytes) == ([3 * 8 * 100 * 2880], 0)

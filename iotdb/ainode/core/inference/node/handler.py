@@ -94,9 +94,9 @@ class Handler:
             rows = call.points[0] if labels_rows else call.horizons[0]
             release = None
             if (row_bytes := 8 + 8 * len(call.values)) * rows > SLICE_BYTES:
-                # The answer and its TsBlock. The engine refuses a horizon that is too long.
+                # The answer, in big-endian, and as a TsBlock. A horizon too long is refused later.
                 rows = rows if labels_rows else min(rows, self._max_horizon)
-                release = self._memory.reserve(2 * row_bytes * rows)
+                release = self._memory.reserve(3 * row_bytes * rows)
         except InferenceError as error:
             self._notify(RequestsEnded(model_id, error.outcome))
             raise

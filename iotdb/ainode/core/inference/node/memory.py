@@ -7,9 +7,12 @@ import time
 from collections import deque
 from collections.abc import Callable, Sequence
 
-from ..api.errors import Overloaded
+import psutil
+
+from ..api.errors import InvalidRequest, Overloaded
 from ..api.units import size_text
 from ..fleet.limits import MAX_OPEN_BYTES
+from ..worker import libc
 
 _log = logging.getLogger(__name__)
 
@@ -47,15 +50,25 @@ class FleetMemory:
         self.held_bytes = 0
         self._replies: set[UnreadReply] = set()
         self._used = False
+        self._process = psutil.Process()
+        self._at_start_bytes = self._process.memory_info().rss
 
     def reserve(self, size_bytes: int) -> Callable[[], None]:
-        """Returns how to give it back. Readers that are behind make room. Raises Overloaded."""
+        """Returns how to give it back. Readers that are behind give way. Raises InferenceError."""
+        if size_bytes > MAX_OPEN_BYTES:
+            raise InvalidRequest(
+                f"Request too large: its reply needs {size_text(size_bytes)}, and all calls "
+                f"together have {size_text(MAX_OPEN_BYTES)}. Send fewer columns or a lower horizon."
+            )
         while self.held_bytes + size_bytes > MAX_OPEN_BYTES:
             slowest = min(self._replies, key=lambda reply: reply.due_s, default=None)
             if not slowest or time.monotonic() < slowest.due_s:
                 limit = size_text(MAX_OPEN_BYTES)
                 raise Overloaded(f"open calls and unread replies fill their {limit}. Retry in 1 s.")
             self._give_up(slowest, "reads too slowly, and another call needs the memory")
+        # The allocator keeps freed arrays for reuse, and they must not take us past the limit.
+        if self._process.memory_info().rss - self._at_start_bytes + size_bytes > MAX_OPEN_BYTES:
+            libc.trim()
         self.held_bytes += size_bytes
         self._used = True
 
