@@ -40,9 +40,10 @@ class FleetForecast:
     ) -> None:
         self._abandoned = invocation.abandoned
         self._roles = roles = ColumnRoles(invocation)
-        covariates = roles.numbers("covariates")
-        named = "targets" in invocation.arguments
-        if not (targets := roles.numbers("targets") if named else roles.other_numbers()):
+        covariates, targets = roles.numbers("covariates"), roles.numbers("targets")
+        if not targets and (invocation.sql or "targets" not in invocation.arguments):
+            targets = roles.other_numbers()
+        if not targets:
             raise BadArgument(
                 "There is no numeric column to forecast, besides the keys and covariates. "
                 f"The data has {roles.listed()}."
