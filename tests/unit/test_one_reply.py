@@ -65,7 +65,7 @@ class Sent:
     unhealthy: set
     """The indices of the series that should fail."""
     crowded: bool
-    cancelled: bool = False
+    cancelled_s: float | None = None
 
 
 def gaps(spells, begin_s, end_s):
@@ -97,13 +97,14 @@ class Node(RuleBasedStateMachine):
         self.sent, self.dropped, self.loads, self.to_the_faulty = [], set(), False, []
         self.steady = self.sent_huge = False
         self.unloaded = []
-        """Each pool that UNLOAD has told to leave, and when."""
+        """Each pool that UNLOAD has told to leave, when, and the calls that were then open."""
 
     def open_calls(self, model):
-        return [each for each in self.sent if each.model == model and not each.caller.replies]
+        own = (each for each in self.sent if each.model == model and each.cancelled_s is None)
+        return [each for each in own if not each.caller.replies]
 
     def send(self, model, series, marks, **request):
-        earlier = [each for each in self.open_calls(model) if not each.cancelled]
+        earlier = self.open_calls(model)
         low = [each for each in earlier if each.priority == "low"]
         counted = len(earlier) - len(low) * (request["priority"] != "low")
         for each in low if len(earlier) >= PLACES - 1 else ():
@@ -126,8 +127,8 @@ class Node(RuleBasedStateMachine):
             self.send(**request)
 
     @precondition(lambda self: not self.steady)
-    @rule(model=st.sampled_from(NEURAL))
-    def keep_a_model_busy(self, model):
+    @rule(model=st.sampled_from(NEURAL), then_unload=st.booleans())
+    def keep_a_model_busy(self, model, then_unload):
         """Until the end, and with enough queued for a second step to be in flight."""
 
         def again(asked_s=-math.inf):
@@ -141,6 +142,9 @@ class Node(RuleBasedStateMachine):
         self.steady = True
         for _ in range(3):
             again()
+        if then_unload:
+            self.rig.run(1.5)
+            self.unload(model, ["cpu", "0"])
 
     @rule(series=st.sampled_from([1, 3]), loaded=st.booleans())
     def use_a_faulty_family(self, series, loaded):
@@ -169,7 +173,7 @@ class Node(RuleBasedStateMachine):
     def cancel(self, choice):
         if pending := [each for each in self.sent if not each.caller.replies]:
             each = pending[choice % len(pending)]
-            each.cancelled = True
+            each.cancelled_s = self.rig.clock.now
             each.caller.cancel()
 
     @in_a_storm
@@ -190,7 +194,7 @@ class Node(RuleBasedStateMachine):
         self.rig.engine.unload(model, devices)
         for pool in self.rig.alive:
             if pool.model == model and model in NEURAL and pool.load.device in devices:
-                self.unloaded.append((pool, self.rig.clock.now))
+                self.unloaded.append((pool, self.rig.clock.now, self.open_calls(model)))
 
     @rule(model=MODELS)
     def drop(self, model):
@@ -266,17 +270,23 @@ class Node(RuleBasedStateMachine):
     def teardown(self):
         if not (rig := self.rig):
             return
-        rig.run(HEALTHY_S)
-        for pool, since_s in self.unloaded:
-            assert self.stormy or pool.ended_s < since_s + HEALTHY_S, "a pool did not drain"
+        rig.run(2)
         self.steady = False
         rig.run(TIMEOUT_S + 0.001)
         for each in self.sent:
             # A reply that was already on its way is still given.
-            assert len(each.caller.replies) == 1 or (each.cancelled and not each.caller.replies)
+            assert len(each.caller.replies) == 1 or (
+                each.cancelled_s is not None and not each.caller.replies
+            )
             if each.caller.replies:
                 assert each.caller.replied_s <= each.caller.sent_s + min(each.timeout_s, TIMEOUT_S)
                 self.assert_deserved(each)
+        for pool, since_s, owed in self.unloaded:
+            free_s = max(
+                [since_s, *(each.caller.replied_s or each.cancelled_s or 0 for each in owed)]
+            )
+            later = [step for step in rig.steps if step.pool is pool and step.at_s > free_s]
+            assert len(later) <= 2, "a pool did not drain"
         for caller in self.to_the_faulty:
             assert len(caller.replies) == 1 and not caller.answered
         assert rig.outcomes() == len(rig.callers)

@@ -144,13 +144,14 @@ class Engine:
         """All that is due. Reports were settled as they came, and their replies go out last."""
         self._turning, now_s = False, self._clock.time()
         deployments = [each for each in self._deployments.values() if each.is_active]
-        for device in self._busy_devices():
+        devices = self._busy_devices()
+        for device in devices:
             device.forget_exited()
         for deployment in deployments:
             deployment.tend(now_s)
             if self._on_closed and (now_s >= self._closing_s or not deployment.queue.tickets):
                 deployment.abandon(InferenceError(_SHUTTING_DOWN))
-        due = [device.dispatch(now_s) for device in self._busy_devices()]
+        due = [device.dispatch(now_s) for device in devices]
         self._outbox.send(now_s)
         due += [deployment.look_ahead(now_s) for deployment in deployments]
         self._wake_at(min([*due, self._closing_s if now_s < self._closing_s else math.inf]))

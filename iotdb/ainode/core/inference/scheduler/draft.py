@@ -19,7 +19,7 @@ class Draft:
         self._useful = self._work = self._new_bytes = 0
         self._shape = (0, 0)
         self._turned_away = False
-        self._take(leader, *self._grown_by(leader))
+        Draft.offer(self, leader)
 
     @property
     def full(self) -> bool:
@@ -34,35 +34,22 @@ class Draft:
     def offer(self, job: Job) -> bool:
         """Add the job if it may share this batch and there is room."""
         footprint, capacity = job.footprint, self._capacity
-        if self._key is None or footprint.key != self._key:
-            return False
-        work, shape = self._grown_by(job)
-        if work - self._useful - footprint.work > self._padding_limit * work:
-            return False
+        rows, useful = self.rows + footprint.rows, self._useful + footprint.passes[0]
+        work, shape = self._work + footprint.passes[0], self._shape
+        if padded := footprint.padded_shape:
+            shape = max(padded[0], shape[0]), max(padded[1], shape[1])
+            work = rows * sum(shape)
         needs_bytes = footprint.held_bytes if job.pool is None else 0
-        if (
-            self.rows + footprint.rows > capacity.max_rows
-            or work > capacity.max_work
-            or (needs_bytes and self._new_bytes + needs_bytes > capacity.free_bytes)
-        ):
-            self._turned_away = True
-            return False
-        self._take(job, work, shape)
-        return True
-
-    def _grown_by(self, job: Job) -> tuple[int, tuple[int, int]]:
-        """The batch's work, padding included, and its shape, with this job in it."""
-        footprint = job.footprint
-        if footprint.padded_shape is None:
-            return self._work + footprint.work, self._shape
-        inputs, outputs = footprint.padded_shape
-        shape = max(inputs, self._shape[0]), max(outputs, self._shape[1])
-        return (self.rows + footprint.rows) * sum(shape), shape
-
-    def _take(self, job: Job, work: int, shape: tuple[int, int]) -> None:
+        if self.jobs:
+            if self._key is None or footprint.key != self._key:
+                return False
+            if work - useful > self._padding_limit * work:
+                return False
+            no_memory = needs_bytes and self._new_bytes + needs_bytes > capacity.free_bytes
+            if rows > capacity.max_rows or work > capacity.max_work or no_memory:
+                self._turned_away = True
+                return False
         self.jobs.append(job)
-        self.rows += job.footprint.rows
-        self._useful += job.footprint.work
-        self._work, self._shape = work, shape
-        if job.pool is None:
-            self._new_bytes += job.footprint.held_bytes
+        self.rows, self._useful, self._work, self._shape = rows, useful, work, shape
+        self._new_bytes += needs_bytes
+        return True

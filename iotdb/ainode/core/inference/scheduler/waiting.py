@@ -34,7 +34,7 @@ class WaitingRoom:
             buckets[bucket] = OrderedDict()
         self._by_age[job.id] = buckets[bucket][job.id] = job
         self.rows += job.footprint.rows
-        self.work += job.footprint.work
+        self.work += job.footprint.passes[0]
 
     def remove(self, job: Job) -> None:
         buckets, bucket = self._groups[job.footprint.key], self._bucket(job)
@@ -44,7 +44,7 @@ class WaitingRoom:
         if not buckets:
             del self._groups[job.footprint.key]
         self.rows -= job.footprint.rows
-        self.work -= job.footprint.work
+        self.work -= job.footprint.passes[0]
 
     def groups_for(self, leader: Job, now_s: float) -> list[Iterable[Job]]:
         """The jobs that may share the leader's batch, in groups, in the order to try them."""

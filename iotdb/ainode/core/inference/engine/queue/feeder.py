@@ -4,6 +4,8 @@ from bisect import bisect_right
 from collections import deque
 from collections.abc import Iterator
 from itertools import accumulate, groupby
+from operator import itemgetter
+from typing import cast
 
 from ...api import Capacity, Footprint, Job, Priority
 from ..tickets.ticket import Ticket
@@ -72,18 +74,20 @@ class _Uncut:
     """The series of one call that are in no job yet."""
 
     def __init__(self, ticket: Ticket) -> None:
-        sized = [each if isinstance(each, Footprint) else _NOTHING for each in ticket.verdicts]
-        self._ticket, self._runs, stop = ticket, deque[range](), 0
-        for settled, run in groupby([each is _NOTHING for each in sized]):
+        self._ticket, self._runs = ticket, deque[range]()
+        sized, stop = cast(list[Footprint], ticket.verdicts.copy()), 0
+        for kind, run in groupby(map(type, ticket.verdicts)):
             start, stop = stop, stop + len(list(run))
-            if not settled:
+            if issubclass(kind, Footprint):
                 self._runs.append(range(start, stop))
+            else:
+                sized[start:stop] = [_NOTHING] * (stop - start)
+        passes = [each.passes for each in sized]
         self._totals = [
-            list(accumulate([each.passes[0] for each in sized], initial=0)),
+            list(accumulate(map(itemgetter(0), passes), initial=0)),
             list(accumulate([each.rows for each in sized], initial=0)),
             list(accumulate([each.held_bytes for each in sized], initial=0)),
         ]
-        passes = [each.passes for each in sized]
         self.work = sum(map(sum, passes))
         self.series_steps_per_token = sum(map(len, passes)) / self.work
 

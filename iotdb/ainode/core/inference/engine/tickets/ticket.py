@@ -46,9 +46,9 @@ class Ticket:
         self._failures: dict[int, InferenceError] = {}
         if self.bulk:
             self._bounds = batch.bounds()
-        for index in [n for n, each in enumerate(verdicts) if not isinstance(each, Footprint)]:
-            self.unsettled -= 1
-            if isinstance(verdict := verdicts[index], InferenceError):
+        for index, verdict in enumerate(verdicts) if {*map(type, verdicts)} != {Footprint} else ():
+            self.unsettled -= not isinstance(verdict, Footprint)
+            if isinstance(verdict, InferenceError):
                 self._failures[index] = verdict
 
     def refuse(self, errors: dict[int, InferenceError]) -> None:
