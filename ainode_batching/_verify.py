@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+from dataclasses import replace
 
 import numpy as np
 
 from iotdb.ainode.core.inference.api import InvalidRequest, ModelFacts, Request, Series
+from iotdb.ainode.core.inference.api.bound import error_in_bounds
 from iotdb.ainode.core.inference.api.errors import UnknownDevice, UnknownModel, describe
 from iotdb.ainode.core.inference.batching import Batcher, Model
-from iotdb.ainode.core.inference.batching.packed import accelerate
 from iotdb.ainode.core.inference.batching.registry import ladder
 from iotdb.ainode.core.inference.families.declared import DeclaredFacts
 from iotdb.ainode.core.inference.hosts.choice import choose_host
@@ -21,7 +22,7 @@ from iotdb.ainode.core.inference.tuning.probe import probe
 from iotdb.ainode.core.inference.worker import selfcheck
 from iotdb.ainode.core.inference.worker.acceleration import FAST_SHIFTS, shift_of
 from iotdb.ainode.core.inference.worker.probes import probe_requests
-from iotdb.ainode.core.inference.worker.worker import model_opener
+from iotdb.ainode.core.inference.worker.worker import accelerate, model_opener
 
 # (targets, points, horizon)
 _SHAPES = (
@@ -86,7 +87,7 @@ def _judge(
     if chosen and (limit := FAST_SHIFTS.get(chosen.setup.arithmetic)):
         share, of = largest / limit, f"what {chosen.setup.arithmetic} may shift"
     else:
-        share, of = max(selfcheck.error_in_bounds(*case) for case in cases), "the bound"
+        share, of = max(error_in_bounds(*case) for case in cases), "the bound"
     arithmetic = f"; {chosen.setup}" if chosen else ""
     return bool(share <= 1), f"{result}, {share:.1%} of {of}{arithmetic}"
 
@@ -101,6 +102,7 @@ def _requests(facts: ModelFacts, model_id: str) -> list[Request]:
     for request in probe_requests(facts, probes, model_id):
         if facts.accepts_gaps and not isinstance(facts, DeclaredFacts) and request.points == 250:
             request.series[:, 100:140] = np.nan
+            request = replace(request, series=facts.context(request.series, request.options))
         with contextlib.suppress(InvalidRequest):
             facts.check(request)
             accepted.append(request)

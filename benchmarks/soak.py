@@ -18,8 +18,8 @@ import numpy as np
 
 from ainode_batching._harness.local.fleet import sensor
 from ainode_batching._harness.local.node import LocalNode
+from iotdb.ainode.core.inference.api.bound import error_in_bounds
 from iotdb.ainode.core.inference.wire.client import Refused, forecast_request
-from iotdb.ainode.core.inference.worker.selfcheck import error_in_bounds
 
 ROOT, REQUESTS_PER_KILL, CLIENTS, MODEL = Path(__file__).parents[1], 5000, 16, "timer_xl"
 WEIGHTS = ROOT / "tests/data/golden" / MODEL

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from ainode_batching import _verify
 from iotdb.ainode.core.inference.api import InferenceError, ModelFacts
 from iotdb.ainode.core.inference.batching import ExactBatcher, Model, ModelFamily
 from iotdb.ainode.core.inference.batching.registry import ladder
@@ -105,3 +106,12 @@ def test_the_self_check_and_calibration_send_only_what_the_node_would():
     index, batcher, _ = first_correct(ladder([model.facts], "auto"), lambda _: model)
     assert (index, type(batcher)) == (0, ExactBatcher)
     assert calibrate(batcher, Calibrate(1, 1.5, 2**40), MemoryMeter("cpu")).timings
+
+
+def test_verify_sends_no_gap_that_the_facts_would_fill():
+    class Fills(ModelFacts):
+        def context(self, series, options):
+            return np.nan_to_num(series)
+
+    for facts, gapped in (ModelFacts(), True), (Fills(), False):
+        assert any(np.isnan(r.series).any() for r in _verify._requests(facts, "m")) == gapped

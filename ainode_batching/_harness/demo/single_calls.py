@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 
 from iotdb.ainode.core.inference.api import Series
+from iotdb.ainode.core.inference.api.bound import error_in_bounds
 from iotdb.ainode.core.inference.wire.client import Client
-from iotdb.ainode.core.inference.worker.selfcheck import error_in_bounds
 
 from ..._sql.query import query
 from ..local import fleet

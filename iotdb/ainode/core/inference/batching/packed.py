@@ -1,8 +1,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import partial
-from typing import TYPE_CHECKING
 
 from ..api import Footprint, ModelFacts, Request, Series
 from ..api.batch import Batch
@@ -10,9 +8,6 @@ from ..nn.facts import packable
 from .base import Batcher
 from .model import Model
 from .packer import Packer
-
-if TYPE_CHECKING:
-    from ..worker.acceleration import Acceleration
 
 
 class PackedBatcher(Batcher):
@@ -38,18 +33,3 @@ class PackedBatcher(Batcher):
 
     def release(self, request_id: int) -> None:
         self._packer.release(request_id)
-
-
-def accelerate(batcher: Batcher, precision: str) -> Acceleration | None:
-    """Before it serves. Only our own executors can be."""
-    if not isinstance(batcher, PackedBatcher):
-        return None
-    from ..nn.loading import open_executor
-    from ..worker.acceleration import choose
-
-    model, plain = batcher.model, batcher._packer.executor
-    build = partial(open_executor, model.facts, model.folder, model.device)
-    on_gpu, fast = model.device != "cpu", precision == "fast"
-    chosen = choose(model.model_id, packable(model.facts), plain, build, on_gpu, fast)
-    batcher._packer = Packer(chosen.executor)
-    return chosen

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..api import Footprint, ModelFacts, Request, Series
-from ..api.bound import error_in_bounds as error_in_bounds
+from ..api.bound import error_in_bounds
 from ..api.errors import describe
 from ..batching.base import Batcher
 from ..batching.model import Model

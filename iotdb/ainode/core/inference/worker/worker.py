@@ -7,15 +7,16 @@ import sys
 import time
 from collections.abc import Callable
 from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ..api import ModelFacts
 from ..api.batch import Batch
 from ..api.errors import describe
-from ..batching import Batcher, Model
-from ..batching.packed import accelerate
-from ..nn.facts import PackableFacts
+from ..batching import Batcher, Model, PackedBatcher
+from ..batching.packer import Packer
+from ..nn.facts import PackableFacts, packable
 from ..store.spec import ModelSpec
 from . import libc
 from .calibration import calibrate
@@ -37,6 +38,9 @@ from .messages import (
 )
 from .probes import typical_requests
 from .selfcheck import first_correct
+
+if TYPE_CHECKING:
+    from .acceleration import Acceleration
 
 _log = logging.getLogger(__name__)
 
@@ -112,6 +116,21 @@ class Worker:
         shapes, answers = Stepped.pack(step.outcomes)
         used = self._meter.used_bytes()
         return Stepped(shapes, answers, seconds, step.splits, step.out_of_memory, used)
+
+
+def accelerate(batcher: Batcher, precision: str) -> Acceleration | None:
+    """Before it serves. Only our own executors can be."""
+    if not isinstance(batcher, PackedBatcher):
+        return None
+    from ..nn.loading import open_executor
+    from .acceleration import choose
+
+    model, plain = batcher.model, batcher._packer.executor
+    build = partial(open_executor, model.facts, model.folder, model.device)
+    on_gpu, fast = model.device != "cpu", precision == "fast"
+    chosen = choose(model.model_id, packable(model.facts), plain, build, on_gpu, fast)
+    batcher._packer = Packer(chosen.executor)
+    return chosen
 
 
 def torch_device(device_id: str) -> str:
