@@ -45,7 +45,7 @@ class Node:
         """The reply to come, and how the caller leaves."""
         reply = asyncio.get_running_loop().create_future()
         request = request_for("m", fleet, horizon, **options)
-        return reply, self.fleets.serve(SimpleNamespace(model_id="m"), request, reply.set_result)
+        return reply, self.fleets.serve(lambda model_id: None, request, reply.set_result)
 
 
 async def until(condition):

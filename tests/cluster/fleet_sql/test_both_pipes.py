@@ -269,9 +269,9 @@ class TestAFunctionThatNoPipeKnows:
         install_function(Server(port=cluster.sql_port), current_jars)
 
     def test_its_rows(self, pipe):
-        arguments = {"model_id": "naive_forecaster", "above": 20.5}
+        arguments = {"models": "naive_forecaster;chronos2", "above": 20.5}
         result = pipe("air, note", arguments, "fleet_digest")
-        assert list(result) == ["meter", "at", "loud", "size", "odd", "by_naive_forecaster"]
+        assert " ".join(result) == "meter at loud size odd by_naive_forecaster by_chronos2"
         assert result["size"].dtype.kind == "i" and rows_of(result)[0][4] is True
         assert rows_of(result.iloc[[0, 1, 2, 3, -1], :5]) == [
             ("a", 1, "É", 1, True),
@@ -281,11 +281,12 @@ class TestAFunctionThatNoPipeKnows:
             ("c", 3, "X", 1, True),
         ]
         np.testing.assert_array_equal(result.iloc[[0, -1], 5], [23, 27])
+        assert result["by_chronos2"][3] == 24 and 20 < result["by_chronos2"][0] < 30
 
     def test_a_series_may_give_no_rows(self, pipe):
-        result = pipe("air, note", {"model_id": "naive_forecaster", "above": 26.5}, "fleet_digest")
+        result = pipe("air, note", {"models": "naive_forecaster", "above": 26.5}, "fleet_digest")
         assert list(result.meter) == ["c"]
 
     def test_a_bad_series_may_end_the_statement(self, pipe):
         with pytest.raises((SqlError, FleetError), match="A note is missing"):
-            pipe("air, note", {"model_id": "naive_forecaster", "strict": True}, "fleet_digest")
+            pipe("air, note", {"models": "naive_forecaster", "strict": True}, "fleet_digest")

@@ -12,13 +12,13 @@ class Digest:
     """Each reading above a level, with its note in capitals and each model's next value."""
 
     parameters = (
-        Parameter("model_id", required=True),
+        Parameter("models", required=True),
         Parameter("above", "DOUBLE"),
         Parameter("strict", "BOOLEAN"),
     )
 
     def __init__(self, invocation, facts_of, max_horizon):
-        roles, models = ColumnRoles(invocation), [invocation.text("model_id")]
+        roles, models = ColumnRoles(invocation), invocation.text("models").split(";")
         self.above = float(invocation.text("above", "0"))
         self.strict = invocation.text("strict").lower() == "true"
         outputs = [("at", "timestamp"), ("loud", "text"), ("size", "integer"), ("odd", "boolean")]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import functools
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -12,7 +13,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ..api import InferenceError, ModelFacts
-from ..api.errors import Cancelled, TimedOut, UnknownModel
+from ..api.errors import Cancelled, TimedOut
 from ..api.events import FleetAnswered, Listener, RequestsEnded
 from ..engine.call import Answer, Call, Result
 from ..engine.engine import Engine
@@ -44,15 +45,11 @@ class FleetCalls:
         self.threads = ThreadPoolExecutor(_THREADS)
         self._memory, self._tasks = memory, set[asyncio.Task[None]]()
 
-    def serve(self, spec: ModelSpec, request: ForecastRequest, respond: Respond) -> Cancel:
+    def serve(
+        self, spec_of: Callable[[str], ModelSpec], request: ForecastRequest, respond: Respond
+    ) -> Cancel:
         """Raises InferenceError for what is wrong with the whole call."""
-
-        def spec_of(model_id: str) -> ModelSpec:
-            if model_id != spec.model_id:
-                raise UnknownModel(model_id)
-            return spec
-
-        run = _FrameRun(self, request, spec_of)
+        run = _FrameRun(self, request, functools.cache(spec_of))
         release = self._memory.reserve(run.held_bytes)
         task = asyncio.create_task(run.reply_to(respond))
         self._tasks.add(task)

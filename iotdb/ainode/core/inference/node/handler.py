@@ -15,6 +15,7 @@ from ..api.options import whole
 from ..engine.call import Call, Reply, Result
 from ..engine.engine import Engine
 from ..engine.options import find_option, without
+from ..store.spec import ModelSpec
 from ..store.store import ModelStore
 from ..tuning import keys
 from ..tuning.describe import kind_text
@@ -85,11 +86,10 @@ class Handler:
 
     def _infer(self, request: Any, respond: Respond) -> Cancel | None:
         model_id = request.model_id
-        self._require_known(model_id)
         try:
-            spec = self._served.spec(model_id)
             if is_fleet(request.block) and isinstance(request, structs.ForecastRequest):
-                return self._fleets.serve(spec, request, respond)
+                return self._fleets.serve(self._spec, request, respond)
+            spec = self._spec(model_id)
             call, labels_rows = _read_call(request), spec.readings[0].labels_rows
             rows = call.points[0] if labels_rows else call.horizons[0]
             release = None
@@ -98,7 +98,8 @@ class Handler:
                 rows = rows if labels_rows else min(rows, self._max_horizon)
                 release = self._memory.reserve(3 * row_bytes * rows)
         except InferenceError as error:
-            self._notify(RequestsEnded(model_id, error.outcome))
+            if self._store.knows(model_id):
+                self._notify(RequestsEnded(model_id, error.outcome))
             raise
         # A detector labels every row, but IoTDB insists on a length that the statement has set.
         most_rows = call.horizons[0] if labels_rows and _sets_length(request) else None
@@ -175,6 +176,10 @@ class Handler:
     async def _stop(self, _: object) -> Struct:
         self._leave_cluster()
         return Status(OK, "AINode is stopping.")
+
+    def _spec(self, model_id: str) -> ModelSpec:
+        self._require_known(model_id)
+        return self._served.spec(model_id)
 
     def _require_known(self, model_id: str) -> None:
         if not self._store.knows(model_id):
