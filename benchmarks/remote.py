@@ -23,7 +23,7 @@ from safetensors.numpy import save_file
 from ainode_batching._harness.bench.frames import as_frame
 from ainode_batching._harness.bench.meters import cpu_costs, metered
 from ainode_batching._harness.bench.workloads import MIXES, orders
-from ainode_batching._harness.local.network import Network
+from ainode_batching._harness.local.network import Namespaces
 from ainode_batching._harness.local.node import LocalNode, cached_model
 from ainode_batching._harness.local.processes import LOOPBACK, interrupt_on_sigterm
 from ainode_batching._harness.local.ray_cluster import LocalRay
@@ -40,7 +40,7 @@ class Lab:
     def __init__(self, stack: contextlib.ExitStack, workers: int, series_ms: float | None) -> None:
         self.names = [f"w{number}" for number in range(workers)]
         self.folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        self.network = stack.enter_context(Network(*self.names))
+        self.network = stack.enter_context(Namespaces(*self.names))
         stack.enter_context(self.network.entered())
         self.ray = stack.enter_context(LocalRay(self.network.ips["node"]))
         self.ray.start_head()

@@ -6,7 +6,7 @@ import signal
 import psutil
 import pytest
 
-from ainode_batching._harness.local.network import Network
+from ainode_batching._harness.local.network import Namespaces
 from ainode_batching._harness.local.processes import LocalError
 from ainode_batching._harness.local.ray_cluster import LocalRay
 
@@ -44,7 +44,7 @@ def machines(home, *names):
     """The calling thread is on the node's machine meanwhile. Ray is not started yet."""
     with contextlib.ExitStack() as stack:
         try:
-            network = stack.enter_context(Network(*names))
+            network = stack.enter_context(Namespaces(*names))
         except LocalError as error:
             pytest.skip(str(error))
         stack.enter_context(network.entered())

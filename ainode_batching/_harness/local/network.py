@@ -17,7 +17,7 @@ _CLONE_NEWNET = 0x40000000
 _SUBNET = "192.0.2"
 
 
-class Network:
+class Namespaces:
     """The node's machine, which has the bridge, and one more for each name. It needs root."""
 
     def __init__(self, *names: str) -> None:
