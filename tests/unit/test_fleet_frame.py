@@ -65,6 +65,13 @@ def test_version_1_is_answered_in_version_1():
     assert served(VERSION_1) == expected + struct.pack("<4iI", 0, 1, 1, 0, len(reason)) + reason
 
 
+def test_version_1_gets_its_quantiles_in_the_order_that_it_asked():
+    block = bytearray(VERSION_1)
+    struct.pack_into("<d", block, 64, 0.9)
+    expected = [3 + 0.001 + level for level in (0, 0.9, 0.5)]
+    assert struct.unpack_from("<3d", served(block), 32) == pytest.approx(expected)
+
+
 @pytest.mark.parametrize(
     ("block", "at", "layout", "value", "message"),
     [
@@ -83,7 +90,6 @@ def test_version_1_is_answered_in_version_1():
         (VERSION_1, 40, "q", 2**62, "output_interval must be at most"),
         (VERSION_1, 48, "q", 2**63 - 1, "output_start_time must lie within"),
         (VERSION_1, 64, "d", np.nan, "between 0 and 1"),
-        (VERSION_1, 64, "d", 0.9, "not sorted"),
     ],
     ids=lambda value: "" if isinstance(value, bytes) else None,
 )

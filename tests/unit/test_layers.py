@@ -33,7 +33,8 @@ MAY_USE = {
     "worker": "api nn batching families store",
     "engine": "api scheduler tuning batching families store worker",
     "remote": "api tuning store worker engine",
-    "node": "api scheduler telemetry tuning wire fleet batching families store worker engine remote",
+    "node": "api scheduler telemetry tuning wire fleet batching families store worker engine "
+    "remote",
     "hosts": "api tuning batching families store node",
 }
 ENGINE_FOLDERS = ["tickets", "queue", "pools", "devices", "deployments"]

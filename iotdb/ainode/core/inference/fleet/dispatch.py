@@ -30,8 +30,7 @@ def accept(
 ) -> Accepted:
     """Quick. Raises InferenceError for what is wrong with the whole call."""
     if frame.version_of(request.block) == 1:
-        rows = version1.decode(request.block, request.model_id, request.horizon)
-        encode: Callable[[frame.Frame], bytes] = version1.encode
+        rows, encode = version1.decode(request.block, request.model_id, request.horizon)
     else:
         rows, encode = frame.decode(request.block), frame.encode
     limits.check(rows.series, limits.MAX_SERIES, "series in one frame")

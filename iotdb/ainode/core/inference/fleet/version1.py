@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import struct
+from collections.abc import Callable
 
 import numpy as np
 
 from ..api import InvalidRequest
-from ..wire.frame import MAGIC, NULL, Frame, FrameReader, damaged, stored
+from ..wire.frame import MAGIC, NULL, Frame, FrameReader, stored
 from . import limits
 from .functions.forecast import OK
 
@@ -16,8 +18,8 @@ _REPLY = struct.Struct("<4s5I")
 _UNITS = {10**3: "ms", 10**6: "us", 10**9: "ns"}
 
 
-def decode(block: bytes, model_id: str, horizon: int) -> Frame:
-    """Raises InvalidRequest."""
+def decode(block: bytes, model_id: str, horizon: int) -> tuple[Frame, Callable[[Frame], bytes]]:
+    """The request, and what encodes its reply. Raises InvalidRequest."""
     reader = FrameReader(block)
     _, _, series, rows, targets, covariates, quantiles, backtest, *rest = reader.fields(_REQUEST)
     ticks_per_second, ticks, start_time, months, zone_bytes = rest
@@ -30,8 +32,6 @@ def decode(block: bytes, model_id: str, horizon: int) -> Frame:
     if ticks and months:
         raise InvalidRequest("output_interval is either whole months or a duration, not both.")
     (levels,) = reader.columns("<f8", 1, quantiles)
-    if (levels[1:] < levels[:-1]).any():
-        raise damaged("its quantiles are not sorted")
     times, values = (
         reader.columns("<i8", 1, rows),
         reader.columns("<f8", targets + covariates, rows),
@@ -52,15 +52,18 @@ def decode(block: bytes, model_id: str, horizon: int) -> Frame:
         "columns": [("time", "TIMESTAMP"), *((name, "DOUBLE") for name in names)],
         "times": {"unit": _UNITS[ticks_per_second], "zone": reader.last_text(zone_bytes)},
     }
-    return Frame(offsets, times, values, (), head)
+    # Today's reply has the quantiles in rising order, and version 1's as they were asked.
+    own = [0, *(1 + levels.argsort().argsort()), *[1 + quantiles] * (backtest > 0)]
+    order = [len(own) * target + column for target in range(targets) for column in own]
+    return Frame(offsets, times, values, (), head), functools.partial(_encode, order)
 
 
-def encode(reply: Frame) -> bytes:
+def _encode(order: list[int], reply: Frame) -> bytes:
     """A series that failed has no row here, but the number of its message."""
     (texts,), numbers = reply.texts, dict[str | None, int]({OK: 0})
     runs = np.array([numbers.setdefault(text, len(numbers)) for text in texts.values()], np.int64)
     statuses = runs[np.cumsum(texts.counts).searchsorted(reply.offsets[:-1], "right")]
-    times, values, counts = reply.integers, reply.doubles, np.diff(reply.offsets)
+    times, values, counts = reply.integers, reply.doubles[order], np.diff(reply.offsets)
     if statuses.any():
         kept = np.repeat(statuses == 0, counts)
         times, values, counts = times[:, kept], values[:, kept], counts * (statuses == 0)
