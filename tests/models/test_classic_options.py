@@ -11,8 +11,8 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 from ainode_batching._harness.local.fleet import sensor
 from iotdb.ainode.core.inference.api import InvalidRequest
+from iotdb.ainode.core.inference.api.call import Call
 from iotdb.ainode.core.inference.batching.sampling import SeededPipeline
-from iotdb.ainode.core.inference.engine.call import Call
 from iotdb.ainode.core.inference.engine.options import read_options
 from iotdb.ainode.core.inference.families.classic import FACTS
 from iotdb.ainode.core.inference.families.classic.pipeline import ClassicPipeline, open_pipeline

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from iotdb.ainode.core.inference.api import ModelFacts
-from iotdb.ainode.core.inference.engine.call import Answer
+from iotdb.ainode.core.inference.api.call import Answer
 from iotdb.ainode.core.inference.fleet.dispatch import accept
 from iotdb.ainode.core.inference.fleet.forecaster import Forecaster, ModelTraits
 from iotdb.ainode.core.inference.fleet.series import Arguments, Fleet, Forecasts

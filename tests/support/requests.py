@@ -3,8 +3,8 @@ import itertools
 import numpy as np
 
 from iotdb.ainode.core.inference.api import InferenceError
+from iotdb.ainode.core.inference.api.call import Call
 from iotdb.ainode.core.inference.batching.registry import Strategy
-from iotdb.ainode.core.inference.engine.call import Call
 from iotdb.ainode.core.inference.engine.tickets.intake import Intake
 from iotdb.ainode.core.inference.engine.tickets.ticket import Ticket
 

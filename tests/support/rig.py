@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from iotdb.ainode.core.inference.api import InferenceError
+from iotdb.ainode.core.inference.api.call import Answer, Call
 from iotdb.ainode.core.inference.api.events import BatchRan, PoolStarted, RequestsEnded
 from iotdb.ainode.core.inference.batching.registry import find_batcher
-from iotdb.ainode.core.inference.engine.call import Answer, Call
 from iotdb.ainode.core.inference.engine.engine import Engine
 from iotdb.ainode.core.inference.nn.facts import PackableFacts
 from iotdb.ainode.core.inference.store.spec import ModelSpec

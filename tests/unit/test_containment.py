@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from iotdb.ainode.core.inference.api import InvalidRequest, ModelFacts
-from iotdb.ainode.core.inference.engine.call import Call
+from iotdb.ainode.core.inference.api.call import Call
 from support.faulty_facts import FAULTY
 from support.rig import Rig, spec
 

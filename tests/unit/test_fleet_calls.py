@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from iotdb.ainode.core.inference.api import InvalidRequest, ModelFacts
+from iotdb.ainode.core.inference.api.call import Answer
 from iotdb.ainode.core.inference.api.errors import TimedOut
-from iotdb.ainode.core.inference.engine.call import Answer
 from iotdb.ainode.core.inference.fleet import forecaster
 from iotdb.ainode.core.inference.node.fleet_call import FleetCalls
 from iotdb.ainode.core.inference.wire import frame

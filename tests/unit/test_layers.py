@@ -86,7 +86,7 @@ def test_no_module_imports_itself_through_others():
         for name, file in modules.items()
     }
     order = list(graphlib.TopologicalSorter(graph).static_order())
-    assert order.index(f"{PACKAGE}.engine.call") < order.index(f"{PACKAGE}.engine.engine")
+    assert order.index(f"{PACKAGE}.api.call") < order.index(f"{PACKAGE}.engine.engine")
 
 
 def test_the_scheduler_is_pure_policy():

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from iotdb.ainode.core.inference.api import InvalidRequest
+from iotdb.ainode.core.inference.api.call import Call
 from iotdb.ainode.core.inference.api.errors import TimedOut
-from iotdb.ainode.core.inference.engine.call import Call
 from support.rig import FAILS, HANGS, KILLS, Rig, StubFacts, spec
 from support.settings import GIB, MIB, machine
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from iotdb.ainode.core.inference.api import InvalidRequest, Priority
-from iotdb.ainode.core.inference.engine.call import Call
+from iotdb.ainode.core.inference.api.call import Call
 from iotdb.ainode.core.inference.engine.options import read_options
 from iotdb.ainode.core.inference.families.classic import ClassicFacts
 from iotdb.ainode.core.inference.families.declared import DeclaredFacts

@@ -5,12 +5,12 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from ..api import InferenceError, ModelFacts
+from ..api.call import Call, Reply
 from ..api.errors import Cancelled
 from ..api.events import Listener, ModelLevels, RequestsEnded
 from ..api.facts import FittedFacts
 from ..store.spec import ModelSpec
 from ..tuning.settings import DeviceBudget, Settings
-from .call import Call, Reply
 from .deployments.deployment import Deployment
 from .devices.device import Device
 from .devices.fit_workers import FitWorkers

@@ -10,12 +10,12 @@ from typing import Any
 
 from ..api import InvalidRequest, ModelFacts, Priority
 from ..api.batch import Params
+from ..api.call import Call
 from ..api.errors import printable
 from ..api.limits import MAX_OPTION_CHARS, MAX_OPTIONS
 from ..api.options import Reader, one_of, whole
 from ..api.request import DEFAULT_SEED
 from ..families.registry import packed_models_that
-from .call import Call
 
 _log = logging.getLogger(__name__)
 

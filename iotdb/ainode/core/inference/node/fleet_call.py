@@ -13,9 +13,9 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ..api import InferenceError, ModelFacts
+from ..api.call import Answer, Call, Result
 from ..api.errors import Cancelled, TimedOut
 from ..api.events import FleetAnswered, Listener, RequestsEnded
-from ..engine.call import Answer, Call, Result
 from ..engine.engine import Engine
 from ..engine.options import read_options, without
 from ..fleet.dispatch import accept

@@ -9,10 +9,10 @@ from typing import Any
 import psutil
 
 from ..api import InferenceError, InvalidRequest
+from ..api.call import Call, Reply, Result
 from ..api.errors import LoadRefused, UnknownDevice, UnknownModel, UnloadRefused, printable
 from ..api.events import Listener, RequestsEnded
 from ..api.options import whole
-from ..engine.call import Call, Reply, Result
 from ..engine.engine import Engine
 from ..engine.options import find_option, without
 from ..store.spec import ModelSpec

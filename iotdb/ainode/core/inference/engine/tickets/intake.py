@@ -10,13 +10,13 @@ import numpy as np
 
 from ...api import Footprint, InferenceError, InvalidRequest, ModelFacts, Series
 from ...api.batch import Batch, Params
+from ...api.call import Call
 from ...api.errors import describe
 from ...api.plan import checked_footprint
 from ...batching.registry import Strategy, find_batcher
 from ...batching.runner import takes_ranges
 from ...tuning import keys
 from ...tuning.settings import Settings
-from ..call import Call
 from ..options import Options, read_options
 from . import screening
 from .ticket import Ticket, Verdict

@@ -4,9 +4,9 @@ import logging
 from collections import defaultdict
 
 from ...api import InferenceError
+from ...api.call import Result
 from ...api.errors import Cancelled
 from ...api.events import Listener, RequestsEnded
-from ..call import Result
 from .ticket import Ticket
 
 _log = logging.getLogger(__name__)

@@ -8,7 +8,7 @@ import numpy as np
 
 from ...api import Footprint, InferenceError, Job, Series
 from ...api.batch import Batch
-from ..call import Answer, Call, Reply
+from ...api.call import Answer, Call, Reply
 from ..options import Options
 
 Verdict: TypeAlias = Footprint | InferenceError | None

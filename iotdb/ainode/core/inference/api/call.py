@@ -1,4 +1,4 @@
-"""What a host gives the engine, and what it gets back."""
+"""What the engine is given, and what it gives back."""
 
 from __future__ import annotations
 
@@ -6,7 +6,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from ..api import InferenceError, Series
+from .errors import InferenceError
+from .request import Series
 
 
 @dataclass(slots=True)
