@@ -44,11 +44,11 @@ final class AINode {
 
   /** The node checks the whole call, before any row is read. */
   static Layout layout(Invocation invocation) {
-    Layout[] layout = new Layout[1];
-    if (!await(inBackground(() -> layout[0] = askWithNoSeries(invocation)), LAYOUT_PATIENCE_MS)) {
+    Layout layout = await(inBackground(() -> askWithNoSeries(invocation)), LAYOUT_PATIENCE_MS);
+    if (layout == null) {
       throw unreachable("it did not answer in " + LAYOUT_PATIENCE_MS / 1000 + " s");
     }
-    return layout[0];
+    return layout;
   }
 
   /** Returns when every series has its result, or the statement is over. */
@@ -61,7 +61,7 @@ final class AINode {
           call(invocation, chunk, Collections.singletonMap("timeout_ms", timeoutMs));
       TSStatus status = reply.getStatus();
       if (status.getCode() == OK) {
-        share(read(reply), chunk);
+        share(Frame.read(reply), chunk);
         return;
       } else if (status.getCode() == OVERLOADED) {
         statement.pause(pauseMs);
@@ -79,21 +79,20 @@ final class AINode {
   }
 
   /** IoTDB's client cannot be interrupted, so only a thread of our own may wait on it. */
-  static Future<?> inBackground(Callable<?> work) {
-    FutureTask<?> task = new FutureTask<>(work);
+  static <T> Future<T> inBackground(Callable<T> work) {
+    FutureTask<T> task = new FutureTask<>(work);
     Thread thread = new Thread(task, "fleet function");
     thread.setDaemon(true);
     thread.start();
     return task;
   }
 
-  /** Whether the work has ended. Throws what it threw. */
-  static boolean await(Future<?> work, long millis) {
+  /** Its result, or null if it has yet to end. Throws what it threw. */
+  static <T> T await(Future<T> work, long millis) {
     try {
-      work.get(millis, TimeUnit.MILLISECONDS);
-      return true;
+      return work.get(millis, TimeUnit.MILLISECONDS);
     } catch (TimeoutException error) {
-      return false;
+      return null;
     } catch (InterruptedException error) {
       Thread.currentThread().interrupt();
       throw Refusal.ofRun("the statement was interrupted.");
@@ -114,7 +113,7 @@ final class AINode {
     }
     TSStatus status = reply.getStatus();
     if (status.getCode() == OK) {
-      return Frame.JSON.fromJson(read(reply).head, Layout.class);
+      return Frame.JSON.fromJson(Frame.read(reply).head, Layout.class);
     } else if (status.isSetMessage() && NOT_SERVED.matcher(status.getMessage()).find()) {
       throw Refusal.ofRun(
           "this AINode does not serve this fleet call. It is stock AINode, or an older"
@@ -126,7 +125,7 @@ final class AINode {
   }
 
   private void share(Frame reply, List<Series> chunk) {
-    checkReply(
+    Frame.require(
         reply.offsets.length == chunk.size() + 1
             && reply.integers.length == layout.count(Type.TIMESTAMP, Type.INT64, Type.BOOLEAN)
             && reply.doubles.length == layout.count(Type.DOUBLE)
@@ -134,19 +133,6 @@ final class AINode {
     for (int n = 0; n < chunk.size(); n++) {
       chunk.get(n).reply = reply;
       chunk.get(n).numberInReply = n;
-    }
-  }
-
-  private static Frame read(TForecastResp reply) {
-    checkReply(reply.getForecastResultSize() == 1);
-    Frame frame = Frame.read(reply.getForecastResult().get(0));
-    checkReply(frame != null);
-    return frame;
-  }
-
-  private static void checkReply(boolean sound) {
-    if (!sound) {
-      throw Refusal.ofRun("the AINode's reply is damaged.");
     }
   }
 

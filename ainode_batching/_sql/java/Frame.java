@@ -11,6 +11,7 @@ import java.nio.LongBuffer;
 import java.nio.charset.StandardCharsets;
 import java.util.Arrays;
 import java.util.List;
+import org.apache.iotdb.ainode.rpc.thrift.TForecastResp;
 import org.apache.tsfile.utils.Binary;
 
 /** The fleet call's wire format. Keys never travel: a reply lists series in the request's order. */
@@ -27,6 +28,7 @@ final class Frame {
   private static final int HEADER_BYTES = 32;
   // More than any reply has, so that a damaged count cannot fill the heap.
   private static final long MOST_VALUES = 1 << 24;
+  private static final String DAMAGED = "the AINode's reply is damaged.";
 
   final int[] offsets;
   final long[][] integers;
@@ -63,15 +65,15 @@ final class Frame {
     require(offsets[series] == rows && !in.hasRemaining());
   }
 
-  /** Null if it is not a frame. */
-  static Frame read(ByteBuffer reply) {
+  static Frame read(TForecastResp reply) {
+    require(reply.getForecastResultSize() == 1);
     try {
-      return new Frame(reply.slice().order(ByteOrder.LITTLE_ENDIAN));
+      return new Frame(reply.getForecastResult().get(0).slice().order(ByteOrder.LITTLE_ENDIAN));
     } catch (IllegalArgumentException
         | IndexOutOfBoundsException
         | NegativeArraySizeException
         | BufferUnderflowException error) {
-      return null;
+      throw Refusal.ofRun(DAMAGED);
     }
   }
 
@@ -144,9 +146,9 @@ final class Frame {
     return part;
   }
 
-  private static void require(boolean condition) {
+  static void require(boolean condition) {
     if (!condition) {
-      throw new IllegalArgumentException();
+      throw Refusal.ofRun(DAMAGED);
     }
   }
 }

@@ -1,7 +1,10 @@
 package ainodebatching.fleet;
 
 import java.util.ArrayDeque;
+import java.util.ArrayList;
 import java.util.Deque;
+import java.util.List;
+import java.util.concurrent.Future;
 
 /**
  * Cuts series into chunks, and keeps a few in flight so that the node always has the next. A chunk
@@ -14,6 +17,7 @@ final class Pacer {
   private static final long CHUNK_VALUES = 131_072;
   // A chunk waits behind the others in flight, then takes its own second.
   private static final double WANTED_LATENCY_NANOS = IN_FLIGHT * 1e9;
+  private static final long CANCEL_CHECK_MS = 200;
 
   private final AINode node;
   private final Layout layout;
@@ -23,6 +27,21 @@ final class Pacer {
   private Chunk open = new Chunk();
   private int chunkSeries = FIRST_CHUNK_SERIES;
   private long chunkWork = Long.MAX_VALUE;
+
+  /** Whole series that go to the node in one request. */
+  private static final class Chunk {
+    final List<Series> series = new ArrayList<>();
+    long rows;
+    long bytes;
+
+    /** Rows in and out, which is roughly what the node's time depends on. */
+    long work;
+
+    long resultBytes;
+
+    /** From sending to the answer. */
+    Future<Long> latencyNanos;
+  }
 
   Pacer(Invocation invocation, Layout layout, Limits limits, Statement statement) {
     node = new AINode(invocation, layout, statement);
@@ -65,7 +84,14 @@ final class Pacer {
     while (inFlight.size() >= IN_FLIGHT || (!inFlight.isEmpty() && overflowsBlock())) {
       receive(output);
     }
-    open.send(node);
+    List<Series> series = open.series;
+    open.latencyNanos =
+        AINode.inBackground(
+            () -> {
+              long start = System.nanoTime();
+              node.run(series);
+              return System.nanoTime() - start;
+            });
     inFlight.add(open);
     open = new Chunk();
   }
@@ -78,9 +104,12 @@ final class Pacer {
 
   private void receive(Output output) {
     Chunk chunk = inFlight.remove();
-    chunk.await(statement);
+    Long latencyNanos;
+    while ((latencyNanos = AINode.await(chunk.latencyNanos, CANCEL_CHECK_MS)) == null) {
+      statement.checkRunning();
+    }
     // Bounded, because one chunk may have met a model that was loading, or only failed series.
-    double factor = Math.max(0.5, Math.min(4, WANTED_LATENCY_NANOS / chunk.latencyNanos));
+    double factor = Math.max(0.5, Math.min(4, WANTED_LATENCY_NANOS / latencyNanos));
     long mostWork = CHUNK_VALUES / Math.max(1, layout.doubles.size());
     chunkWork = Math.min((long) (chunk.work * factor), mostWork);
     chunkSeries = layout.mostSeries;

@@ -52,12 +52,11 @@ final class Statement {
   /** Throws rather than let a part of the result pass for the whole. */
   void checkRunning() {
     if (millisLeft() <= 0) {
-      throw new Refusal(
-          TSStatusCode.QUERY_TIMEOUT.getStatusCode(),
-          "the statement ran past its timeout of "
-              + timeoutMs
-              + " ms. Select fewer series in one statement, give it a longer timeout, or use"
-              + " the Python call.");
+      throw Refusal.of(
+          TSStatusCode.QUERY_TIMEOUT,
+          "the statement ran past its timeout of %d ms. Select fewer series in one statement, give"
+              + " it a longer timeout, or use the Python call.",
+          timeoutMs);
     }
     FragmentInstanceInfo info = FragmentInstanceManager.getInstance().getInstanceInfo(fragment);
     if (info != null && info.getErrorCode().isPresent()) {
@@ -65,8 +64,7 @@ final class Statement {
       throw new IoTDBRuntimeException(info.getErrorCode().get());
     }
     if (info == null || info.getState().isDone() || ended.getCount() == 0) {
-      throw new Refusal(
-          TSStatusCode.QUERY_WAS_KILLED.getStatusCode(), "the statement was cancelled.");
+      throw Refusal.of(TSStatusCode.QUERY_WAS_KILLED, "the statement was cancelled.");
     }
   }
 
