@@ -10,7 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from iotdb.ainode.core.inference.api.ragged import Counts, spans
-from iotdb.ainode.core.inference.fleet.arrays import Flags
+from iotdb.ainode.core.inference.fleet.gaps import Flags
 
 from .error import FleetError
 

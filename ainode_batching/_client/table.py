@@ -14,7 +14,7 @@ from iotdb.ainode.core.inference.wire.frame import NULL, Frame, Texts
 
 from .columns import as_doubles
 from .grouping import group_rows, rising_order
-from .timeline import read_times
+from .timeline import Timeline
 
 # Of a series that has been given up, the node needs only a sample.
 _SAMPLE_ROWS = 64
@@ -31,12 +31,12 @@ class Table:
         self, columns: list[pd.Series], head: dict[str, Any], layout: Any, time_unit: str
     ) -> None:
         self.layout, self._labels = layout, {str(column.name): column.name for column in columns}
-        self._timeline, self._times = read_times(columns[layout["time"]], time_unit)
-        self._head = head | {"times": self._timeline.described()}
+        self._timeline = Timeline(columns[layout["time"]], time_unit)
+        self._head = head | {"times": self._timeline.described}
         self._doubles = as_doubles([columns[n] for n in layout["doubles"]])
         self._texts = [columns[n].array for n in layout["texts"]]
         keys = [columns[n] for n in layout["keys"]]
-        self._groups = group_rows(keys, len(self._times))
+        self._groups = group_rows(keys, len(self._timeline.ticks))
         self._keys = {key.name: key.array.take(self._groups.first_rows()) for key in keys}
         self.offsets = self._groups.offsets()
         self.series = len(self.offsets) - 1
@@ -45,7 +45,7 @@ class Table:
         """With each series' rows in order of time, which the node reads fastest."""
         offsets = self.offsets[series.start : series.stop + 1] - self.offsets[series.start]
         rows, head = self._groups.rows(series), self._head
-        times = self._times[rows]
+        times = self._timeline.ticks[rows]
         falls = np.flatnonzero(times[1:] < times[:-1]) + 1
         if abandoned_for or len(falls) > len(series) or not np.isin(falls, offsets).all():
             rows = np.r_[rows][_by_time(times, np.diff(offsets))]
@@ -56,7 +56,7 @@ class Table:
         columns = [column[rows] for column in self._doubles]
         doubles = columns[0][None] if len(columns) == 1 else np.array(columns)
         texts = [_runs(column[rows]) for column in self._texts]
-        block = frame.encode(Frame(offsets, self._times[rows][None], doubles, texts, head))
+        block = frame.encode(Frame(offsets, self._timeline.ticks[rows][None], doubles, texts, head))
         _check_size(len(block), self.layout["most_bytes"], "bytes")
         return block
 

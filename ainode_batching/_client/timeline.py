@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import warnings
-from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
 
@@ -18,20 +17,18 @@ from .error import FleetError
 _UNITS = ("s", "ms", "us", "ns")
 
 
-@dataclass(frozen=True)
 class Timeline:
-    unit: str
-    integers: bool
-    tz: Any = None
-
-    def described(self) -> dict[str, Any]:
-        """For the node."""
-        return {"unit": self.unit, "zone": self._zone(), "numbers": self.integers}
-
-    @property
-    def _ticks_per_unit(self) -> int:
-        """The node counts in nothing coarser than milliseconds."""
-        return 1000 if self.unit == "s" else 1
+    def __init__(self, column: pd.Series, integer_unit: str) -> None:
+        if integer_unit not in _UNITS:
+            raise FleetError(f"time_unit must be one of {', '.join(_UNITS)}, not {integer_unit!r}.")
+        column = _integers_or_datetimes(column)
+        self.integers = pd.api.types.is_integer_dtype(column)
+        self.unit = integer_unit if self.integers else column.dt.unit
+        self.tz = None if self.integers else column.dt.tz
+        # The node counts in nothing coarser than milliseconds.
+        self._ticks_per_unit = 1000 if self.unit == "s" else 1
+        self.ticks = self._ticks(column)
+        self.described = {"unit": self.unit, "zone": self._zone(), "numbers": self.integers}
 
     def _zone(self) -> str | None:
         if self.tz is None:
@@ -46,7 +43,7 @@ class Timeline:
         hours, minutes = divmod(abs(offset) // timedelta(minutes=1), 60)
         return f"{'-' if offset < timedelta() else '+'}{hours:02}:{minutes:02}"
 
-    def ticks(self, column: pd.Series) -> Counts:
+    def _ticks(self, column: pd.Series) -> Counts:
         if column.dtype == np.int64:
             units = column.to_numpy()
         else:
@@ -66,26 +63,20 @@ class Timeline:
         return (times if self.tz is None else times.tz_localize("UTC").tz_convert(self.tz)).array
 
 
-def read_times(column: pd.Series, integer_unit: str) -> tuple[Timeline, Counts]:
-    if integer_unit not in _UNITS:
-        raise FleetError(f"time_unit must be one of {', '.join(_UNITS)}, not {integer_unit!r}.")
+def _integers_or_datetimes(column: pd.Series) -> pd.Series:
     try:
         if pd.api.types.is_float_dtype(column):
-            column = column.astype("Int64")
-        elif isinstance(column.dtype, pd.PeriodDtype):
-            column = column.dt.to_timestamp()
+            return column.astype("Int64")
+        if isinstance(column.dtype, pd.PeriodDtype):
+            return column.dt.to_timestamp()
         if pd.api.types.is_integer_dtype(column):
-            timeline = Timeline(integer_unit, integers=True)
-        else:
-            if not isinstance(column.array, pd.arrays.DatetimeArray):
-                column = _parsed(column)
-            timeline = Timeline(column.dt.unit, integers=False, tz=column.dt.tz)
+            return column
+        return column if isinstance(column.array, pd.arrays.DatetimeArray) else _parsed(column)
     except (TypeError, ValueError):
         raise FleetError(
             f"The time column {column.name!r} must hold datetimes, whole numbers or ISO 8601 text. "
             "Convert it with pandas.to_datetime."
         ) from None
-    return timeline, timeline.ticks(column)
 
 
 def _parsed(column: pd.Series) -> pd.Series:

@@ -1,20 +1,23 @@
 """Fleets, and a run of one through the fleet logic with a model that repeats its last value."""
 
+import contextlib
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 
 from iotdb.ainode.core.inference.api import ModelFacts
-from iotdb.ainode.core.inference.api.call import Answer
+from iotdb.ainode.core.inference.api.call import Answer, Call
 from iotdb.ainode.core.inference.fleet.dispatch import accept
-from iotdb.ainode.core.inference.fleet.forecaster import Forecaster, ModelTraits
-from iotdb.ainode.core.inference.fleet.series import Arguments, Fleet, Forecasts
+from iotdb.ainode.core.inference.fleet.forecaster import Forecaster
+from iotdb.ainode.core.inference.fleet.series import Arguments, Fleet
 from iotdb.ainode.core.inference.wire import frame
 from iotdb.ainode.core.inference.wire.structs import ForecastRequest
 
 SECOND, MINUTE, HOUR, DAY = 1000, 60_000, 3_600_000, 86_400_000
-ANY_MODEL, NO_GAPS = ModelTraits(), ModelTraits(joint=False, takes_gaps=False)
+ANY_MODEL = ModelFacts(fills_horizon=True)
+NO_GAPS = ModelFacts(univariate=True, accepts_gaps=False)
 
 
 def ms(times, zone="UTC"):
@@ -59,15 +62,17 @@ def reply_to(request):
         with np.errstate(all="ignore"):
             while True:
                 asked = steps.send(answer)
-                answer = asked and Answer(answer_to(asked, asked), {})
+                answer = asked and Answer(answer_to(asked), {})
     except StopIteration as finished:
         return finished.value[0]
 
 
 @dataclass
 class Run:
-    forecasts: Forecasts
+    forecasts: SimpleNamespace
     parts: list
+    numbers: list
+    """Of each part's windows, counted through the fleet."""
 
     @property
     def times(self):
@@ -83,18 +88,37 @@ class Run:
         ]
 
 
-def answer_to(part, given):
+def answer_to(part):
     """The last value, plus 0.001 for each step ahead, plus the level for a quantile."""
-    targets = part.values[: len(part.values) - given.covariates]
+    targets = part.values[: len(part.values) - part.covariates]
     ahead = np.concatenate([np.arange(1, horizon + 1) for horizon in part.horizons]) / 1000
     last = np.repeat(targets[:, np.cumsum(part.points) - 1], part.horizons, axis=1)
-    return np.array([row + ahead + level for row in last for level in (0, *given.quantiles)])
+    return np.array([row + ahead + level for row in last for level in (0, *part.quantiles)])
 
 
-def run(fleet, horizon=3, model=ANY_MODEL):
-    job, parts = Forecaster(fleet, horizon, model), []
-    with np.errstate(all="ignore"):
-        for part in filter(None, job.windows()):
-            parts.append(part)
-            job.settle(part, answer_to(part, fleet.arguments), {})
-    return Run(job.forecasts(), parts)
+def turns(job, fleet, answer=lambda part: Answer(answer_to(part), {})):
+    """Each call that the job makes with the answer that it will get, or two Nones for a pause."""
+    given, answered = fleet.arguments, None
+    steps = job.steps(Call("m", None, [], [], {}, given.covariates, None, given.quantiles))
+    with contextlib.suppress(StopIteration):
+        while True:
+            with np.errstate(all="ignore"):
+                part = steps.send(answered)
+                answered = part and answer(part)
+            yield part, answered
+
+
+def run(fleet, horizon=3, model=ANY_MODEL, max_horizon=2880, **answer):
+    job = Forecaster(fleet, horizon, model, max_horizon)
+    numbers, settle = [], job._settle
+    job._settle = lambda *given: numbers.append(given[2]) or settle(*given)
+    parts = [part for part, _ in turns(job, fleet, **answer) if part]
+    result = job.forecasts()
+    forecasts = SimpleNamespace(
+        times=result.integers[0],
+        origins=result.integers[1] if fleet.arguments.backtest else None,
+        values=result.doubles,
+        row_counts=np.diff(result.offsets),
+        failures=job.failures,
+    )
+    return Run(forecasts, parts, numbers)

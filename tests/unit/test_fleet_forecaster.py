@@ -6,9 +6,21 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from iotdb.ainode.core.inference.api import InvalidRequest
-from iotdb.ainode.core.inference.fleet.forecaster import Forecaster, ModelTraits
-from support.fleets import ANY_MODEL, DAY, HOUR, MINUTE, NO_GAPS, answer_to, fleet_of, ms, run
+from iotdb.ainode.core.inference.api import InvalidRequest, ModelFacts
+from iotdb.ainode.core.inference.api.call import Answer
+from iotdb.ainode.core.inference.fleet.forecaster import Forecaster
+from support.fleets import (
+    ANY_MODEL,
+    DAY,
+    HOUR,
+    MINUTE,
+    NO_GAPS,
+    answer_to,
+    fleet_of,
+    ms,
+    run,
+    turns,
+)
 
 NAN = np.nan
 
@@ -81,7 +93,7 @@ def test_several_targets_go_together_or_one_by_one(hourly):
 
 def test_interpolation_never_reaches_into_a_neighbour(hourly):
     first, second = hourly([1, 2, 3], [4, 5, NAN]), hourly([1, 2, 3], [NAN, 90, 91])
-    result = run(fleet_of(first, second, targets=2), model=ModelTraits(takes_gaps=False))
+    result = run(fleet_of(first, second, targets=2), model=ModelFacts(accepts_gaps=False))
     assert [window[1] for window in result.inputs] == [[4, 5, 5], [90, 90, 91]]
 
 
@@ -129,27 +141,25 @@ def test_a_backtest_ends_before_the_start(hourly):
     ],
 )
 def test_a_bad_series_fails_alone(series, arguments, reason):
-    model = ModelTraits(takes_gaps=False, min_points=4, max_horizon=100)
-    forecasts = run(fleet_of(range(10), series, range(10), **arguments), model=model).forecasts
+    model = {"model": ModelFacts(accepts_gaps=False, min_points=4), "max_horizon": 100}
+    forecasts = run(fleet_of(range(10), series, range(10), **arguments), **model).forecasts
     assert list(forecasts.failures) == [1] and reason in forecasts.failures[1]
-    alone = run(fleet_of(range(10), range(10), **arguments), model=model).forecasts
+    alone = run(fleet_of(range(10), range(10), **arguments), **model).forecasts
     np.testing.assert_equal((forecasts.times, forecasts.values), (alone.times, alone.values))
 
 
 def test_a_failure_in_the_model_names_its_target_and_window():
     series = np.arange(9), np.ones((2, 9))
     fleet = fleet_of(series, series, targets=2, backtest=2)
-    job = Forecaster(fleet, 2, NO_GAPS)
-    for part in filter(None, job.windows()):
-        job.settle(part, answer_to(part, fleet.arguments), {7: ValueError("It broke.")})
-    assert job.forecasts().failures == {1: "Target 2 of 2: Backtest window 2 of 2: It broke."}
-    assert job.forecasts().row_counts.tolist() == [4, 0]
+    failures = {7: ValueError("It broke.")}
+    result = run(fleet, 2, NO_GAPS, answer=lambda part: Answer(answer_to(part), failures))
+    assert result.forecasts.failures == {1: "Target 2 of 2: Backtest window 2 of 2: It broke."}
+    assert result.forecasts.row_counts.tolist() == [4, 0]
 
 
 def test_an_answer_that_is_no_forecast_fails_its_series():
-    job = Forecaster(fleet_of(range(9)), 2, ModelTraits())
-    job.settle(next(filter(None, job.windows())), np.zeros((1, 9)), {})
-    assert "gave (1, 9) values, where a forecast has (1, 2)" in job.forecasts().failures[0]
+    result = run(fleet_of(range(9)), 2, answer=lambda _: Answer(np.zeros((1, 9)), {}))
+    assert "gave (1, 9) values, where a forecast has (1, 2)" in result.forecasts.failures[0]
 
 
 def test_a_large_backtest_reaches_the_model_in_bounded_parts():
@@ -160,9 +170,8 @@ def test_a_large_backtest_reaches_the_model_in_bounded_parts():
 
 
 def test_grids_far_larger_than_their_rows_are_built_a_few_at_a_time():
-    job = Forecaster(fleet_of(*[[0, 2800]] * 4000, interval_ticks=1), 1, ModelTraits())
-    with np.errstate(all="ignore"):
-        part = next(filter(None, job.windows()))
+    fleet = fleet_of(*[[0, 2800]] * 4000, interval_ticks=1)
+    part = next(part for part, _ in turns(Forecaster(fleet, 1, ANY_MODEL, 2880), fleet) if part)
     assert part.values.base.size < 2_100_000 and len(part.points) < 1000
 
 
@@ -180,12 +189,11 @@ def test_grids_far_larger_than_their_rows_are_built_a_few_at_a_time():
 def test_it_holds_no_more_than_it_says(series, count, horizon, arguments, model):
     fleet, held = fleet_of(*[series] * count, **arguments), []
     tracemalloc.start()
-    with np.errstate(all="ignore"):
-        job = Forecaster(fleet, horizon, model)
-        for part in job.windows():
-            if part:
-                job.settle(part, answer := answer_to(part, fleet.arguments), {})
-            held.append(tracemalloc.get_traced_memory()[0])
+    job = Forecaster(fleet, horizon, model, 2880)
+    for part, answered in turns(job, fleet):
+        if part:
+            answer = answered.values
+        held.append(tracemalloc.get_traced_memory()[0])
     tracemalloc.stop()
     assert answer.nbytes < max(held) <= job.working_bytes
 
@@ -201,4 +209,4 @@ def test_it_holds_no_more_than_it_says(series, count, horizon, arguments, model)
 )
 def test_a_call_past_a_limit_is_refused_before_any_work(series, horizon, arguments, message):
     with pytest.raises(InvalidRequest, match=message):
-        Forecaster(fleet_of(*[[]] * series, **arguments), horizon, ModelTraits())
+        Forecaster(fleet_of(*[[]] * series, **arguments), horizon, ANY_MODEL, 2880)

@@ -356,9 +356,9 @@ def test_many_nearly_tidy_series_get_what_each_would_get_alone(seed, monkeypatch
 def by_window(result):
     """What the model read of each: its values, and its covariates' future."""
     seen = {}
-    for part in result.parts:
-        futures = np.zeros((0, part.horizons.sum())) if part.future is None else part.future
+    for part, numbers in zip(result.parts, result.numbers, strict=True):
+        futures = np.zeros((0, sum(part.horizons))) if part.future is None else part.future
         values = np.split(part.values, np.cumsum(part.points)[:-1], axis=1)
         futures = np.split(futures, np.cumsum(part.horizons)[:-1], axis=1)
-        seen |= zip(part.numbers.tolist(), zip(values, futures, strict=True), strict=True)
+        seen |= zip(numbers.tolist(), zip(values, futures, strict=True), strict=True)
     return seen

@@ -6,18 +6,19 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from ..api import ModelFacts
+from ..api.call import Call
 from ..api.errors import printable
 from ..wire import frame
 from ..wire.structs import ForecastRequest
 from . import limits, version1
-from .function import FleetFunction, Layout, ModelInput, Routine
+from .function import FleetFunction, Layout, Routine
 from .functions import fleet_functions
 from .invocation import BadArgument, Invocation, read_invocation
 
 
 @dataclass(frozen=True)
 class Accepted:
-    checks: Sequence[ModelInput]
+    checks: Sequence[Call]
     live_series: int
     """Those that the pipe has not given up on."""
     held_bytes: int

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
-from ..api import InvalidRequest, Series
+from ..api import InvalidRequest, ModelFacts, Series
+from ..api.call import Answer, Call
 from ..api.ragged import Counts, spans
+from ..wire.frame import Frame
 from . import limits
-from .arrays import known_between
-from .gaps import interpolated
-from .gridded import Gridded, joined
+from .function import Routine
+from .gaps import interpolated, known_between
 from .nearly_tidy import nearly_tidy_series
-from .series import Fleet, Forecasts
+from .series import Fleet, Gridded, joined
 from .tidy import tidy_series
 from .untidy import untidy_series
 from .wall_clock import clock_of
@@ -27,46 +28,29 @@ _ARRAYS_OF_WINDOWS = 12
 _BLOCK_VALUES = 50_000
 
 
-@dataclass(frozen=True)
-class ModelTraits:
-    """What the fleet call must know of the model."""
-
-    joint: bool = True
-    """Whether it takes several targets at once."""
-    takes_gaps: bool = True
-    min_points: int = 1
-    max_horizon: int = 2880
-
-
-@dataclass(frozen=True)
-class Windows:
-    """Inputs for the model, side by side. Each is one window of one series."""
-
-    values: Series
-    points: Counts
-    horizons: Counts
-    future: Series | None
-    groups: Counts
-    """Which target each is for, or 0 if the model takes them all together."""
-    numbers: Counts
-    """Counted through the fleet, series after series."""
-
-
 class Forecaster:
-    """Take each of `windows`, `settle` it with the model's answer, then take the `forecasts`."""
+    """Run its `steps`, then take the `forecasts` and the `failures`.
 
-    def __init__(self, fleet: Fleet, horizon: int, model: ModelTraits) -> None:
+    A window is one input for the model. Its number is counted through the fleet, series after
+    series, and its group is the target it is for, or 0 if the model takes them all together.
+    """
+
+    def __init__(self, fleet: Fleet, horizon: int, facts: ModelFacts, max_horizon: int) -> None:
         """Quick. Raises InvalidRequest for what is wrong with the whole call."""
-        self._fleet, self._horizon, self._model = fleet, horizon, model
+        self._fleet, self._horizon = fleet, horizon
+        self._min_points, self._max_horizon = facts.min_points, max_horizon
+        # A model that we know nothing about is sent gaps if asked, but may not survive them.
+        self._takes_gaps = facts.accepts_gaps and facts.fills_horizon
         self._given = given = fleet.arguments
         self._check_size()
         self._clock = clock_of(given.zone, given.ticks_per_second)
-        self._groups, self._together = (1, given.targets) if model.joint else (given.targets, 1)
+        self._together = given.targets if facts.forecasts_jointly(horizon) else 1
+        self._groups = given.targets // self._together
         self._times = np.empty((fleet.series, 1 + given.windows * horizon), np.int64)
         shape = given.columns_per_target, fleet.series * given.windows, horizon
         self._values = np.empty((self._groups, self._together, *shape))
         self._failed = np.zeros(fleet.series, bool)
-        self._reasons: dict[int, str] = {}
+        self.failures: dict[int, str] = {}
 
     @property
     def working_bytes(self) -> int:
@@ -80,8 +64,8 @@ class Forecaster:
         # The reply is held as arrays, as the model's answer or the grids' times, and as bytes.
         return 8 * (grids + inputs + numbers) + 3 * (self._times.nbytes + self._values.nbytes)
 
-    def windows(self) -> Iterator[Windows | None]:
-        """Lazy, and gives None between pieces of work. Gaps and infinities make numpy warn."""
+    def steps(self, call: Call) -> Routine[None]:
+        """Fills copies of the call with windows. Gaps and infinities make numpy warn."""
         pieces: list[Gridded] = []
         size = 0
         for piece in self._pieces():
@@ -91,56 +75,38 @@ class Forecaster:
                 size += piece.values.size * (piece.values is not self._fleet.values)
             if size > _MOST_VALUES:
                 gridded, pieces, piece, size = joined(pieces), [], None, 0
-                yield from self._windows_on(gridded)
+                yield from self._forecast_on(gridded, call)
                 del gridded
             yield None
         if pieces:
             gridded, pieces, piece = joined(pieces), [], None
-            yield from self._windows_on(gridded)
-
-    def settle(self, windows: Windows, answer: Series, failures: Mapping[int, Exception]) -> None:
-        """The answer is [targets * (1 + quantiles), sum(horizons)]."""
-        horizon, per_target = self._horizon, 1 + len(self._given.quantiles)
-        groups, numbers = windows.groups, windows.numbers
-        shape = self._together * per_target, int(windows.horizons.sum())
-        if answer.shape != shape:
-            reason = f"The model gave {answer.shape} values, where a forecast has {shape}."
-            for group, number in zip(groups, numbers, strict=True):
-                self._fail_window(group, number, reason)
-            return
-        if answer.shape[1] > len(numbers) * horizon:
-            ends = np.cumsum(windows.horizons)
-            answer = answer[:, spans(ends - horizon, np.full_like(ends, horizon))]
-        shaped = answer.reshape(self._together, per_target, len(numbers), horizon)
-        self._values[groups, :, :per_target, numbers] = shaped.transpose(2, 0, 1, 3)
-        for index, error in sorted(failures.items()):
-            self._fail_window(groups[index], numbers[index], str(error))
+            yield from self._forecast_on(gridded, call)
 
     def fail(self, series: int, reason: str) -> None:
         """The first reason holds."""
         self._failed[series] = True
-        self._reasons.setdefault(series, reason)
+        self.failures.setdefault(series, reason)
 
-    def forecasts(self) -> Forecasts:
+    def forecasts(self) -> Frame:
+        """Its integers are the times, then a backtest's origins. A failed series has no rows."""
         given, horizon = self._given, self._horizon
         rows = given.windows * horizon
         columns = given.targets * given.columns_per_target
         times, values = self._times, self._values.reshape(columns, len(self._times), rows)
-        if self._reasons:
+        if self.failures:
             times, values = times[~self._failed], values[:, ~self._failed]
-        return Forecasts(
-            times[:, 1:].ravel(),
-            np.repeat(times[:, :-1:horizon], horizon) if given.backtest else None,
+        origins = [np.repeat(times[:, :-1:horizon], horizon)] if given.backtest else []
+        return Frame(
+            np.append(0, np.cumsum(~self._failed) * rows),
+            np.stack([times[:, 1:].ravel(), *origins]),
             values.reshape(columns, len(times) * rows),
-            np.where(self._failed, 0, rows),
-            self._reasons,
         )
 
     def _check_size(self) -> None:
         given, horizon = self._given, self._horizon
-        if horizon > self._model.max_horizon:
+        if horizon > self._max_horizon:
             raise InvalidRequest(
-                f"output_length must be from 1 to {self._model.max_horizon}, not {horizon}."
+                f"output_length must be from 1 to {self._max_horizon}, not {horizon}."
             )
         advice = "Lower output_length or backtest, or ask for fewer columns."
         reply = max(self._fleet.series, 1) * given.reply_values(horizon)
@@ -171,23 +137,24 @@ class Forecaster:
                     self.fail(series, str(reason))
                     yield None
 
-    def _windows_on(self, gridded: Gridded) -> Iterator[Windows | None]:
+    def _forecast_on(self, gridded: Gridded, call: Call) -> Routine[None]:
         self._times[gridded.series] = gridded.times
         if self._given.backtest:
             self._keep_actuals(gridded)
         counts = np.full(len(gridded.series), self._groups * self._given.windows)
         for members in _runs(counts, _MOST_WINDOWS):
-            yield from self._windows_of(gridded, members)
+            yield from self._forecast_windows(gridded, members, call)
             yield None
 
     def _keep_actuals(self, gridded: Gridded) -> None:
         given = self._given
         members, rows = np.arange(len(gridded.series)), given.windows * self._horizon
-        actuals = gridded.read(slice(given.targets), members, gridded.starts, rows)
+        lengths = np.full_like(members, rows)
+        actuals = gridded.read(slice(given.targets), members, gridded.starts, lengths)
         by_series = self._values.reshape(given.targets, given.columns_per_target, -1, rows)
-        by_series[:, -1][:, gridded.series] = actuals
+        by_series[:, -1][:, gridded.series] = actuals.reshape(given.targets, -1, rows)
 
-    def _windows_of(self, gridded: Gridded, members: Counts) -> Iterator[Windows]:
+    def _forecast_windows(self, gridded: Gridded, members: Counts, call: Call) -> Routine[None]:
         given, horizon = self._given, self._horizon
         groups, places, nth = np.indices((self._groups, len(members), given.windows)).reshape(3, -1)
         members = members[places]
@@ -201,27 +168,47 @@ class Forecaster:
             list(map(known_between, targets, *read.reshape(2, self._groups, -1)))
         )
         # Nothing lies beyond a final gap to draw a line to, so the model forecasts across it.
-        stops = starts if self._model.takes_gaps else ends
+        stops = starts if self._takes_gaps else ends
         points, horizons = stops - begins, starts - stops + horizon
         self._refuse_hopeless(groups, numbers, counts, points, horizons)
 
+        has_future = given.covariates and not given.backtest
         sizes = (self._together + given.covariates) * (points + horizons * given.columns_per_target)
         for run in _runs(sizes, _MOST_VALUES):
             if len(at := run[~self._failed[numbers[run] // given.windows]]):
-                yield Windows(
-                    self._inputs(gridded, members[at], groups[at], begins[at], points[at]),
-                    points[at],
-                    horizons[at],
-                    self._future(gridded, members[at], stops[at], horizons[at]),
-                    groups[at],
-                    numbers[at],
+                ahead = slice(given.targets, None), members[at], stops[at], horizons[at]
+                answer = yield replace(
+                    call,
+                    values=self._inputs(gridded, members[at], groups[at], begins[at], points[at]),
+                    points=points[at].tolist(),
+                    horizons=horizons[at].tolist(),
+                    future=gridded.read(*ahead) if has_future else None,
                 )
+                self._settle(answer, groups[at], numbers[at], horizons[at])
+                # It would take room while the next windows are built.
+                del answer
+
+    def _settle(self, answer: Answer, groups: Counts, numbers: Counts, horizons: Counts) -> None:
+        values, horizon = answer.values, self._horizon
+        per_target = 1 + len(self._given.quantiles)
+        shape = self._together * per_target, int(horizons.sum())
+        if values.shape != shape:
+            reason = f"The model gave {values.shape} values, where a forecast has {shape}."
+            for group, number in zip(groups, numbers, strict=True):
+                self._fail_window(group, number, reason)
+            return
+        if values.shape[1] > len(numbers) * horizon:
+            ends = np.cumsum(horizons)
+            values = values[:, spans(ends - horizon, np.full_like(ends, horizon))]
+        shaped = values.reshape(self._together, per_target, len(numbers), horizon)
+        self._values[groups, :, :per_target, numbers] = shaped.transpose(2, 0, 1, 3)
+        for index, error in sorted(answer.failures.items()):
+            self._fail_window(groups[index], numbers[index], str(error))
 
     def _refuse_hopeless(
         self, groups: Counts, numbers: Counts, counts: Counts, points: Counts, horizons: Counts
     ) -> None:
-        model = self._model
-        hopeless = (counts < 2) | (points < model.min_points) | (horizons > model.max_horizon)
+        hopeless = (counts < 2) | (points < self._min_points) | (horizons > self._max_horizon)
         indices = np.flatnonzero(hopeless)
         _, firsts = np.unique(numbers[indices] // self._given.windows, return_index=True)
         for index in indices[firsts]:
@@ -230,15 +217,15 @@ class Forecaster:
                     f"The series has {'only one' if counts[index] else 'no'} value in the "
                     f"{limits.CONTEXT_STEPS} steps before the forecast, which needs at least two."
                 )
-            elif points[index] < model.min_points:
+            elif points[index] < self._min_points:
                 reason = (
                     f"The series is too short: it has {points[index]} steps, "
-                    f"and the model needs {model.min_points}."
+                    f"and the model needs {self._min_points}."
                 )
             else:
                 reason = (
                     f"The series stopped {horizons[index] - self._horizon} steps before the "
-                    f"forecast, and the model reaches only {model.max_horizon} steps ahead."
+                    f"forecast, and the model reaches only {self._max_horizon} steps ahead."
                 )
             self._fail_window(groups[index], numbers[index], reason)
 
@@ -257,18 +244,7 @@ class Forecaster:
             values = values.take(spans(begins, points), axis=1, mode="clip")
         if beyond.any():
             values[:, spans(np.cumsum(points) - beyond, beyond)] = np.nan
-        return values if self._model.takes_gaps else interpolated(values, points)
-
-    def _future(
-        self, gridded: Gridded, members: Counts, starts: Counts, horizons: Counts
-    ) -> Series | None:
-        given = self._given
-        if not given.covariates or given.backtest:
-            return None
-        positions = spans(starts, horizons)
-        future = gridded.values[given.targets :].take(positions, axis=1, mode="clip")
-        future[:, positions >= np.repeat(gridded.ends[members], horizons)] = np.nan
-        return future
+        return values if self._takes_gaps else interpolated(values, points)
 
     def _fail_window(self, group: int, number: int, reason: str) -> None:
         given = self._given

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Mapping, Sequence
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Literal, NamedTuple, Protocol, TypeAlias, TypeVar
 
-from ..api import ModelFacts, Series
+from ..api import ModelFacts
+from ..api.call import Answer, Call
 from ..wire.frame import Frame
 from . import limits
 from .invocation import Invocation
@@ -41,31 +42,9 @@ class Layout:
     most_bytes: int = limits.MAX_INPUT_BYTES
 
 
-@dataclass(frozen=True)
-class ModelInput:
-    """Any number of series for one model, side by side."""
-
-    model_id: str
-    values: Series
-    points: list[int]
-    horizons: list[int]
-    options: Mapping[str, str]
-    covariates: int = 0
-    future: Series | None = None
-    quantiles: tuple[float, ...] = ()
-
-
-class ModelOutput(Protocol):
-    @property
-    def values(self) -> Series: ...
-
-    @property
-    def failures(self) -> Mapping[int, Exception]: ...
-
-
 _Result = TypeVar("_Result")
-Routine: TypeAlias = Generator[ModelInput | None, ModelOutput, _Result]
-"""Yields an input and gets the model's output, or yields None wherever it can pause.
+Routine: TypeAlias = Generator[Call | None, Answer, _Result]
+"""Yields a call and gets the model's answer, or yields None wherever it can pause.
 
 It runs on a thread, and is dropped at a yield once its call has ended, so it must yield often.
 """
@@ -77,7 +56,7 @@ class FleetFunction(Protocol):
     parameters: ClassVar[Sequence[Parameter]]
     """After the data, in the order of SQL's positional arguments."""
     layout: Layout
-    checks: Sequence[ModelInput]
+    checks: Sequence[Call]
     """One with no series for each model that it will ask."""
 
     def __init__(

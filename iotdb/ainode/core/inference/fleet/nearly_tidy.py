@@ -7,10 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ..api.ragged import Counts, spans, starts_of
-from .arrays import Flags
-from .gridded import Gridded
+from .gaps import Flags
 from .limits import CONTEXT_STEPS, MAX_TIME
-from .series import Arguments, Fleet
+from .series import Fleet, Gridded
 from .untidy import MOST_STRAYS, NEAREST_STRAY_STEPS, averaged, known_rows
 from .usual_step import (
     SIMILAR_GAPS,
@@ -105,7 +104,9 @@ def _grids(fleet: Fleet, series: Counts, clock: WallClock) -> _Grids:
     edges += shifts
     grids = _Grids(series, steps, edges, anchors, (stamps[begins] - edges) // steps)
     by_ticks = (steps <= 7 * clock.day) & ~(days & clock.changes)
-    return grids.where(by_ticks & _keeps_step(steps, given))
+    if given.interval_ticks or given.interval_months:
+        by_ticks &= steps == given.interval_ticks
+    return grids.where(by_ticks)
 
 
 def _stamps(fleet: Fleet, series: Counts) -> tuple[Counts, Counts, Counts, Counts]:
@@ -134,12 +135,6 @@ def _common_gaps(gaps: Counts) -> tuple[Counts, Flags]:
     plain &= (2 * similar > counts) & (gaps[:, 0] < MAX_TIME // 1000)
     plain &= gaps[:, 0] >= shortest_true_gap(gaps, counts)
     return gaps[each, (similar - 1) // 2], plain
-
-
-def _keeps_step(steps: Counts, given: Arguments) -> Flags:
-    if given.interval_ticks or given.interval_months:
-        return steps == given.interval_ticks
-    return np.ones(len(steps), bool)
 
 
 def _rows(fleet: Fleet, series: Counts) -> tuple[Counts | slice, Counts]:

@@ -5,10 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from ..api.ragged import Counts
-from .arrays import Flags, known_between
-from .gridded import Gridded
+from .gaps import Flags, known_between
 from .limits import CONTEXT_STEPS, MAX_TIME
-from .series import Fleet
+from .series import Fleet, Gridded
 from .wall_clock import WallClock
 
 # Even steps of this length may still be calendar months: July and August both have 31 days.

@@ -7,11 +7,10 @@ import numpy as np
 from ..api import InvalidRequest, Series
 from ..api.ragged import Counts
 from ..wire.frame import NULL
-from .arrays import Flags
+from .gaps import Flags
 from .grid import Grid, round_grid
-from .gridded import Gridded
 from .limits import CONTEXT_STEPS, MAX_STEP, MAX_TIME
-from .series import Arguments, Fleet
+from .series import Arguments, Fleet, Gridded
 from .usual_step import common_gap, splits_months, usual_grid
 from .wall_clock import WallClock
 

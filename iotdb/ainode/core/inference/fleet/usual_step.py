@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from ..api.ragged import Counts
-from .arrays import Flags
+from .gaps import Flags
 from .grid import MEAN_MONTH_S, MONTH_END, Grid, days_of_month
 from .limits import MAX_TIME
 from .wall_clock import WallClock

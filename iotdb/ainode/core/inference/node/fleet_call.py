@@ -19,7 +19,6 @@ from ..api.events import FleetAnswered, Listener, RequestsEnded
 from ..engine.engine import Engine
 from ..engine.options import read_options, without
 from ..fleet.dispatch import accept
-from ..fleet.function import ModelInput
 from ..store.spec import ModelSpec
 from ..tuning import keys
 from ..tuning.settings import Settings
@@ -31,7 +30,7 @@ _THREADS = 2
 # Frames take turns of this length on the threads, so that heavy ones cannot hold up the others.
 _TURN_S = 0.02
 
-_Next: TypeAlias = ModelInput | tuple[bytes, int, int] | None
+_Next: TypeAlias = Call | tuple[bytes, int, int] | None
 """After a turn: what to ask a model, or the reply and its counts, or just another turn."""
 
 
@@ -149,12 +148,12 @@ class _FrameRun:
         for check in self._checks:
             self._node.notify(RequestsEnded(check.model_id, ending.outcome))
 
-    def _call(self, step: ModelInput) -> Call:
+    def _call(self, step: Call) -> Call:
         """The RPC's options are defaults for the function's own."""
         options = without(self._options, *step.options) | dict(step.options)
-        return replace(Call(**vars(step)), options=options, began_s=self._began_s)
+        return replace(step, options=options, began_s=self._began_s)
 
-    async def _submit(self, step: ModelInput) -> Answer:
+    async def _submit(self, step: Call) -> Answer:
         future: asyncio.Future[Result] = self._loop.create_future()
 
         def reply(result: Result) -> None:

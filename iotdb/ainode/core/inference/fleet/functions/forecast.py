@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from decimal import Decimal
 from typing import Any, ClassVar
 
 import numpy as np
 
 from ...api import InvalidRequest, ModelFacts
+from ...api.call import Call
 from ...wire.frame import NULL, Frame, Texts
 from .. import limits
 from ..columns import ColumnRoles
-from ..forecaster import Forecaster, ModelTraits
-from ..function import Layout, ModelInput, Parameter, Routine
+from ..forecaster import Forecaster
+from ..function import Layout, Parameter, Routine
 from ..invocation import BadArgument, Invocation, TimeScale
-from ..series import Arguments, Fleet, Forecasts
+from ..series import Arguments, Fleet
 
 OK = "ok"
 
@@ -71,16 +71,22 @@ class FleetForecast:
             most_series=limits.MAX_REPLY_VALUES // given.reply_values(horizon),
         )
         model_id, options = invocation.text("model_id"), invocation.options("model_options")
-        self._model = _traits(model_id, facts_of(model_id), horizon, max_horizon)
-        empty = np.empty(((given.targets if self._model.joint else 1) + given.covariates, 0))
-        check = ModelInput(
-            model_id, empty, [], [], options, given.covariates, None, given.quantiles
-        )
-        self.checks: Sequence[ModelInput] = [check]
+        facts = facts_of(model_id)
+        if facts.labels_rows:
+            raise InvalidRequest(
+                f"Model {model_id} is a detector, not a forecaster: it labels one series, "
+                "through CALL INFERENCE or CLASSIFY. For a fleet's anomalies, run a backtest with "
+                "quantiles, which shows the values that lie outside their band."
+            )
+        self._facts, self._max_horizon = facts, max_horizon
+        together = given.targets if facts.forecasts_jointly(horizon) else 1
+        empty = np.empty((together + given.covariates, 0))
+        check = Call(model_id, empty, [], [], options, given.covariates, None, given.quantiles)
+        self.checks: Sequence[Call] = [check]
 
     def begin(self, rows: Frame) -> tuple[int, Routine[tuple[Frame, int]]]:
         fleet = Fleet(self._given, rows.integers[0], rows.doubles, rows.offsets)
-        forecaster = Forecaster(fleet, self._horizon, self._model)
+        forecaster = Forecaster(fleet, self._horizon, self._facts, self._max_horizon)
         return forecaster.working_bytes, self._steps(rows, forecaster)
 
     def _outputs(self, targets: list[int]) -> list[Any]:
@@ -106,41 +112,11 @@ class FleetForecast:
             yield None
         for series, reason in self._abandoned.items():
             forecaster.fail(series, reason)
-        for windows in forecaster.windows():
-            if windows is None:
-                yield None
-                continue
-            output = yield replace(
-                self.checks[0],
-                values=windows.values,
-                points=windows.points.tolist(),
-                horizons=windows.horizons.tolist(),
-                future=windows.future,
-            )
-            forecaster.settle(windows, output.values, output.failures)
-            # They would keep their grids alive while the next are built.
-            del windows, output
-        forecasts = forecaster.forecasts()
-        return _result(forecasts, rows), len(forecasts.failures)
+        yield from forecaster.steps(self.checks[0])
+        return _result(forecaster.forecasts(), forecaster.failures, rows), len(forecaster.failures)
 
 
 FUNCTION = FleetForecast
-
-
-def _traits(model_id: str, facts: ModelFacts, horizon: int, max_horizon: int) -> ModelTraits:
-    if facts.labels_rows:
-        raise InvalidRequest(
-            f"Model {model_id} is a detector, not a forecaster: it labels one series, "
-            "through CALL INFERENCE or CLASSIFY. For a fleet's anomalies, run a backtest with "
-            "quantiles, which shows the values that lie outside their band."
-        )
-    return ModelTraits(
-        joint=facts.forecasts_jointly(horizon),
-        # A model that we know nothing about is sent gaps if asked, but may not survive them.
-        takes_gaps=facts.accepts_gaps and facts.fills_horizon,
-        min_points=facts.min_points,
-        max_horizon=max_horizon,
-    )
 
 
 def _quantile_suffix(level: float) -> str:
@@ -155,18 +131,17 @@ def _changing(labels: Texts, rows: Frame) -> list[int]:
     return np.unique(series[rows.offsets[series] != ends]).tolist()
 
 
-def _result(forecasts: Forecasts, rows: Frame) -> Frame:
+def _result(forecasts: Frame, failures: dict[int, str], rows: Frame) -> Frame:
     """A series that failed gets one row. It has its last time, so that INSERT INTO can store it."""
-    times = np.stack([each for each in (forecasts.times, forecasts.origins) if each is not None])
-    values, counts = forecasts.values, forecasts.row_counts
-    if failed := sorted(forecasts.failures):
+    times, values, counts = forecasts.integers, forecasts.doubles, np.diff(forecasts.offsets)
+    if failed := sorted(failures):
         lasts = [
             rows.integers[0, slice(*rows.offsets[n : n + 2])].max(initial=NULL) for n in failed
         ]
-        places = np.cumsum(counts)[failed]
+        places = forecasts.offsets[failed]
         times, values = np.insert(times, places, lasts, 1), np.insert(values, places, np.nan, 1)
         counts = np.maximum(counts, 1)
-        statuses = Texts.of((forecasts.failures.get(n, OK) for n in range(rows.series)), counts)
+        statuses = Texts.of((failures.get(n, OK) for n in range(rows.series)), counts)
     else:
         statuses = Texts.of([OK], [counts.sum()]) if rows.series else Texts.of([], [])
     return Frame(np.append(0, np.cumsum(counts)), times, values, [statuses])
