@@ -8,7 +8,7 @@ import torch
 
 from iotdb.ainode.core.inference.api import Request
 from iotdb.ainode.core.inference.batching.packer import ExecutorPipeline
-from iotdb.ainode.core.inference.nn import graphs
+from iotdb.ainode.core.inference.nn import launch
 from iotdb.ainode.core.inference.nn.checkpoint import PLAIN, Setup
 from iotdb.ainode.core.inference.nn.loading import open_executor
 from iotdb.ainode.core.inference.nn.overflow import OverflowGuard
@@ -108,14 +108,14 @@ def test_a_fast_arithmetic_is_near_and_ignores_a_huge_neighbour(name, setup, lea
 def test_graphs_equal_the_plain_path_and_take_the_smallest_bucket(
     name, opened, few_graphs, monkeypatch
 ):
-    replayed, replay = [], graphs._Graph.replay
+    replayed, replay = [], launch._Graph.replay
 
     def watch(graph, work):
         if "rows" in work.arrays:
             replayed.append((len(work.arrays["rows"]), graph._packing._places["rows"][1]))
         replay(graph, work)
 
-    monkeypatch.setattr(graphs._Graph, "replay", watch)
+    monkeypatch.setattr(launch._Graph, "replay", watch)
     forecast, plain = opened(name, replace(SPLIT, graphs=True)), opened(name)
     requests = varied(name)
     # A small pass follows a larger one in the same graph, and two passes share one.

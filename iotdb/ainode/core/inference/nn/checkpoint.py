@@ -10,9 +10,8 @@ from safetensors import safe_open
 from torch import Tensor
 
 from .arithmetic import ARITHMETICS
-from .graphs import GraphLauncher
 from .kernels import Kernels
-from .launch import EagerLauncher, Network
+from .launch import EagerLauncher, GraphLauncher, Network
 from .linear import Linear, make_linear
 
 

@@ -18,6 +18,7 @@ from .linear import Linear
 _VALUES_IN_A_BLOCK = 1024
 # The least that a tensor core takes, and so the least waste on short series.
 _TILE = 16
+_NO_CACHES = None, None, 0, 0
 
 
 class FusedKernels(Kernels):
@@ -60,7 +61,38 @@ class FusedKernels(Kernels):
     def attention(
         self, queries: Tensor, keys: Tensor, causal: bool = False, past: Past | None = None
     ) -> Attention:
-        return _Attention(self, queries, keys, causal, past)
+        """One launch for any lengths. It reads them on the device, so one graph serves all."""
+        counts = torch.stack([(queries + _TILE - 1) // _TILE, queries, keys])
+        bounds, sequences = functional.pad(counts.cumsum(1), (1, 0)), len(queries)
+        owners: Tensor | None = None
+
+        def attend(queries: Tensor, known: Tensor, layer: int) -> Operand:
+            nonlocal owners
+            tokens, heads, size = queries.shape
+            if owners is None:
+                # No fewer than there are: each sequence has at most one tile that is not full.
+                tiles = torch.arange(sequences + tokens // _TILE, device=queries.device)
+                owners = torch.searchsorted(bounds[0, 1:], tiles, right=True)
+            mixed = self._empty_operand(queries, heads * size)
+            block = max(_TILE, next_power_of_2(size))
+            caches = (past.cached, past.addresses, layer, past.layers) if past else _NO_CACHES
+            programs.attend[len(owners), heads](
+                *(queries, queries.stride(0), known, known.stride(0), mixed),
+                *(owners, bounds, sequences),
+                *caches,
+                CAUSAL=causal,
+                HEAD_SIZE=size,
+                WIDTH=heads * size,
+                PARTS=self._parts,
+                PRECISION=self._precision,
+                QUERIES=_TILE,
+                KEYS=_TILE,
+                BLOCK=block,
+                num_warps=2 if block <= 64 else 4,
+            )
+            return mixed
+
+        return attend
 
     def _add_normalise(
         self, product: tuple[Any, ...], hidden: Tensor, norm: Norm, gate: Tensor | None
@@ -80,43 +112,6 @@ class FusedKernels(Kernels):
 
     def _empty_operand(self, tokens: Tensor, width: int) -> Operand:
         return tokens.new_empty(len(tokens), self._parts * width, dtype=self._type)
-
-
-class _Attention:
-    """One launch for any lengths. It reads them on the device, so one graph serves them all."""
-
-    def __init__(
-        self, kernels: FusedKernels, queries: Tensor, keys: Tensor, causal: bool, past: Past | None
-    ) -> None:
-        self._kernels, self._causal, self._past = kernels, causal, past
-        counts = torch.stack([(queries + _TILE - 1) // _TILE, queries, keys])
-        self._bounds = functional.pad(counts.cumsum(1), (1, 0))
-        self._owners: Tensor | None = None
-
-    def __call__(self, queries: Tensor, known: Tensor, layer: int) -> Operand:
-        kernels, past, sequences = self._kernels, self._past, self._bounds.shape[1] - 1
-        tokens, heads, size = queries.shape
-        if self._owners is None:
-            # No fewer than there are: each sequence has at most one tile that is not full.
-            tiles = torch.arange(sequences + tokens // _TILE, device=queries.device)
-            self._owners = torch.searchsorted(self._bounds[0, 1:], tiles, right=True)
-        mixed = kernels._empty_operand(queries, heads * size)
-        block = max(_TILE, next_power_of_2(size))
-        programs.attend[len(self._owners), heads](
-            *(queries, queries.stride(0), known, known.stride(0), mixed),
-            *(self._owners, self._bounds, sequences),
-            *((past.cached, past.addresses, layer, past.layers) if past else (None, None, 0, 0)),
-            CAUSAL=self._causal,
-            HEAD_SIZE=size,
-            WIDTH=heads * size,
-            PARTS=kernels._parts,
-            PRECISION=kernels._precision,
-            QUERIES=_TILE,
-            KEYS=_TILE,
-            BLOCK=block,
-            num_warps=2 if block <= 64 else 4,
-        )
-        return mixed
 
 
 def _product(linear: Linear, x: Operand) -> tuple[Tensor, float, Tensor | None]:

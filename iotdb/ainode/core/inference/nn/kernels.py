@@ -12,7 +12,6 @@ from torch.nn import functional
 from .attention import Attention, plan_attention
 from .cache import Past
 from .linear import Linear, SparseInputLinear, make_linear
-from .rotary import rotate_
 
 Operand: TypeAlias = Tensor
 """One row for each token, in the form that these kernels' linear layers read."""
@@ -50,8 +49,10 @@ class Kernels:
 
     def activate(self, linear: Linear, x: Operand, activation: Activation) -> Operand:
         """Under a gate, the layer's first half of outputs gates the second."""
-        if activation != "gated silu":
-            return linear.relu(x) if activation == "relu" else linear.silu(x)
+        if activation == "relu":
+            return linear.relu(x)
+        if activation == "silu":
+            return functional.silu(linear(x), inplace=True)
         gate, up = linear(x).chunk(2, dim=1)
         return functional.silu(gate).mul_(up)
 
@@ -81,7 +82,7 @@ class Kernels:
     ) -> tuple[Tensor, Operand]:
         """Add the layer's output to the hidden state, through each run's gate, and normalise."""
         if gate is None:
-            return self.normalise(linear.plus(x, hidden), norm)
+            return self.normalise(linear(x).add_(hidden), norm)
         runs = len(gate), -1, hidden.shape[1]
         gated = torch.addcmul(hidden.view(runs), gate[:, None], linear(x).view(runs))
         return self.normalise(gated.view(hidden.shape), norm)
@@ -95,3 +96,8 @@ class Kernels:
         joined = past.joined
         attend = plan_attention(queries.cpu().numpy(), joined.key_lengths, causal, keys.device)
         return lambda asking, known, layer: attend(asking, joined(layer, known), layer)
+
+
+def rotate_(features: Tensor, phases: Tensor) -> None:
+    """Rotate [tokens, heads, head size] in place."""
+    torch.view_as_complex(features.unflatten(-1, (-1, 2))).mul_(phases)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-import time
+import timeit
 
 import numpy as np
 import torch
@@ -37,12 +37,6 @@ class Linear:
 
     def relu(self, x: Tensor) -> Tensor:
         return self(x).relu_()
-
-    def silu(self, x: Tensor) -> Tensor:
-        return functional.silu(self(x), inplace=True)
-
-    def plus(self, x: Tensor, residual: Tensor) -> Tensor:
-        return self(x).add_(residual)
 
 
 class OneDnnLinear(Linear):
@@ -111,10 +105,6 @@ def fastest_cpu_kernel() -> type[Linear]:
 def seconds_per_row(kernel: type[Linear]) -> float:
     layer, total = kernel(torch.ones(1536, 768), None), 0.0
     for rows in (16, _TYPICAL_ROWS):
-        x, timings = torch.ones(rows, 768), []
-        for _ in range(7):
-            begin = time.perf_counter()
-            layer(x)
-            timings.append(time.perf_counter() - begin)
-        total += min(timings) / rows
+        product = functools.partial(layer, torch.ones(rows, 768))
+        total += min(timeit.repeat(product, number=1, repeat=7)) / rows
     return total

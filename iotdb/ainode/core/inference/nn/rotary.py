@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
+
+from .kernels import Kernels, Operand
 
 
 def pair_up(projection: Tensor, heads: int) -> Tensor:
@@ -26,7 +30,36 @@ class Rotary:
         return torch.complex(angles.cos(), angles.sin())
 
 
-def rotate_(features: Tensor, phases: Tensor) -> Tensor:
-    """Rotate [tokens, heads, head size] in place."""
-    torch.view_as_complex(features.unflatten(-1, (-1, 2))).mul_(phases)
-    return features
+class RotaryQkv:
+    """A layer's queries, keys and values, with rotary positions on the first two.
+
+    The last layer needs every token's key and value, but queries only for the tokens that are read.
+    """
+
+    def __init__(
+        self,
+        kernels: Kernels,
+        heads: int,
+        last: bool,
+        weights: Sequence[Tensor],
+        biases: Sequence[Tensor] = (),
+    ) -> None:
+        """The query's, the key's and the value's."""
+        self._kernels, self._heads = kernels, heads
+        paired = [
+            [pair_up(query, heads), pair_up(key, heads), value]
+            for query, key, value in filter(None, (weights, biases))
+        ]
+        self._late_query = kernels.linear(*(each.pop(0) for each in paired)) if last else None
+        self._together = kernels.linear(*map(torch.cat, paired))
+
+    def __call__(
+        self, hidden: Tensor, x: Operand, phases: Tensor, read: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The hidden states that go on, their queries, and all keys and values."""
+        rotate, heads = self._kernels.rotate, self._heads
+        if self._late_query is None:
+            projected = rotate(self._together, x, phases, 2 * heads)
+            return hidden, projected[:, :heads], projected[:, heads:]
+        known = rotate(self._together, x, phases, heads)
+        return hidden[read], rotate(self._late_query, x[read], phases[read], heads), known

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 import torch
 from torch import Tensor
 
@@ -14,15 +12,6 @@ TOKEN_ARRAYS = "ends", "counts", "rows", "positions"
 TOKEN_BUCKETS = 32, 64, 128, 256, 512, 1024, 1536, 2048, 3072, 4096
 
 
-class Moments(NamedTuple):
-    """For each row."""
-
-    seen: Tensor
-    mean: Tensor
-    squares: Tensor
-    """The sum of the squared distances from the mean."""
-
-
 def cut_patches(inputs: Inputs, patch: int) -> Tensor:
     """[tokens, patch], filled up on the left with NaN."""
     back = torch.arange(-patch, 0, device=inputs["ends"].device)
@@ -30,8 +19,8 @@ def cut_patches(inputs: Inputs, patch: int) -> Tensor:
     return values.masked_fill_(back < -inputs["counts"][:, None], torch.nan)
 
 
-def moments(patches: Tensor, rows: Tensor, row_count: int) -> Moments:
-    """NaN is no value."""
+def moments(patches: Tensor, rows: Tensor, row_count: int) -> tuple[Tensor, Tensor, Tensor]:
+    """Each row's count, mean, and sum of squared distances from the mean. NaN is no value."""
 
     def sums(values: Tensor) -> Tensor:
         return values.new_zeros(row_count).index_add_(0, rows, values.nansum(dim=1))
@@ -41,4 +30,4 @@ def moments(patches: Tensor, rows: Tensor, row_count: int) -> Moments:
     rough = sums(patches) / divisor
     # A rounded mean would leave a constant with a spread, and the scaling would blow it up.
     mean = rough + sums(patches - rough[rows, None]) / divisor
-    return Moments(count, mean, sums((patches - mean[rows, None]).square_()))
+    return count, mean, sums((patches - mean[rows, None]).square_())

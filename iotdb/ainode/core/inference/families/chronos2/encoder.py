@@ -11,8 +11,7 @@ from torch import Tensor
 from ...nn.checkpoint import Checkpoint
 from ...nn.kernels import Kernels, Norm, Operand
 from ...nn.launch import Inputs
-from ...nn.qkv import RotaryQkv
-from ...nn.rotary import Rotary
+from ...nn.rotary import Rotary, RotaryQkv
 
 UnivariateTokens = tuple[int, int] | None
 """(tokens, output tokens) of the one-column series, which come first. None if there is no other."""

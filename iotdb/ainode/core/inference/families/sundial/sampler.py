@@ -103,7 +103,7 @@ class Sampler(Network):
         waves = torch.cat([angles.cos(), angles.sin()], dim=1).to(self._device)
         names = (f"{_NET}.time_embed.mlp.{n}" for n in (0, 2))
         first, second = (checkpoint.float32_linear(name, bias=True) for name in names)
-        return second(first.silu(waves))
+        return second(functional.silu(first(waves)))
 
 
 def _modulation_terms(checkpoint: Checkpoint, name: str, is_block: bool) -> list[Tensor]:

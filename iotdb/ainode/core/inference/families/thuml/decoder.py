@@ -11,8 +11,7 @@ from ...nn.checkpoint import Checkpoint
 from ...nn.facts import DecoderFacts
 from ...nn.kernels import Norm, Operand
 from ...nn.launch import Inputs, Work
-from ...nn.qkv import RotaryQkv
-from ...nn.rotary import Rotary
+from ...nn.rotary import Rotary, RotaryQkv
 from ...nn.scaling import cut_patches, moments
 
 # The models ignore the rope_theta in their config.
