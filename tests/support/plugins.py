@@ -77,8 +77,8 @@ class BrokenExecutor(PackedBatcher):
 
     def __init__(self, model):
         super().__init__(model)
-        encoder = self._packer.executor._executor._launcher._network._encoder
-        encoder._blocks[-1]._next_norm.gain.fill_(1)
+        network = self._packer.executor._executor._launcher._network
+        network._blocks[-1]._next_norm.gain.fill_(1)
 
 
 class LeaksBetweenRequests(ExactBatcher):

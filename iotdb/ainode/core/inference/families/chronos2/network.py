@@ -1,35 +1,120 @@
+"""Chronos-2's network. A block attends along time, then across columns, and ends in an MLP."""
+
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Generator, Iterable
+from dataclasses import replace
 from typing import cast
 
 import torch
 from torch import Tensor
 
 from ...nn.checkpoint import Checkpoint
-from ...nn.kernels import Kernels
+from ...nn.kernels import Kernels, Norm, Operand
 from ...nn.launch import Forward, Inputs, Network, Work
+from ...nn.rotary import Rotary, RotaryQkv
 from ...nn.scaling import cut_patches, moments
 from ..patch_mlp import PatchMlp
-from .encoder import Encoder, UnivariateTokens
 from .facts import Chronos2Facts
 from .rows import dummy_inputs
 
 _SCALE_OF_A_CONSTANT = 1e-5
+
+UnivariateTokens = tuple[int, int] | None
+"""(tokens, output tokens) of the one-column series, which come first. None if there is no other."""
+
+
+class _Layout:
+    """The attention plans for a layer that computes all tokens, or only the output tokens."""
+
+    def __init__(
+        self, inputs: Inputs, univariate: UnivariateTokens, outputs_only: bool, kernels: Kernels
+    ) -> None:
+        self.kept, prefix = inputs["kept"], "kept_" if outputs_only else ""
+        queries = inputs["outputs" if outputs_only else "lengths"]
+        self.along_time = kernels.attention(queries, inputs["lengths"])
+        self.univariate = None if univariate is None else univariate[outputs_only]
+        if univariate is not None:
+            self.peer_order, self.peer_places = inputs[f"{prefix}order"], inputs[f"{prefix}places"]
+            sizes = inputs[f"{prefix}sizes"]
+            self.across_targets = kernels.attention(sizes, sizes)
+
+
+class _Block:
+    """Each norm's gain is folded into the matrix that follows it."""
+
+    def __init__(self, checkpoint: Checkpoint, index: int, last: bool) -> None:
+        prefix, config = f"encoder.block.{index}.layer", checkpoint.config
+        self._kernels = kernels = checkpoint.kernels
+        self._heads = heads = config["num_heads"]
+        self._head_size = config["d_kv"]
+        self.norm = self._next_norm = Norm(config.get("layer_norm_epsilon", 1e-6), centred=False)
+        if last:
+            gain = checkpoint["encoder.final_layer_norm.weight"]
+            self._next_norm = replace(self.norm, gain=gain, replaces=True)
+
+        def after_norm(part: int, name: str) -> Tensor:
+            gain = checkpoint[f"{prefix}.{part}.layer_norm.weight"]
+            return checkpoint[f"{prefix}.{part}.{name}.weight"].mul_(gain)
+
+        weights = [after_norm(0, f"self_attention.{name}") for name in "qkv"]
+        self._time_in = RotaryQkv(kernels, heads, last, weights)
+        self._time_out = checkpoint.linear(f"{prefix}.0.self_attention.o")
+
+        query, key, value = (after_norm(1, f"self_attention.{name}") for name in "qkv")
+        output = checkpoint[f"{prefix}.1.self_attention.o.weight"]
+        self._peers_in = kernels.linear(torch.cat([query, key, value]))
+        self._peers_out = kernels.linear(output)
+        # A token with no peers attends only to itself, which leaves one matrix.
+        self._univariate = kernels.linear((output.double() @ value.double()).float())
+
+        self._expand = kernels.linear(after_norm(2, "mlp.wi"))
+        self._contract = kernels.linear_after_relu(checkpoint[f"{prefix}.2.mlp.wo.weight"])
+
+    def __call__(
+        self, hidden: Tensor, normal: Operand, phases: Tensor, layout: _Layout
+    ) -> tuple[Tensor, Operand]:
+        kernels = self._kernels
+        hidden, queries, known = self._time_in(hidden, normal, phases, layout.kept)
+        mixed = layout.along_time(queries, known, 0)
+        hidden, normal = kernels.add_normalise(self._time_out, mixed, hidden, self.norm)
+        hidden, normal = self._attend_across_targets(hidden, normal, layout)
+        active = kernels.activate(self._expand, normal, "relu")
+        return kernels.add_normalise(self._contract, active, hidden, self._next_norm)
+
+    def _attend_across_targets(
+        self, hidden: Tensor, normal: Operand, layout: _Layout
+    ) -> tuple[Tensor, Operand]:
+        kernels, heads, univariate = self._kernels, self._heads, layout.univariate
+        if univariate is None:
+            return kernels.add_normalise(self._univariate, normal, hidden, self.norm)
+        projected = kernels.project(self._peers_in, normal[univariate:][layout.peer_order])
+        projected = projected.view(-1, 3 * heads, self._head_size)
+        mixed = layout.across_targets(projected[:, :heads], projected[:, heads:], 0)
+        mixed = mixed[layout.peer_places]
+        peers = kernels.add_normalise(self._peers_out, mixed, hidden[univariate:], self.norm)
+        if not univariate:
+            return peers
+        alone = kernels.add_normalise(
+            self._univariate, normal[:univariate], hidden[:univariate], self.norm
+        )
+        return torch.cat([alone[0], peers[0]]), torch.cat([alone[1], peers[1]])
 
 
 class Chronos2Network(Network):
     """From `Rows` to [output tokens, the model's levels, patch], in the inputs' own units."""
 
     def __init__(self, facts: Chronos2Facts, checkpoint: Checkpoint) -> None:
-        own, self._patch = checkpoint.config["chronos_config"], facts.patch_points
+        config, self._kernels = checkpoint.config, checkpoint.kernels
+        own, self._patch = config["chronos_config"], facts.patch_points
         self._time_scale = own.get("time_encoding_scale") or own["context_length"]
         self._arcsinh = own.get("use_arcsinh", False)
         self._embed = PatchMlp(
-            checkpoint, "input_patch_embedding", "relu", checkpoint.kernels, sparse=True
+            checkpoint, "input_patch_embedding", "relu", self._kernels, sparse=True
         )
         self._register = checkpoint["shared.weight"][1:2]
-        self._encoder = Encoder(checkpoint)
+        self._blocks = [_Block(checkpoint, n, n == facts.layers - 1) for n in range(facts.layers)]
+        self._rotary = Rotary(config["d_kv"], config.get("rope_theta", 1e4), checkpoint.device)
         self._head = PatchMlp(checkpoint, "output_patch_embedding", "relu", Kernels())
 
     def forward(self, inputs: Inputs, work: Work) -> Forward:
@@ -42,7 +127,7 @@ class Chronos2Network(Network):
 
         hidden = self._embed(self._features((patches - level) / scale, patches.isnan(), offsets))
         hidden = torch.where(offsets == 0, self._register, hidden)
-        final = yield from self._encoder.run(hidden, inputs, cast(UnivariateTokens, work.variant))
+        final = yield from self._encode(hidden, inputs, cast(UnivariateTokens, work.variant))
 
         predicted, kept = self._head(final).double(), inputs["kept"]
         predicted = predicted.sinh_() if self._arcsinh else predicted
@@ -57,3 +142,16 @@ class Chronos2Network(Network):
         times = (firsts + torch.arange(self._patch, device=firsts.device)) / self._time_scale
         values = (scaled.asinh_() if self._arcsinh else scaled).float().masked_fill_(missing, 0)
         return torch.cat([times, values, (~missing).float()], dim=1)
+
+    def _encode(
+        self, hidden: Tensor, inputs: Inputs, univariate: UnivariateTokens
+    ) -> Generator[float, None, Tensor]:
+        """The final states of the output tokens."""
+        phases = self._rotary.phases(inputs["positions"])
+        layout = _Layout(inputs, univariate, False, self._kernels)
+        hidden, normal = self._kernels.normalise(hidden, self._blocks[0].norm)
+        for done, block in enumerate(self._blocks[:-1], 1):
+            hidden, normal = block(hidden, normal, phases, layout)
+            yield done / len(self._blocks)
+        layout = _Layout(inputs, univariate, True, self._kernels)
+        return self._blocks[-1](hidden, normal, phases, layout)[0]

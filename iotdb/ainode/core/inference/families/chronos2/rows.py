@@ -21,7 +21,7 @@ class Rows:
 
     Beyond those of any token, the arrays are: `offsets`, each token's distance from its row's
     register; `lengths` and `outputs`, each row's tokens and output tokens; and `kept`, the output
-    tokens. The variant is the encoder's `UnivariateTokens`.
+    tokens. The variant is the network's `UnivariateTokens`.
     """
 
     def __init__(self, batches: Sequence[Batch], facts: Chronos2Facts) -> None:

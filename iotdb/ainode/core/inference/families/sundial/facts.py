@@ -9,7 +9,6 @@ import numpy as np
 from ...api import ModelFacts, Request, Series
 from ...api.limits import MAX_SAMPLES
 from ...api.options import Reader, flag, whole
-from ...nn.facts import first_unmet
 from ..thuml.facts import ThumlFacts, decoder_fields
 
 
@@ -27,17 +26,10 @@ class SundialFacts(ThumlFacts):
     def from_config(cls, config: Mapping[str, Any]) -> ModelFacts:
         outputs = config["output_token_lens"]
         return cls(
-            **decoder_fields(config),
+            **decoder_fields(config, {"one output length": len(outputs) == 1}),
             step_points=outputs[-1],
             sampling_steps=config["num_sampling_steps"],
             sampler_depth=config["flow_loss_depth"],
-            unsupported=first_unmet(
-                {
-                    "SiLU": config.get("hidden_act", "silu") == "silu",
-                    "one output length": len(outputs) == 1,
-                    "outputs of whole patches": outputs[-1] % config["input_token_len"] == 0,
-                }
-            ),
         )
 
     def option_readers(self) -> Mapping[str, Reader]:

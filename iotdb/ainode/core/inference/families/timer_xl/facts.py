@@ -6,7 +6,6 @@ from typing import Any
 
 from ...api import ModelFacts, Request
 from ...api.options import Reader, flag
-from ...nn.facts import first_unmet
 from ..thuml.facts import ThumlFacts, decoder_fields
 
 
@@ -19,18 +18,8 @@ class TimerFacts(ThumlFacts):
     @classmethod
     def from_config(cls, config: Mapping[str, Any]) -> ModelFacts:
         head_points = tuple(config["output_token_lens"])
-        patch = config["input_token_len"]
-        return cls(
-            **decoder_fields(config),
-            head_points=head_points,
-            unsupported=first_unmet(
-                {
-                    "SiLU": config.get("hidden_act", "silu") == "silu",
-                    "attention_dropout 0": not config.get("attention_dropout"),
-                    "outputs of whole patches": all(size % patch == 0 for size in head_points),
-                }
-            ),
-        )
+        needs = {"attention_dropout 0": not config.get("attention_dropout")}
+        return cls(**decoder_fields(config, needs), head_points=head_points)
 
     def option_readers(self) -> Mapping[str, Reader]:
         return {"revin": flag}
