@@ -1,19 +1,22 @@
 from __future__ import annotations
 
 import importlib.util
+import inspect
+import math
 import pickle
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from numbers import Integral, Real
 from typing import Any, Protocol
 
 from ..api import InferenceError, ModelFacts
 from ..api.limits import MAX_MODEL_ID_CHARS
-from ..nn.facts import PackableFacts
-from .fact_checks import faults_of
+from ..nn.facts import ALL_STRATEGIES, PackableFacts
 
 CONFIG_FILE, WEIGHTS_FILE = "config.json", "model.safetensors"
 CHECKPOINT_FILES = (CONFIG_FILE, WEIGHTS_FILE)
+_OUR_PACKAGE = __name__.rsplit(".", 2)[0]
 
 
 class _ReadsConfig(Protocol):
@@ -82,7 +85,7 @@ class ModelFamily:
             raise TypeError("from_config must return a ModelFacts")
         if self.executor and isinstance(facts, PackableFacts):
             facts = replace(facts, executor=self.executor)
-        if fault := next(faults_of(facts), None):
+        if fault := next(_faults_of(facts), None):
             raise InferenceError(f"The facts that the family {self.name} gives are wrong: {fault}.")
         # They travel to each pool.
         pickle.dumps(facts)
@@ -100,3 +103,40 @@ class ModelFamily:
 def is_model_id(text: str) -> bool:
     """An id becomes the name of a folder."""
     return bool(re.fullmatch(rf"[\w-]{{1,{MAX_MODEL_ID_CHARS}}}", text))
+
+
+def _is_positive(value: Any) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool) and 0 < float(value) < math.inf
+
+
+def _is_size(value: Any) -> bool:
+    return isinstance(value, Integral) and _is_positive(value)
+
+
+def _all(test: Callable[[Any], bool]) -> Callable[[Any], bool]:
+    return lambda each: isinstance(each, tuple | list) and bool(each) and all(map(test, each))
+
+
+# What the engine and the executors take for granted about a model's facts.
+# By a field's name, or else by its type: (what it must be, the test).
+_RULES: dict[object, tuple[str, Callable[[Any], bool]]] = {
+    "min_points": ("a whole number, 0 or more", lambda value: value == 0 or _is_size(value)),
+    "strategies": (f"one or more of {ALL_STRATEGIES}", _all(ALL_STRATEGIES.__contains__)),
+    bool: ("True or False", lambda value: value in (True, False)),
+    int: ("a whole number above 0", _is_size),
+    float: ("a number above 0", _is_positive),
+    tuple[int, ...]: ("one or more whole numbers above 0", _all(_is_size)),
+    tuple[float, ...]: ("one or more numbers above 0", _all(_is_positive)),
+}
+
+
+def _faults_of(facts: ModelFacts) -> Iterator[str]:
+    """In every field that this project declares. Those that a user's subclass adds are its own."""
+    for owner in reversed(type(facts).__mro__):
+        if owner.__module__.startswith(_OUR_PACKAGE):
+            for name, kind in inspect.get_annotations(owner, eval_str=True).items():
+                rule = _RULES.get(name) or _RULES.get(kind)
+                if rule and not rule[1](value := getattr(facts, name)):
+                    yield f"{name} must be {rule[0]}, not {value!r}"
+    if "packed" in facts.strategies and not getattr(facts, "executor", None):
+        yield "strategies must not hold 'packed', since the family has no executor"

@@ -2,6 +2,8 @@ from __future__ import annotations
 
 import gc
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -15,42 +17,32 @@ class Pipeline(Protocol):
         """Run requests of one horizon and one set of options to the end, in one call."""
 
 
+@dataclass(eq=False)
 class Model:
     """One model on one device, as a batcher sees it."""
 
-    def __init__(
-        self,
-        facts: ModelFacts,
-        folder: Path,
-        device: str = "cpu",
-        open_host_pipeline: Callable[[str], Any] | None = None,
-        model_id: str = "",
-    ) -> None:
-        self.facts = facts
-        self.folder = folder
-        self.device = device
-        self.model_id = model_id
-        self._open_host_pipeline = open_host_pipeline
-        self._pipeline: SeededPipeline | None = None
+    facts: ModelFacts
+    folder: Path
+    device: str = "cpu"
+    open_host_pipeline: Callable[[str], Any] | None = None
+    model_id: str = ""
 
-    @property
+    @cached_property
     def pipeline(self) -> SeededPipeline:
         """The host's pipeline, loaded on first use. Where it has none, our own executor."""
-        if self._pipeline is None:
-            self._pipeline = SeededPipeline(self._open())
-        return self._pipeline
+        return SeededPipeline(self._open())
 
     def free_pipeline(self) -> None:
-        self._pipeline = None
+        vars(self).pop("pipeline", None)
         # Modules refer to one another, so the weights outlive the last reference.
         gc.collect()
 
     def _open(self) -> Pipeline:
-        if self._open_host_pipeline is None:
+        if self.open_host_pipeline is None:
             from ..nn.loading import open_executor
 
             return ExecutorPipeline(self.facts, open_executor(self.facts, self.folder, self.device))
-        native = self._open_host_pipeline(self.model_id)
+        native = self.open_host_pipeline(self.model_id)
         if getattr(native, "takes_requests", False):
             return native
         from .host_pipeline import HostPipeline

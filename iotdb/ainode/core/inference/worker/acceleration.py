@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import gc
 import logging
-import time
+import timeit
 from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
@@ -153,6 +153,4 @@ def shift_of(series: Series, answer: Series, expected: Series) -> float:
 
 
 def _seconds(executor: Executor, cohort: Cohort) -> float:
-    began_s = time.perf_counter()
-    executor.finish_pass([cohort])
-    return time.perf_counter() - began_s
+    return timeit.timeit(lambda: executor.finish_pass([cohort]), number=1)

@@ -2,10 +2,12 @@ from __future__ import annotations
 
 import gc
 import logging
+import math
 import pkgutil
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -20,7 +22,6 @@ from ..nn.facts import PackableFacts, packable
 from ..store.spec import ModelSpec
 from . import libc
 from .calibration import calibrate
-from .health_check import HealthCheck
 from .isolation import Isolation
 from .memory import MemoryMeter
 from .messages import (
@@ -28,21 +29,25 @@ from .messages import (
     Calibrate,
     Calibrated,
     Command,
+    Failure,
     Load,
     Loaded,
     LoadFailed,
+    Outcome,
     Release,
     Report,
     Step,
     Stepped,
 )
 from .probes import typical_requests
-from .selfcheck import first_correct
+from .selfcheck import first_correct, run_together
 
 if TYPE_CHECKING:
     from .acceleration import Acceleration
 
 _log = logging.getLogger(__name__)
+
+_HEALTH_CHECK_ID = -1
 
 
 class Worker:
@@ -82,7 +87,8 @@ class Worker:
         if not chosen and command.precision == "fast":
             arithmetic = "exact, as fast precision does not apply"
         self._isolation = Isolation(self._batcher, self._meter.give_back)
-        self._health = HealthCheck(self._batcher)
+        self._quickest: Batch | None = None
+        self._quickest_s = math.inf
         gc.collect()
         # A full collection over torch's and transformers' objects would stall a step.
         gc.freeze()
@@ -97,7 +103,7 @@ class Worker:
         if calibrated.timings:
             model = self._batcher.model
             (request,) = typical_requests(model.facts, 1, model.model_id)
-            self._health.answered(Batch.of(request), calibrated.timings[0][1])
+            self._keep_if_quickest(Batch.of(request), calibrated.timings[0][1])
         return calibrated
 
     def step(self, command: Step) -> Stepped | Broken:
@@ -110,12 +116,30 @@ class Worker:
         step = self._isolation.run(command.ids, command.max_work)
         seconds, first = time.perf_counter() - began_s, command.ids[0]
         if first in new and isinstance(step.outcomes[0], np.ndarray):
-            self._health.answered(new[first], seconds)
-        elif fault := self._health.fault_after(step.outcomes):
+            self._keep_if_quickest(new[first], seconds)
+        elif fault := self._fault_after(step.outcomes):
             return Broken(fault)
         shapes, answers = Stepped.pack(step.outcomes)
         used = self._meter.used_bytes()
         return Stepped(shapes, answers, seconds, step.splits, step.out_of_memory, used)
+
+    def _keep_if_quickest(self, batch: Batch, seconds: float) -> None:
+        if seconds < self._quickest_s and len(batch) == 1:
+            self._quickest, self._quickest_s = replace(batch, values=batch.values.copy()), seconds
+
+    def _fault_after(self, outcomes: Sequence[Outcome]) -> str | None:
+        """Tells a bad request from a broken process, such as one after a sticky CUDA error.
+
+        When a step answers nobody, it runs the quickest request that was answered here before.
+        """
+        if not (self._quickest and all(isinstance(outcome, Failure) for outcome in outcomes)):
+            return None
+        batch = replace(self._quickest, values=self._quickest.values.copy())
+        try:
+            (answer,) = run_together(self._batcher, [batch.request(_HEALTH_CHECK_ID)])
+            return None if np.isfinite(answer).all() else "its answers hold NaN or infinity"
+        except Exception as error:
+            return describe(error)
 
 
 def accelerate(batcher: Batcher, precision: str) -> Acceleration | None:
