@@ -103,7 +103,7 @@ def test_only_the_plugin_reaches_into_stock_ainode():
 
 
 def test_the_node_itself_imports_neither_torch_nor_pandas_nor_ray_nor_the_harness():
-    code = f"import sys, ainode_batching.cli, ainode_batching._start, {PACKAGE}.hosts.standalone\n"
+    code = f"import sys, ainode_batching.cli, ainode_batching._start, {PACKAGE}.hosts.choice\n"
     code += f"from {PACKAGE}.families.registry import families\nfamilies()\n"
     code += "print(*{'torch', 'pandas', 'ray', 'ainode_batching._harness'} & sys.modules.keys())"
     assert subprocess.check_output([sys.executable, "-c", code], cwd=ROOT).strip() == b""

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from ..node.identity import StartError
 from ..store.store import ModelStore
 from ..tuning.settings import Settings
-from . import standalone
 from .plugin import host as plugin
 
 
@@ -17,9 +16,14 @@ def stock_is_present() -> bool:
 def choose_host(wanted: str | None) -> tuple[str, Callable[[Settings], ModelStore]]:
     """Its name, and how it opens the store."""
     if wanted == "standalone" or not (wanted or stock_is_present()):
-        return "standalone", standalone.open_store
+        return "standalone", _open_standalone
     if not stock_is_present():
         raise StartError(
             "--plugin needs stock AINode, and iotdb.ainode.core.ai_node is not installed."
         )
     return "plugin", plugin.open_store
+
+
+def _open_standalone(settings: Settings) -> ModelStore:
+    """For where stock AINode cannot be imported."""
+    return ModelStore(settings.path("ain_models_dir"))

@@ -22,7 +22,7 @@ from ..tuning.describe import kind_text
 from ..tuning.settings import Settings
 from ..wire import structs, tsblock
 from ..wire.frame import is_fleet
-from ..wire.structs import INFERENCE_CALLS, OK, Status, Struct
+from ..wire.structs import INFERENCE_CALLS, OK, ForecastRequest, InferenceRequest, Status, Struct
 from .fleet_call import FleetCalls
 from .memory import SLICE_BYTES, FleetMemory
 from .server import Cancel, Respond, status_of
@@ -51,7 +51,7 @@ class Handler:
         self._max_horizon: int = settings[keys.MAX_HORIZON]
         self._notify, self._leave_cluster = notify, leave_cluster
         self._fleets = FleetCalls(settings, engine, notify, memory)
-        self._served = ServedModels(settings, engine, store)
+        self.served = ServedModels(settings, engine, store)
         self._tasks: set[asyncio.Task[None]] = set()
         self._management: dict[str, Callable[[Any], Awaitable[Struct]]] = {
             "getAIHeartbeat": self._heartbeat,
@@ -77,20 +77,14 @@ class Handler:
     def is_heavy(self, method: str, argument: Any) -> bool:
         return method in INFERENCE_CALLS and tsblock.values_in(argument.block) > _HEAVY_VALUES
 
-    def device_joined(self, device_id: str) -> None:
-        self._served.restore([device_id])
-
-    def close(self) -> None:
-        """Once every pool has ended."""
-        self._served.close()
-
     def _infer(self, request: Any, respond: Respond) -> Cancel | None:
         model_id = request.model_id
         try:
-            if is_fleet(request.block) and isinstance(request, structs.ForecastRequest):
+            if is_fleet(request.block) and isinstance(request, ForecastRequest):
                 return self._fleets.serve(self._spec, request, respond)
             spec = self._spec(model_id)
-            call, labels_rows = _read_call(request), spec.readings[0].labels_rows
+            call, length = _read_call(request)
+            labels_rows = spec.readings[0].labels_rows
             rows = call.points[0] if labels_rows else call.horizons[0]
             release = None
             if (row_bytes := 8 + 8 * len(call.values)) * rows > SLICE_BYTES:
@@ -102,8 +96,7 @@ class Handler:
                 self._notify(RequestsEnded(model_id, error.outcome))
             raise
         # A detector labels every row, but IoTDB insists on a length that the statement has set.
-        most_rows = call.horizons[0] if labels_rows and _sets_length(request) else None
-        reply = partial(_reply, respond, most_rows)
+        reply = partial(_reply, respond, length if labels_rows else None)
         if release:
             return _submit_and_release(partial(self._engine.submit, spec, call), reply, release)
         return self._engine.submit(spec, call, reply)
@@ -149,7 +142,7 @@ class Handler:
     async def _load(self, request: structs.PlacementRequest) -> Struct:
         devices = self._placement(request, LoadRefused)
         try:
-            await self._served.load(request.model_id, devices)
+            await self.served.load(request.model_id, devices)
         except InferenceError as error:
             _log.error("LOAD MODEL %s is refused. %s", request.model_id, error)
             raise LoadRefused(str(error)) from None
@@ -157,17 +150,17 @@ class Handler:
 
     async def _unload(self, request: structs.PlacementRequest) -> Struct:
         # A device that is away would take the model again when it returned.
-        remembered = self._served.devices_of(request.model_id)
+        remembered = self.served.devices_of(request.model_id)
         devices = self._placement(request, UnloadRefused, remembered)
-        await self._served.unload(request.model_id, devices)
+        await self.served.unload(request.model_id, devices)
         return Status(OK, "The model unloads once it has answered what it was given.")
 
     async def _register(self, request: structs.RegisterRequest) -> Struct:
-        await self._served.create(request.model_id, request.uri)
+        await self.served.create(request.model_id, request.uri)
         return structs.RegisterReply(Status())
 
     async def _delete(self, request: structs.ModelRequest) -> Struct:
-        await self._served.drop(request.model_id)
+        await self.served.drop(request.model_id)
         return Status()
 
     async def _tune(self, _: object) -> Struct:
@@ -179,7 +172,7 @@ class Handler:
 
     def _spec(self, model_id: str) -> ModelSpec:
         self._require_known(model_id)
-        return self._served.spec(model_id)
+        return self.served.spec(model_id)
 
     def _require_known(self, model_id: str) -> None:
         if not self._store.knows(model_id):
@@ -205,26 +198,23 @@ class Handler:
         return list(device_ids)
 
 
-def _read_call(request: structs.ForecastRequest | structs.InferenceRequest) -> Call:
-    if isinstance(request, structs.ForecastRequest):
+def _read_call(request: ForecastRequest | InferenceRequest) -> tuple[Call, int | None]:
+    """With the length that the statement has set, if it has."""
+    length: int | None
+    if isinstance(request, ForecastRequest):
         if request.history_covariates or request.future_covariates:
             raise InvalidRequest("Covariates are not supported.")
-        options, horizon = request.options or {}, request.horizon
+        options, length = request.options or {}, request.horizon
     else:
         attributes = request.attributes or {}
         options, text = without(attributes, _HORIZON), find_option(attributes, _HORIZON)
         try:
-            horizon = _DEFAULT_HORIZON if text is None else whole(-(2**63), 2**63)(text)
+            length = None if text is None else whole(-(2**63), 2**63)(text)
         except ValueError:
             message = f"{_HORIZON} must be a whole number, not '{printable(text or '')}'."
             raise InvalidRequest(message) from None
-    return Call.single(request.model_id, tsblock.decode(request.block), horizon, options)
-
-
-def _sets_length(request: structs.ForecastRequest | structs.InferenceRequest) -> bool:
-    if isinstance(request, structs.ForecastRequest):
-        return True
-    return find_option(request.attributes or {}, _HORIZON) is not None
+    horizon = _DEFAULT_HORIZON if length is None else length
+    return Call.single(request.model_id, tsblock.decode(request.block), horizon, options), length
 
 
 def _submit_and_release(

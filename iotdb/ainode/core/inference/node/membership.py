@@ -130,8 +130,6 @@ class _ConfigNode:
         transport = TFramedTransport(connection)
         compact = self._settings["ain_thrift_compression_enabled"]
         transport.open()
-        try:
+        with contextlib.closing(transport):
             protocol = (TCompactProtocol if compact else TBinaryProtocol)(transport)
             return call(IConfigNodeRPCService.Client(protocol))
-        finally:
-            transport.close()

@@ -76,7 +76,7 @@ class Node:
             settings, engine, store, self._memory, reporting.notify, self._leave_cluster
         )
         remote = settings[keys.RAY_ADDRESS] and RemoteDevices(
-            settings, self._loop, start_relay, engine, reporting.notify, handler.device_joined
+            settings, self._loop, start_relay, engine, reporting.notify, handler.served.restore
         )
         server = RpcServer(handler, self._memory)
         await server.start(self._listener, self._tls)
@@ -99,7 +99,7 @@ class Node:
         if remote:
             remote.close()
         await asyncio.sleep(_FLUSH_REPLIES_S)
-        handler.close()
+        handler.served.close()
         reporting.close()
         _log.info("Stopped")
 

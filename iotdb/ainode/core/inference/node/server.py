@@ -162,13 +162,11 @@ class _RpcConnection(asyncio.BufferedProtocol):
 
     def give_way(self) -> None:
         """Refuse the large frame that it holds."""
-        envelope, error = self._large, Overloaded(_TOO_MANY_LARGE)
-        assert envelope
-        self._end_large_frame()
+        assert self._large
         if not self._server.slow_lane.leave(self):
             self._to_discard = FRAME_SIZE.size + FRAME_SIZE.unpack_from(self._buffer)[0]
             self._discard()
-        self._respond(envelope, _refusal(envelope.method, error))
+        self._refuse(self._large, Overloaded(_TOO_MANY_LARGE))
 
     def _pump(self) -> None:
         if self.transport.is_closing():
@@ -221,7 +219,7 @@ class _RpcConnection(asyncio.BufferedProtocol):
                 error = InvalidRequest(f"The request has {size} bytes; the limit is {limit}.")
                 self._to_discard = FRAME_SIZE.size + size
                 self._discard()
-                self._respond(envelope, _refusal(envelope.method, error))
+                self._refuse(envelope, error)
                 return False
             self._large, loop = envelope, asyncio.get_running_loop()
             self._slow_frame = loop.call_later(LARGE_FRAME_PATIENCE_S, self.transport.abort)
@@ -258,8 +256,7 @@ class _RpcConnection(asyncio.BufferedProtocol):
             if heavy and len(server.slow_lane) >= MAX_HEAVY_REQUESTS:
                 raise Overloaded(_TOO_MANY_LARGE)
         except InferenceError as error:
-            self._end_large_frame()
-            self._respond(envelope, _refusal(envelope.method, error))
+            self._refuse(envelope, error)
             return
         if heavy:
             server.slow_lane.enter(self, partial(self._handle, envelope, argument))
@@ -274,7 +271,11 @@ class _RpcConnection(asyncio.BufferedProtocol):
         except Exception as error:
             # A Thrift exception would make the DataNode send the request four more times.
             if self._in_call:
-                self._respond(envelope, _refusal(envelope.method, error))
+                self._refuse(envelope, error)
+
+    def _refuse(self, envelope: Envelope, error: Exception) -> None:
+        self._end_large_frame()
+        self._respond(envelope, failure(envelope.method, status_of(error)))
 
     def _respond(self, envelope: Envelope, result: Struct) -> None:
         if isinstance(result, BlocksReply) and sum(map(len, result.blocks)) > SLICE_BYTES:
@@ -325,7 +326,3 @@ def status_of(error: BaseException) -> Status:
         return Status(error.code, str(error))
     _log.error("A call failed", exc_info=error)
     return Status(InferenceError.code, f"Internal error ({describe(error)}).")
-
-
-def _refusal(method: str, error: Exception) -> Struct:
-    return failure(method, status_of(error))

@@ -46,13 +46,13 @@ class ServedModels:
         self._file = loads_file(settings.path("ain_system_dir") / _LOADS_FILE)
         self._loads = self._file.read()
         self._forget_missing_models()
-        self.restore({device for devices in self._loads.values() for device in devices})
+        self.restore(*{device for devices in self._loads.values() for device in devices})
 
     def devices_of(self, model_id: str) -> list[str]:
         """Those that LOAD MODEL named, whether they are attached or not."""
         return self._loads.get(model_id, [])
 
-    def restore(self, devices: Collection[str]) -> None:
+    def restore(self, *devices: str) -> None:
         for model_id in list(self._loads):
             self._restore(model_id, devices)
 

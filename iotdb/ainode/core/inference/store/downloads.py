@@ -6,7 +6,6 @@ import filecmp
 import logging
 import shutil
 import threading
-from collections.abc import Iterator
 from pathlib import Path
 
 from ..api.errors import describe
@@ -66,10 +65,13 @@ class Downloader:
         try:
             download(self._family, self._folder)
         except Exception as error:
+            # The hub's client wraps what the server or the network said in general advice.
+            cause = error.__cause__ or error
+            reason = str(error) if isinstance(error, Unusable) else describe(cause)
             # Once, or a machine with no internet would fill its log.
             if not self.failure:
-                _log.error("%s is inactive, as its download failed: %s", name, _reason(error))
-            self.fetching, self.failure = False, _reason(error)
+                _log.error("%s is inactive, as its download failed: %s", name, reason)
+            self.fetching, self.failure = False, reason
             return False
         self.failure = ""
         _log.info("%s is downloaded", name)
@@ -100,8 +102,12 @@ def _fetch(source: Download, name: str, incoming: Path) -> None:
 
     if not _fault(source, name, incoming):
         return
+    revisions = [source.revision]
+    # A mirror may hold only the newest revision, which will do if the digest proves it the same.
+    if source.revision != "main" and name in source.sha256:
+        revisions.append("main")
     cache_is_bad = False
-    for revision in _revisions(source, name):
+    for revision in revisions:
         cached = try_to_load_from_cache(source.repository, name, revision=revision)
         if isinstance(cached, str):
             incoming.mkdir(parents=True, exist_ok=True)
@@ -109,7 +115,7 @@ def _fetch(source: Download, name: str, incoming: Path) -> None:
             if not _fault(source, name, incoming):
                 return
             cache_is_bad = True
-    for revision in _revisions(source, name):
+    for revision in revisions:
         (incoming / name).unlink(missing_ok=True)
         try:
             hf_hub_download(
@@ -128,13 +134,6 @@ def _fetch(source: Download, name: str, incoming: Path) -> None:
     raise failure
 
 
-def _revisions(source: Download, name: str) -> Iterator[str]:
-    yield source.revision
-    # A mirror may hold only the newest revision, which will do if the digest proves it the same.
-    if source.revision != "main" and name in source.sha256:
-        yield "main"
-
-
 def _fault(source: Download, name: str, folder: Path) -> str | None:
     if fault_of(folder, [name]):
         return f"{source.repository} sent a damaged {name}."
@@ -147,8 +146,3 @@ def _same(name: str, ours: Path, published: Path) -> bool:
     if name == CONFIG_FILE:
         return read_config(ours) == read_config(published)
     return filecmp.cmp(ours / name, published / name, shallow=False)
-
-
-def _reason(error: Exception) -> str:
-    # The hub's client wraps what the server or the network said in general advice.
-    return str(error) if isinstance(error, Unusable) else describe(error.__cause__ or error)

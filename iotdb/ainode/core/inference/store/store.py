@@ -39,7 +39,7 @@ class ModelStore:
         self._loaders = loaders or Loaders()
         self._built_in_root = models_folder / "builtin"
         self._user_folders = UserFolders(models_folder / "user_defined")
-        self._users = set(self._user_folders.model_ids())
+        self._users = self._user_folders.model_ids()
         # Installing a family must not take a user's id.
         built_in = self._loaders.built_in_families()
         self._built_in = {n: family for n, family in built_in.items() if n not in self._users}

@@ -21,9 +21,9 @@ class UserFolders:
     def __init__(self, root: Path) -> None:
         self.root = root
 
-    def model_ids(self) -> list[str]:
+    def model_ids(self) -> set[str]:
         folders = (each for each in self.root.glob("*") if each.is_dir())
-        return sorted(f.name for f in folders if not f.name.startswith(("__pycache__", _SCRATCH)))
+        return {f.name for f in folders if not f.name.startswith(("__pycache__", _SCRATCH))}
 
     def add(self, model_id: str, files: SourceFiles) -> None:
         """Raises OSError."""

@@ -11,7 +11,6 @@ from wsgiref.types import StartResponse
 from prometheus_client import CollectorRegistry, make_wsgi_app
 
 from .health import Health
-from .web_server import plain_reply
 
 _METRICS_PATHS = ("/metrics", "", "/favicon.ico")
 _UNAVAILABLE = "503 Service Unavailable"
@@ -35,22 +34,27 @@ class Routes:
         if path in _METRICS_PATHS:
             return self._metrics(environ, start_response)
         if path not in self._probes:
-            return plain_reply(start_response, "404 Not Found", "Try /metrics, /health or /ready.")
+            return _plain(start_response, "404 Not Found", "Try /metrics, /health or /ready.")
         if environ["REQUEST_METHOD"] not in ("GET", "HEAD"):
             start_response("405 Method Not Allowed", [("Allow", "GET, HEAD")])
             return []
         why_not, fine = self._probes[path]
         reason = why_not()
-        return plain_reply(start_response, _UNAVAILABLE if reason else "200 OK", reason or fine)
+        return _plain(start_response, _UNAVAILABLE if reason else "200 OK", reason or fine)
 
     def _metrics(self, environ: dict[str, Any], start_response: StartResponse) -> Iterable[bytes]:
         if not self._has_metrics:
-            return plain_reply(start_response, "404 Not Found", "Metrics are switched off.")
+            return _plain(start_response, "404 Not Found", "Metrics are switched off.")
         given = environ.get("HTTP_AUTHORIZATION", "").encode()
         if self._authorization and not hmac.compare_digest(given, self._authorization):
             start_response("401 Unauthorized", [("WWW-Authenticate", 'Basic realm="metrics"')])
             return []
         # So that Prometheus counts a node that cannot serve as down.
         if (reason := self._health.why_unhealthy()) or not self.registry:
-            return plain_reply(start_response, _UNAVAILABLE, reason or "starting")
+            return _plain(start_response, _UNAVAILABLE, reason or "starting")
         return make_wsgi_app(self.registry)(environ, start_response)
+
+
+def _plain(start_response: StartResponse, status: str, text: str) -> Iterable[bytes]:
+    start_response(status, [("Content-Type", "text/plain; charset=utf-8")])
+    return [f"{text}\n".encode()]

@@ -20,11 +20,6 @@ _PATIENCE_S = 30
 _MAX_HEAD_BYTES = 16 * 1024
 
 
-def plain_reply(start_response: StartResponse, status: str, text: str) -> Iterable[bytes]:
-    start_response(status, [("Content-Type", "text/plain; charset=utf-8")])
-    return [f"{text}\n".encode()]
-
-
 class WebServer:
     """Past the limit, the oldest connection gives way, so that none can lock a probe out."""
 
@@ -33,13 +28,10 @@ class WebServer:
         family = socket.AF_INET6 if ":" in address else socket.AF_INET
         self._listener = socket.create_server((address, port), family=family, backlog=_BACKLOG)
         self._app = app
+        # This and `get_app` are what wsgiref's handler asks of its server.
+        self.base_environ = {"SCRIPT_NAME": ""}
         self._open: dict[asyncio.StreamWriter, None] = {}
         threading.Thread(target=asyncio.run, args=[self._serve()], daemon=True).start()
-
-    # These two are what wsgiref's handler asks of its server.
-    @property
-    def base_environ(self) -> dict[str, str]:
-        return {"SCRIPT_NAME": ""}
 
     def get_app(self) -> WSGIApplication:
         return self._respond

@@ -31,12 +31,10 @@ _DATANODE_TIMEOUT_MS = 60_000
 CheckValue = Callable[[Any], object]
 
 
-def load_settings(
-    home: Path, resources: Resources, checks: Mapping[str, CheckValue] | None = None
-) -> Settings:
+def load_settings(home: Path, resources: Resources, checks: Mapping[str, CheckValue]) -> Settings:
     """Raises SettingsError with every problem. A check raises ValueError for a bad value."""
     file = read_file(home / PROPERTIES_FILE)
-    for name, check in (checks or {}).items():
+    for name, check in checks.items():
         if written := file.entries.get(name):
             try:
                 check(written.value)

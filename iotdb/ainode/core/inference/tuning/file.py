@@ -10,7 +10,7 @@ from typing import Any
 
 from ..api.errors import printable
 from . import keys
-from .keys import ALIASES, KEYS, Key
+from .keys import ALIASES, KEYS
 from .properties import Property, parse_properties
 
 _OUR_PREFIXES = ("ain_inference", "ain_metric")
@@ -42,8 +42,7 @@ def read_file(path: Path) -> FileSettings:
     except FileNotFoundError:
         return found
     except (OSError, ValueError) as error:
-        found.problems.append(f"{path}: {error}")
-        return found
+        return FileSettings(problems=[f"{path}: {error}"])
     for each in properties:
         _take(each, f"{path} line {each.line}", found)
     found.problems += _conflicts(found.entries)
@@ -70,13 +69,10 @@ def _take(written: Property, place: str, found: FileSettings) -> None:
         found.entries[key.name] = Entry(key.read(text), place)
     except ValueError as expected:
         shown = "" if key.is_secret else f" '{printable(text)}'"
+        example = key.example or str(key.default).lower()
         found.problems.append(
-            f"{place}: {key.name}{shown} must be {expected}. Example: {key.name}={example(key)}"
+            f"{place}: {key.name}{shown} must be {expected}. Example: {key.name}={example}"
         )
-
-
-def example(key: Key) -> str:
-    return key.example or str(key.default).lower()
 
 
 def _unknown(name: str) -> str:

@@ -98,12 +98,9 @@ def size_map(text: str) -> dict[str, int]:
         tree = ast.parse(text, mode="eval").body
         if not isinstance(tree, ast.Dict):
             raise ValueError
-        sizes = {}
-        for name, size in zip(tree.keys, tree.values, strict=True):
-            if not (isinstance(name, ast.Constant) and isinstance(name.value, str)):
-                raise ValueError
-            sizes[name.value] = int(_number(size))
-        if any(size <= 0 for size in sizes.values()):
+        names: list[Any] = [k.value if isinstance(k, ast.Constant) else None for k in tree.keys]
+        sizes = {name: int(_number(size)) for name, size in zip(names, tree.values, strict=True)}
+        if not all(isinstance(name, str) and size > 0 for name, size in sizes.items()):
             raise ValueError
     except (ValueError, SyntaxError, ArithmeticError, TypeError, RecursionError, MemoryError):
         raise ValueError("a map of quoted model ids to positive sizes in bytes") from None

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import socket
 import ssl
-from typing import Any, Self
+from contextlib import AbstractContextManager
+from typing import Any
 
 import numpy as np
 
@@ -25,7 +26,7 @@ def forecast_request(model: str, series: Series, horizon: int, **options: object
     return structs.ForecastRequest(model, block, horizon, options=texts)
 
 
-class Client:
+class Client(AbstractContextManager["Client"]):
     def __init__(
         self,
         port: int,
@@ -38,9 +39,6 @@ class Client:
         if tls:
             self.socket = tls.wrap_socket(self.socket, server_hostname=host)
         self._replies = self.socket.makefile("rb")
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
