@@ -14,9 +14,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from ainode_batching._harness.bench.rpc_load import Target
+from ainode_batching._harness.bench.rpc_load import Target, swarm
 from ainode_batching._harness.bench.samples import figures
-from ainode_batching._harness.bench.swarm import swarm
 from ainode_batching._harness.bench.workloads import MIXES
 from ainode_batching._harness.local.node import LocalNode, cached_model
 from ainode_batching._harness.local.processes import LOOPBACK

@@ -15,9 +15,8 @@ from pathlib import Path
 
 import numpy as np
 
-from ainode_batching._harness.bench.rpc_load import Target
+from ainode_batching._harness.bench.rpc_load import Target, swarm
 from ainode_batching._harness.bench.samples import Sample, figures
-from ainode_batching._harness.bench.swarm import swarm
 from ainode_batching._harness.bench.workloads import MIXES, Mix, Order, orders
 from ainode_batching._harness.local.node import LocalNode, cached_model
 from ainode_batching._harness.local.processes import LOOPBACK, Process, free_port

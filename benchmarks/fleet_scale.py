@@ -7,7 +7,6 @@ The default model is the tests' small one.
 """
 
 import contextlib
-import itertools
 import statistics
 import sys
 import tempfile
@@ -16,8 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from ainode_batching._harness.bench.frames import as_frame
-from ainode_batching._harness.bench.workloads import MIXES, orders
+from ainode_batching._harness.bench.workloads import MIXES, as_frame, first_orders
 from ainode_batching._harness.local import fleet
 from ainode_batching._harness.local.cluster import LocalCluster
 from ainode_batching._harness.local.jars import iotdb_jars
@@ -84,7 +82,7 @@ if __name__ == "__main__":
         fleet.store_in_table(cluster, [SENSOR])
         with contextlib.closing(cluster.table_session(fleet.DATABASE)) as session:
             for size in SIZES:
-                series = list(itertools.islice(orders(MIXES["fleet"], 0), size))
+                series = first_orders(MIXES["fleet"], size)
                 store(session, f"of_{size}", as_frame(series), ["id"])
             session.execute_non_query_statement("FLUSH")
         run = partial(on_a_new_node, cluster, Path(scratch) / "node")

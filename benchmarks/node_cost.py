@@ -18,10 +18,8 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from ainode_batching._harness.bench.frames import as_frame
-from ainode_batching._harness.bench.rpc_load import Target
-from ainode_batching._harness.bench.swarm import swarm
-from ainode_batching._harness.bench.workloads import MIXES, orders
+from ainode_batching._harness.bench.rpc_load import Target, swarm
+from ainode_batching._harness.bench.workloads import MIXES, as_frame, first_orders
 from ainode_batching._harness.local.node import LocalNode
 from ainode_batching._harness.local.processes import LOOPBACK
 from iotdb.ainode.core.inference.node.server import raise_descriptor_limit
@@ -85,8 +83,8 @@ if __name__ == "__main__":
     raise_descriptor_limit()
     with contextlib.ExitStack() as stack:
         file = Path(stack.enter_context(tempfile.TemporaryDirectory()), "fleet.pickle")
-        fleet = itertools.islice(orders(MIXES["fleet"], 0), arguments.series)
-        as_frame(list(fleet)).to_pickle(file)
+        fleet = first_orders(MIXES["fleet"], arguments.series)
+        as_frame(fleet).to_pickle(file)
         loads = {f"{n} callers": partial(single_calls, n, arguments.seconds) for n in CALLERS}
         loads["a fleet"] = partial(whole_fleet, file)
         sides = [(start(stack, checkout), checkout) for checkout in checkouts]

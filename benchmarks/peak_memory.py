@@ -15,8 +15,7 @@ from pathlib import Path
 
 import psutil
 
-from ainode_batching._harness.bench.rpc_load import Target
-from ainode_batching._harness.bench.swarm import swarm
+from ainode_batching._harness.bench.rpc_load import Target, swarm
 from ainode_batching._harness.bench.workloads import MIXES
 from ainode_batching._harness.local.processes import LOOPBACK, Process
 from iotdb.ainode.core.inference.wire.client import Client

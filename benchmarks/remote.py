@@ -6,7 +6,6 @@ remote.py faults            how soon work moves from a worker that is killed, cu
 """
 
 import contextlib
-import itertools
 import shutil
 import statistics
 import sys
@@ -20,9 +19,8 @@ import numpy as np
 import pandas as pd
 from safetensors.numpy import save_file
 
-from ainode_batching._harness.bench.frames import as_frame
 from ainode_batching._harness.bench.meters import cpu_costs, metered
-from ainode_batching._harness.bench.workloads import MIXES, orders
+from ainode_batching._harness.bench.workloads import MIXES, as_frame, first_orders
 from ainode_batching._harness.local.network import Namespaces
 from ainode_batching._harness.local.node import LocalNode, cached_model
 from ainode_batching._harness.local.processes import LOOPBACK, interrupt_on_sigterm
@@ -86,7 +84,7 @@ def stand_in(folder: Path, real: Path, series_ms: float) -> tuple[Path, dict[str
 
 
 def fleet_of(count: int) -> pd.DataFrame:
-    return as_frame(list(itertools.islice(orders(MIXES["fleet"], 0), count)))
+    return as_frame(first_orders(MIXES["fleet"], count))
 
 
 def forecast(node: LocalNode, fleet: pd.DataFrame) -> tuple[np.ndarray, dict[str, float]]:

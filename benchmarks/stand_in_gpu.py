@@ -6,7 +6,6 @@ The client, the node and the pool's process are real. The executor sleeps for 1 
 default, 13 µs for each Chronos-2 `fleet` series: a card that could do 77,000 a second.
 """
 
-import itertools
 import statistics
 import sys
 import tempfile
@@ -16,13 +15,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from ainode_batching._harness.bench.frames import as_frame
 from ainode_batching._harness.bench.meters import cpu_costs, metered
 from ainode_batching._harness.bench.random_weights import random_model
-from ainode_batching._harness.bench.rpc_load import Target
+from ainode_batching._harness.bench.rpc_load import Target, swarm
 from ainode_batching._harness.bench.samples import Figures, figures
-from ainode_batching._harness.bench.swarm import swarm
-from ainode_batching._harness.bench.workloads import MIXES, orders
+from ainode_batching._harness.bench.workloads import MIXES, as_frame, first_orders
 from ainode_batching._harness.local.node import LocalNode
 from ainode_batching._harness.local.processes import LOOPBACK
 from ainode_batching.client import fleet_forecast
@@ -34,7 +31,7 @@ SERIES = {"fleet": 60_000, "mixed": 15_000}
 
 @cache
 def tidy(mix: str) -> pd.DataFrame:
-    return as_frame(list(itertools.islice(orders(MIXES[mix], 0), SERIES[mix])))
+    return as_frame(first_orders(MIXES[mix], SERIES[mix]))
 
 
 def by_time(frame: pd.DataFrame) -> pd.DataFrame:

@@ -9,9 +9,8 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from ainode_batching._harness.bench.rpc_load import Target
+from ainode_batching._harness.bench.rpc_load import Target, swarm
 from ainode_batching._harness.bench.samples import Sample, figures
-from ainode_batching._harness.bench.swarm import swarm
 from ainode_batching._harness.bench.workloads import MIXES
 from ainode_batching._harness.local.node import LocalNode
 from ainode_batching._harness.local.processes import LOOPBACK

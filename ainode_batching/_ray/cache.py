@@ -1,23 +1,32 @@
-"""The models' files on a worker's own disk. A file has its name only once its digest is right."""
+"""The models' files on a worker's own disk, and how they get there."""
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
+import functools
 import hashlib
 import json
 import shutil
 import time
+import uuid
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
-from iotdb.ainode.core.inference.store.files import digest_of
+from iotdb.ainode.core.inference.store.files import all_files, digest_of
 
 KEPT_DAYS = 30
 _DRAFT, _DRAFT_KEPT_S = ".incoming", 3600
+# Small enough for the least object store that Ray allows, with several machines loading at once.
+_CHUNK_BYTES = 4 * 1024**2
 
 
 class ModelCache:
-    """One folder for each set of files, named by their digests."""
+    """One folder for each set of files, named by their digests.
+
+    A file has its name only once its digest is right.
+    """
 
     def __init__(self, root: Path) -> None:
         self._root = root
@@ -57,3 +66,25 @@ class ModelCache:
                     entry.unlink()
                 elif age_s > KEPT_DAYS * 86_400:
                     shutil.rmtree(entry)
+
+
+async def send_missing(folder: Path, cache: Any) -> tuple[str, int]:
+    """`cache` is an actor's handle. Returns the folder there, and the bytes that were sent."""
+    digests = await asyncio.to_thread(_digests, folder)
+    there, lacking = await cache.lacking.remote(folder.name, digests)
+    sent = 0
+    for name in lacking:
+        size, draft = (folder / name).stat().st_size, uuid.uuid4().hex
+        with (folder / name).open("rb") as file:
+            for _ in range(0, max(size, 1), _CHUNK_BYTES):
+                chunk = await asyncio.to_thread(file.read, _CHUNK_BYTES)
+                await cache.write.remote(draft, chunk)
+        await cache.accept.remote(draft, there, name, digests[name])
+        sent += size
+    return there, sent
+
+
+@functools.lru_cache(maxsize=256)
+def _digests(folder: Path) -> dict[str, str]:
+    """Of the pools' private copy, which never changes."""
+    return {name: digest_of(folder / name) for name in all_files(folder)}

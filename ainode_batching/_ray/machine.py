@@ -22,7 +22,7 @@ from iotdb.ainode.core.inference.tuning.probe import RemoteLocation
 
 from . import release
 from .agent import Agent
-from .transfer import send_missing
+from .cache import send_missing
 
 _VET_AGAIN_S = 30
 # One for the beats, so that they never wait for a file's digest.

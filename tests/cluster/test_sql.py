@@ -6,8 +6,7 @@ import sys
 import pytest
 
 from ainode_batching._harness.local import fleet
-from ainode_batching._harness.local.node import LocalNode
-from ainode_batching._harness.local.overload import wait_out_overload
+from ainode_batching._harness.local.node import LocalNode, wait_out_overload
 from ainode_batching._sql.query import query
 from iotdb.ainode.core.inference.wire.client import forecast_request
 from support.golden import WAVE, assert_within_bound

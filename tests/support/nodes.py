@@ -9,8 +9,7 @@ from pathlib import Path
 
 import psutil
 
-from ainode_batching._harness.local.node import LocalNode
-from ainode_batching._harness.local.overload import wait_out_overload
+from ainode_batching._harness.local.node import LocalNode, wait_out_overload
 from iotdb.ainode.core.inference.wire.client import Refused
 
 TESTS = Path(__file__).parents[1]

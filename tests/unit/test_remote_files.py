@@ -12,7 +12,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from ainode_batching._ray import cache, pool_actor, release, transfer
+from ainode_batching._ray import cache, pool_actor, release
 from iotdb.ainode.core.inference.store.files import Unusable
 from support.nodes import ROOT
 from support.rig import spec
@@ -28,7 +28,7 @@ def send(folder, root, spoil=lambda chunk: chunk):
         name: SimpleNamespace(remote=lambda *given, call=call: asyncio.to_thread(call, *given))
         for name, call in methods.items()
     }
-    return asyncio.run(transfer.send_missing(folder, SimpleNamespace(**handle)))
+    return asyncio.run(cache.send_missing(folder, SimpleNamespace(**handle)))
 
 
 def contents(folder):
@@ -37,7 +37,7 @@ def contents(folder):
 
 @pytest.fixture
 def model(tmp_path, monkeypatch):
-    monkeypatch.setattr(transfer, "_CHUNK_BYTES", 1000)
+    monkeypatch.setattr(cache, "_CHUNK_BYTES", 1000)
     (tmp_path / "mine/layers").mkdir(parents=True)
     for name, size in ("model.safetensors", 3500), ("__init__.py", 0), ("layers/a b.py", 1000):
         (tmp_path / "mine" / name).write_bytes(os.urandom(size))

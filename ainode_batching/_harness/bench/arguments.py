@@ -4,7 +4,6 @@ import argparse
 import ipaddress
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -17,13 +16,6 @@ from iotdb.ainode.core.inference.tuning.values import decimal
 from ..._argument_types import typed
 from ..local.processes import LOOPBACK
 from .workloads import MIXES
-
-
-@dataclass(frozen=True)
-class OtherNode:
-    host: str
-    port: int
-    clients: int | None
 
 
 def add_bench_arguments(parser: argparse.ArgumentParser) -> None:
@@ -123,7 +115,7 @@ def _overrides(text: str) -> dict[str, str]:
     return overrides
 
 
-def _other_node(text: str) -> OtherNode:
+def _other_node(text: str) -> tuple[str, int, int | None]:
     host, *numbers = text.replace("localhost", LOOPBACK).split(":")
     try:
         if not ipaddress.ip_address(host).is_loopback or len(numbers) not in (1, 2):
@@ -131,4 +123,4 @@ def _other_node(text: str) -> OtherNode:
         port, *clients = map(whole(1, 65535), numbers)
     except ValueError:
         raise ValueError("HOST:PORT or HOST:PORT:CLIENTS with a loopback host") from None
-    return OtherNode(host, port, clients[0] if clients else None)
+    return host, port, clients[0] if clients else None

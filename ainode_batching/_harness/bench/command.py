@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 import asyncio
 import contextlib
-import itertools
 import os
 import platform
 import re
@@ -37,8 +36,7 @@ from .peak import needed_flops, peak_flops
 from .random_weights import random_model
 from .samples import Figures, Sample, figures
 from .sides import Side, start_sides
-from .swarm import swarm
-from .workloads import MIXES, Order, orders
+from .workloads import MIXES, Order, first_orders
 
 _WARM_UP_CLIENTS = 4
 
@@ -61,7 +59,7 @@ def run(arguments: argparse.Namespace) -> int:
     with contextlib.ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="ainode-bench-")))
         for _ in range(arguments.busy):
-            stack.enter_context(_busy_process())
+            stack.callback(stack.enter_context(_busy_process()).kill)
         sides = start_sides(arguments, weights, scratch, stack)
         bench = _Bench(arguments, sides, weights, gpu_uuid)
         rows = [row for mix in arguments.mix for row in bench.measure(mix)]
@@ -107,15 +105,10 @@ def _gpu(device: str) -> tuple[str, str | None]:
     return gpus[device]
 
 
-@contextlib.contextmanager
-def _busy_process() -> Iterator[None]:
+def _busy_process() -> subprocess.Popen[bytes]:
     """Takes one core, as a DataNode on the same machine may. It ends if we are killed."""
     spin = f"import os\nwhile os.getppid() == {os.getpid()}: sum(range(10**6))"
-    with subprocess.Popen([sys.executable, "-c", spin]) as process:
-        try:
-            yield
-        finally:
-            process.kill()
+    return subprocess.Popen([sys.executable, "-c", spin])
 
 
 class _Bench:
@@ -132,7 +125,7 @@ class _Bench:
 
     def measure(self, mix: str) -> list[report.Row]:
         arguments = self._arguments
-        fleet = list(itertools.islice(orders(MIXES[mix], 0), arguments.series))
+        fleet = first_orders(MIXES[mix], arguments.series)
         runs = self._fleet_runs(mix, fleet) if arguments.load == "fleet" else self._call_runs(mix)
         rounds: defaultdict[tuple[str, str], list[Figures]] = defaultdict(list)
         for number in range(1, arguments.rounds + 1):
@@ -229,7 +222,7 @@ class _Bench:
             return sql_load.closed_loop(
                 side.cluster, side.target.model, MIXES[mix], clients, seconds
             )
-        return swarm(side.target, MIXES[mix], clients, seconds)
+        return rpc_load.swarm(side.target, MIXES[mix], clients, seconds)
 
     def _open(self, side: Side, mix: str, rate: float) -> tuple[list[Sample], Figures]:
         arguments = self._arguments

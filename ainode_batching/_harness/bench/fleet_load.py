@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -14,15 +14,13 @@ from iotdb.utils.exception import StatementExecutionException
 from ..._sql.install import Server, install_function
 from ..._sql.query import query
 from ...client import FleetError, fleet_forecast
-from ..local.cluster import LocalCluster
 from ..local.jars import iotdb_jars
 from ..local.processes import LocalError
 from ..local.tables import store
-from .frames import as_frame
 from .meters import metered
 from .samples import Figures
 from .sides import Side
-from .workloads import Order
+from .workloads import Order, as_frame
 
 _WARM_UP_SERIES = 32
 
@@ -72,30 +70,22 @@ def _routes(side: Side, mix: str, frames: Mapping[int, pd.DataFrame]) -> list[Fl
     with contextlib.closing(cluster.table_session("fleet")) as session:
         for horizon, frame in frames.items():
             store(session, f"{mix}_{horizon}", frame, ["id"])
+
+    def in_sql(function: str, where: str = "") -> list[pd.DataFrame]:
+        results = []
+        with contextlib.closing(cluster.table_session("fleet")) as session:
+            for horizon in frames:
+                data = f"SELECT time, id, value FROM {mix}_{horizon}{where}"
+                options = f"model_id => '{target.model}', output_length => {horizon}"
+                results.append(query(session, f"SELECT * FROM {function.format(data, options)}"))
+        return results
+
     statements = {
         "statement": "fleet_forecast(data => ({}) ORDER BY (id, time), {})",
         "FORECAST PARTITION BY": "FORECAST(targets => ({}) PARTITION BY id ORDER BY time, {})",
     }
     for label, function in statements.items():
-        run = partial(_in_sql, cluster, function, target.model, mix, frames)
         # A JVM takes a while to warm up.
-        run(f" WHERE id < '{_WARM_UP_SERIES:07}'")
-        routes.append(FleetRoute(side, label, run))
+        in_sql(function, f" WHERE id < '{_WARM_UP_SERIES:07}'")
+        routes.append(FleetRoute(side, label, partial(in_sql, function)))
     return routes
-
-
-def _in_sql(
-    cluster: LocalCluster,
-    function: str,
-    model: str,
-    mix: str,
-    horizons: Iterable[int],
-    where: str = "",
-) -> list[pd.DataFrame]:
-    results = []
-    with contextlib.closing(cluster.table_session("fleet")) as session:
-        for horizon in horizons:
-            data = f"SELECT time, id, value FROM {mix}_{horizon}{where}"
-            called = function.format(data, f"model_id => '{model}', output_length => {horizon}")
-            results.append(query(session, f"SELECT * FROM {called}"))
-    return results

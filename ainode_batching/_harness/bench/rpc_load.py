@@ -1,12 +1,17 @@
-"""Open-loop load on an RPC port, from one thread."""
+"""Open-loop and closed-loop load on an RPC port, from one thread."""
 
 from __future__ import annotations
 
 import asyncio
+import contextlib
+import functools
+import itertools
 import random
+import selectors
+import socket
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from iotdb.ainode.core.inference.wire import structs
@@ -14,12 +19,13 @@ from iotdb.ainode.core.inference.wire.client import forecast_request
 from iotdb.ainode.core.inference.wire.envelope import FRAME_SIZE, Envelope, Incoming
 
 from .samples import Sample
-from .workloads import Mix, Order, orders
+from .workloads import Mix, Order, first_orders, orders
 
-NO_REPLY = 0
-PATIENCE_S = 60
+_NO_REPLY = 0
+_PATIENCE_S = 60
 _HEARTBEAT_PERIOD_S = 0.25
 _BURST_PERIOD_S = 1.0
+_DISTINCT_REQUESTS = 1500
 
 
 @dataclass(frozen=True)
@@ -37,7 +43,7 @@ class _AsyncClient:
     async def call(self, method: str, argument: structs.Struct) -> Any:
         """None if no reply comes, as from stock AINode's eleventh connection."""
         try:
-            async with asyncio.timeout(PATIENCE_S):
+            async with asyncio.timeout(_PATIENCE_S):
                 if self._streams is None:
                     self._streams = await asyncio.open_connection(
                         self._target.host, self._target.port
@@ -55,7 +61,7 @@ class _AsyncClient:
         request = forecast_request(self._target.model, order.series, order.horizon, **options)
         sent_s = time.monotonic()
         reply = await self.call("forecast", request)
-        code = reply.status.code if reply else NO_REPLY
+        code = reply.status.code if reply else _NO_REPLY
         return Sample(order, sent_s, time.monotonic(), code, priority)
 
     def close(self) -> None:
@@ -107,3 +113,70 @@ async def _heartbeats(target: Target, end_s: float) -> list[float]:
         await asyncio.sleep(_HEARTBEAT_PERIOD_S)
     connection.close()
     return times
+
+
+def swarm(target: Target, mix: Mix, clients: int, seconds: float) -> list[Sample]:
+    """Each client sends its next request as soon as it has an answer.
+
+    It costs the client almost nothing, so that it can drive a GPU's rates.
+    """
+    stream, samples = itertools.cycle(_requests(target.model, mix)), []
+    with contextlib.ExitStack() as stack, selectors.DefaultSelector() as selector:
+        address = target.host, target.port
+        peers = [stack.enter_context(socket.create_connection(address)) for _ in range(clients)]
+        end_s = time.monotonic() + seconds
+        for peer in peers:
+            peer.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            selector.register(peer, selectors.EVENT_READ, caller := _Caller(peer, stream))
+            caller.send()
+        while selector.get_map() and (ready := selector.select(_PATIENCE_S)):
+            for key, _ in ready:
+                if sample := key.data.receive():
+                    samples.append(sample)
+                    if sample.done_s < end_s and sample.code != _NO_REPLY:
+                        key.data.send()
+                    else:
+                        selector.unregister(key.fileobj)
+        # As from stock AINode's eleventh connection.
+        return samples + [key.data.sample(_NO_REPLY) for key in selector.get_map().values()]
+
+
+@dataclass
+class _Caller:
+    peer: socket.socket
+    stream: Iterator[tuple[Order, bytes]]
+    reply: bytearray = field(default_factory=bytearray)
+
+    def send(self) -> None:
+        self._order, request = next(self.stream)
+        self._sent_s = time.monotonic()
+        self.reply.clear()
+        # A connection that has gone shows at the next read.
+        with contextlib.suppress(ConnectionError):
+            self.peer.sendall(request)
+
+    def receive(self) -> Sample | None:
+        """None until the reply is whole."""
+        try:
+            received = self.peer.recv(65_536)
+        except ConnectionError:
+            received = b""
+        if not received:
+            return self.sample(_NO_REPLY)
+        self.reply += received
+        reply, header = self.reply, FRAME_SIZE.size
+        if len(reply) < header or len(reply) < header + FRAME_SIZE.unpack_from(reply)[0]:
+            return None
+        return self.sample(Incoming(bytes(reply[header:])).content(structs.BlocksReply).status.code)
+
+    def sample(self, code: int) -> Sample:
+        return Sample(self._order, self._sent_s, time.monotonic(), code)
+
+
+@functools.lru_cache(maxsize=2)
+def _requests(model: str, mix: Mix) -> list[tuple[Order, bytes]]:
+    call = Envelope("forecast").call
+    return [
+        (order, call(forecast_request(model, order.series, order.horizon)))
+        for order in first_orders(mix, _DISTINCT_REQUESTS)
+    ]

@@ -16,7 +16,6 @@ from iotdb.ainode.core.inference.wire.client import Client, Refused
 from ..local.cluster import LocalCluster
 from ..local.node import LOAD_PATIENCE_S, LocalNode
 from ..local.processes import LOOPBACK, LocalError
-from .arguments import OtherNode
 from .rpc_load import Target
 from .sql_load import cluster_for
 
@@ -34,7 +33,7 @@ class Side:
 def start_sides(
     arguments: argparse.Namespace, weights: Path, scratch: Path, stack: contextlib.ExitStack
 ) -> list[Side]:
-    sides = [_attach(other, arguments.model, arguments.device) for other in arguments.against]
+    sides = [_attach(arguments.model, arguments.device, *other) for other in arguments.against]
     command = [sys.executable, "-m", "ainode_batching", "start"]
     command.append("--plugin" if arguments.plugin else "--standalone")
     nodes: list[tuple[str, dict[str, str], dict[str, str]]] = [
@@ -71,12 +70,12 @@ def _variants(arguments: argparse.Namespace) -> list[dict[str, str]]:
     return arguments.side + crossed if axes or not arguments.side else arguments.side
 
 
-def _attach(other: OtherNode, model: str, device: str) -> Side:
-    name = f"{other.host}:{other.port}"
+def _attach(model: str, device: str, host: str, port: int, clients: int | None) -> Side:
+    name = f"{host}:{port}"
     print(f"Loading {model} on {name}", flush=True)
     give_up_s = time.monotonic() + LOAD_PATIENCE_S
     try:
-        with Client(other.port, other.host) as client:
+        with Client(port, host) as client:
             client.load(model, device)
             while model not in client.loaded(device):
                 if time.monotonic() > give_up_s:
@@ -84,4 +83,4 @@ def _attach(other: OtherNode, model: str, device: str) -> Side:
                 time.sleep(0.2)
     except (OSError, Refused) as error:
         raise LocalError(f"{name} cannot load {model}: {error}") from None
-    return Side(name, Target(other.host, other.port, model), clients=other.clients)
+    return Side(name, Target(host, port, model), clients=clients)

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import random
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
 from iotdb.ainode.core.inference.api import Series
+from iotdb.ainode.core.inference.api.ragged import spans
 
-from ..local.fleet import sensor
+from ..local.fleet import MINUTE_MS, START_MS, sensor
 
 SENSORS = 7
 _HISTORY_POINTS = 20_000
@@ -60,3 +63,16 @@ def orders(mix: Mix, seed: int) -> Iterator[Order]:
         sensors = tuple(draw.sample(range(SENSORS), draw.choice(mix.targets)))
         start = draw.randrange(_HISTORY_POINTS - points)
         yield Order(sensors, start, points, draw.choice(mix.horizons))
+
+
+def first_orders(mix: Mix, count: int) -> list[Order]:
+    return list(itertools.islice(orders(mix, 0), count))
+
+
+def as_frame(fleet: Sequence[Order]) -> pd.DataFrame:
+    """One-column orders as the rows (id, time, value), a minute apart."""
+    points = np.array([order.points for order in fleet])
+    ids = np.array([f"{number:07}" for number in range(len(fleet))], object)
+    values = np.concatenate([order.series[0] for order in fleet])
+    times = START_MS + MINUTE_MS * spans(0, points)
+    return pd.DataFrame({"id": ids.repeat(points), "time": times, "value": values})

@@ -18,8 +18,7 @@ from iotdb.ainode.core.inference.wire.client import Client
 
 from ..._sql.query import query
 from ..local import fleet
-from ..local.node import LocalNode
-from ..local.overload import wait_out_overload
+from ..local.node import LocalNode, wait_out_overload
 from .stage import MODEL, Stage, say
 
 SENSORS, CLIENTS, ROUNDS, HORIZON = 64, 32, 2, 24

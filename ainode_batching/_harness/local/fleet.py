@@ -12,8 +12,8 @@ from iotdb.ainode.core.inference.api import Series
 from .cluster import LocalCluster
 
 DATABASE = "fleet"
-_MINUTE_MS = 60_000
-_START_MS = 1_767_225_600_000
+MINUTE_MS = 60_000
+START_MS = 1_767_225_600_000
 
 
 def sensor(number: int, points: int) -> Series:
@@ -62,4 +62,4 @@ def inference_sql(model: str, number: int, horizon: int, attributes: str = "") -
 
 
 def _time(index: int) -> int:
-    return _START_MS + index * _MINUTE_MS
+    return START_MS + index * MINUTE_MS

@@ -1,11 +1,13 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
+import time
 import urllib.request
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Self
+from typing import Self, TypeVar
 
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -24,6 +26,10 @@ from .processes import LOOPBACK, LocalError, Process, free_port
 NO_DOWNLOADS = {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": "no-cache"}
 # Longer than the node itself allows. A first load on a GPU compiles for minutes.
 LOAD_PATIENCE_S = 660
+_OVERLOAD_PATIENCE_S = 600
+# The text, since CALL INFERENCE passes on a refusal's message but not its code.
+_REFUSAL = re.compile(r"Overloaded: .*Retry in (\d+) s")
+_Result = TypeVar("_Result")
 
 
 def cached_model(model_id: str) -> Path:
@@ -127,6 +133,19 @@ class LocalNode:
             for sample in family.samples
             if sample.name == PREFIX + name and labels.items() <= sample.labels.items()
         )
+
+
+def wait_out_overload(call: Callable[[], _Result]) -> _Result:
+    """Calls again when the node says to, over RPC or SQL. Any other error is raised at once."""
+    give_up_s = time.monotonic() + _OVERLOAD_PATIENCE_S
+    while True:
+        try:
+            return call()
+        except Exception as error:
+            refusal = _REFUSAL.search(str(error))
+            if not refusal or time.monotonic() >= give_up_s:
+                raise
+            time.sleep(int(refusal[1]))
 
 
 def _inherited_path() -> str:

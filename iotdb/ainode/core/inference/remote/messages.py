@@ -20,7 +20,7 @@ class JoinRay:
 
 @dataclass(frozen=True)
 class OpenPool:
-    """StartRelay a pool, once its machine has the model's files."""
+    """Start a pool, once its machine has the model's files."""
 
     link: int
     machine: str

@@ -11,7 +11,7 @@ import math
 import pickle
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+from functools import partial
 
 from ..engine.ports import Clock, Timer
 from ..engine.process import Child
@@ -32,19 +32,9 @@ _SILENCE_S = 60
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 1, 15
 
 
-class RelayProcess(Protocol):
-    def send(self, message: ToRelay, /) -> None: ...
-
-    def kill(self) -> None: ...
-
-
+RelayProcess = Child[ToRelay, FromRelay]
 StartRelay = Callable[[Callable[[FromRelay], None], Callable[[str], None]], RelayProcess]
-
-
-def start_relay(
-    on_message: Callable[[FromRelay], None], on_exit: Callable[[str], None]
-) -> RelayProcess:
-    return Child[ToRelay, FromRelay](_ENTRY, on_message, on_exit)
+start_relay: StartRelay = partial(RelayProcess, _ENTRY)
 
 
 class Relay:
