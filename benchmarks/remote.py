@@ -21,13 +21,15 @@ from safetensors.numpy import save_file
 
 from ainode_batching._harness.bench.meters import cpu_costs, metered
 from ainode_batching._harness.bench.workloads import MIXES, as_frame, first_orders
-from ainode_batching._harness.local.network import Namespaces
 from ainode_batching._harness.local.node import LocalNode, cached_model
 from ainode_batching._harness.local.processes import LOOPBACK, interrupt_on_sigterm
-from ainode_batching._harness.local.ray_cluster import LocalRay
 from ainode_batching.client import fleet_forecast
 from iotdb.ainode.core.inference.tuning.probe import probe_cpu
 from iotdb.ainode.core.inference.wire.structs import PlacementRequest
+
+sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
+from support.network import Namespaces
+from support.ray_cluster import LocalRay
 
 MODEL, HORIZON, ROUNDS, SECONDS, MOST_SERIES = "chronos2", 24, 3, 10, 100_000
 

@@ -8,7 +8,7 @@ from ainode_batching._harness.local.jars import MissingProgram, iotdb_jars
 from ainode_batching._harness.local.node import LocalNode
 from ainode_batching._harness.local.processes import free_port
 from support.golden import assert_within_bound
-from support.sql import SENSORS, tree
+from support.sql import SENSORS, remove_ainode, tree
 
 
 @pytest.fixture(scope="session")
@@ -40,14 +40,14 @@ def cluster(shared_cluster, tmp_path_factory):
     """The session's one IoTDB. It holds SENSORS, in the tree model and the table model.
 
     It takes one AINode at a time, and each file finds that place free: start a LocalNode with
-    `cluster.config_node_port`, and call `cluster.remove_ainode()` while it runs if a second one is
+    `cluster.config_node_port`, and call `remove_ainode(cluster)` while it runs if a second one is
     to follow. Write to databases of your own.
     """
     yield shared_cluster
     for port in tree(shared_cluster, "SHOW CLUSTER").query("NodeType == 'AINode'")["InternalPort"]:
         # The ConfigNode calls the node that it removes, and retries for 17 s if none answers.
         with LocalNode(tmp_path_factory.mktemp("leaving"), {}, {"ain_rpc_port": port}):
-            shared_cluster.remove_ainode()
+            remove_ainode(shared_cluster)
 
 
 @pytest.fixture(scope="session")

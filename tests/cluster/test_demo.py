@@ -18,7 +18,7 @@ from iotdb.table_session import TableSession, TableSessionConfig
 from support.demo import kept_demo
 from support.manual import PAGES, statements
 from support.nodes import eventually, frozen_pools, stand_in_node
-from support.sql import SENSORS, values
+from support.sql import SENSORS, remove_ainode, values
 
 
 def test_the_demo_runs_the_readmes_statement_on_the_packed_path(
@@ -63,7 +63,7 @@ def cramped(cluster, tmp_path_factory):
     with stand_in_node(home, keys, cluster.config_node_port) as node:
         node.load("last")
         yield node
-        cluster.remove_ainode()
+        remove_ainode(cluster)
 
 
 @pytest.mark.parametrize("route", ["RPC", "CALL INFERENCE", "FORECAST"])

@@ -6,7 +6,7 @@ import pytest
 from ainode_batching._harness.local.cluster import LocalCluster
 from ainode_batching._harness.local.node import LocalNode
 from support.nodes import STAND_IN, eventually, start_command
-from support.sql import tree
+from support.sql import node_states, tree
 from support.web import get
 
 SAVED = "data/ainode/system/system.properties"
@@ -42,7 +42,7 @@ def joined(request, current_jars, tmp_path_factory):
 
 def test_the_plugin_waits_and_replaces_its_stale_id(joined):
     cluster, node, _ = joined
-    assert eventually(lambda: cluster.node_states().get("AINode") == "Running")
+    assert eventually(lambda: node_states(cluster).get("AINode") == "Running")
     (node_id,) = tree(cluster, "SHOW CLUSTER").query("NodeType == 'AINode'")["NodeID"]
     assert "Starting as the plugin host" in node.log() and node_id != 77
     assert f"ainode_id={node_id}\n" in (node.home / SAVED).read_text()

@@ -6,7 +6,7 @@ from ainode_batching._harness.local import fleet
 from ainode_batching._harness.local.node import LocalNode
 from ainode_batching._harness.local.processes import LocalError
 from support.nodes import eventually, stand_in_node
-from support.sql import tree, values
+from support.sql import node_states, tree, values
 
 SAVED = "data/ainode/system/system.properties"
 
@@ -15,15 +15,15 @@ SAVED = "data/ainode/system/system.properties"
 def member(cluster, tmp_path_factory):
     """A node that has joined, and is stopped between tests."""
     with LocalNode(tmp_path_factory.mktemp("home"), {}, None, cluster.config_node_port) as node:
-        assert eventually(lambda: cluster.node_states().get("AINode") == "Running")
+        assert eventually(lambda: node_states(cluster).get("AINode") == "Running")
     return node
 
 
 def test_a_restarted_node_rejoins_under_its_id(cluster, member):
     saved = (member.home / SAVED).read_text()
-    eventually(lambda: cluster.node_states()["AINode"] == "Unknown")
+    eventually(lambda: node_states(cluster)["AINode"] == "Unknown")
     with member:
-        assert eventually(lambda: cluster.node_states()["AINode"] == "Running")
+        assert eventually(lambda: node_states(cluster)["AINode"] == "Running")
     assert (
         f"Rejoined the cluster as node {saved.split()[0].removeprefix('ainode_id=')}"
         in member.log()

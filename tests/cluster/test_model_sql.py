@@ -12,7 +12,7 @@ from ainode_batching._sql.query import query
 from support.golden import assert_within_bound
 from support.model_folders import MODELS, plain_copy
 from support.nodes import eventually, start_command
-from support.sql import SENSORS, execute, table, tree, values
+from support.sql import SENSORS, execute, remove_ainode, table, tree, values
 
 CLASSIC = ["arima", "holtwinters", "exponential_smoothing", "naive_forecaster", "stl_forecaster"]
 CLASSIC += ["gaussian_hmm", "gmm_hmm", "stray"]
@@ -40,7 +40,7 @@ def node(request, cluster, weights, tmp_path_factory):
     command, home = [*start_command(python), f"--{request.param}"], tmp_path_factory.mktemp("home")
     with LocalNode(home, weights, {}, cluster.config_node_port, command) as node:
         yield node
-        cluster.remove_ainode()
+        remove_ainode(cluster)
 
 
 @pytest.fixture(params=["tree", "table"])

@@ -18,7 +18,7 @@ from support.golden import WAVE
 from support.manual import PAGES, statements
 from support.nodes import ROOT, TESTS, ask, eventually
 from support.programs import require
-from support.sql import tree
+from support.sql import remove_ainode, tree
 
 MONITORING = ROOT / "conf" / "monitoring"
 DASHBOARD = json.loads((MONITORING / "grafana-dashboard.json").read_text())
@@ -40,7 +40,7 @@ def node(cluster, weights, tmp_path_factory):
         for horizon in (24, 24, 24, 0):
             ask(node, "timer_xl", WAVE, horizon)
         yield node
-        cluster.remove_ainode()
+        remove_ainode(cluster)
 
 
 @pytest.fixture(scope="module")

@@ -11,7 +11,7 @@ from ainode_batching._sql.query import query
 from iotdb.ainode.core.inference.wire.client import forecast_request
 from support.golden import WAVE, assert_within_bound
 from support.nodes import all_gone, ask, at_once, eventually, frozen_pools, start_command
-from support.sql import SENSORS, execute, table, tree, values
+from support.sql import SENSORS, execute, node_states, table, tree, values
 
 QUEUE = 40
 
@@ -30,7 +30,7 @@ def node(request, cluster, weights, tmp_path_factory):
         yield node
         processes = node.process.family()
         execute(cluster, "REMOVE AINODE")
-        eventually(lambda: all_gone(processes) and "AINode" not in cluster.node_states())
+        eventually(lambda: all_gone(processes) and "AINode" not in node_states(cluster))
         assert not (node.home / "data/ainode/system/system.properties").exists()
 
 
@@ -42,7 +42,7 @@ def both_statements(cluster, model, options=""):
 
 
 def test_the_node_is_running(cluster, node):
-    assert eventually(lambda: cluster.node_states().get("AINode") == "Running")
+    assert eventually(lambda: node_states(cluster).get("AINode") == "Running")
 
 
 def test_forecast_and_call_inference(cluster, node, assert_as_chronos_alone):

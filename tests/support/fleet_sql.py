@@ -18,6 +18,7 @@ from iotdb.table_session import TableSession, TableSessionConfig
 from iotdb.utils.exception import StatementExecutionException
 
 from .scripted_node import ScriptedNode
+from .sql import remove_ainode
 
 HOUR_MS = 3_600_000
 START_MS = 1_767_225_600_000
@@ -40,7 +41,7 @@ def removed_afterwards(cluster):
     try:
         yield
     finally:
-        cluster.remove_ainode()
+        remove_ainode(cluster)
 
 
 @contextlib.contextmanager

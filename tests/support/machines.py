@@ -6,12 +6,12 @@ import signal
 import psutil
 import pytest
 
-from ainode_batching._harness.local.network import Namespaces
 from ainode_batching._harness.local.processes import LocalError
-from ainode_batching._harness.local.ray_cluster import LocalRay
 
 from .model_folders import call
+from .network import Namespaces
 from .nodes import eventually
+from .ray_cluster import LocalRay
 
 
 class Machines:

@@ -21,5 +21,18 @@ def execute(cluster, sql):
         session.execute_non_query_statement(sql)
 
 
+def node_states(cluster):
+    """By type of node."""
+    nodes = tree(cluster, "SHOW CLUSTER")
+    return dict(zip(nodes["NodeType"], nodes["Status"], strict=True))
+
+
+def remove_ainode(cluster):
+    """Frees the cluster's one place for an AINode."""
+    if "AINode" in node_states(cluster):
+        execute(cluster, "REMOVE AINODE")
+        cluster.config_node.wait_until(lambda: "AINode" not in node_states(cluster))
+
+
 def values(frame):
     return frame.iloc[:, -1].to_numpy(float)

@@ -52,7 +52,7 @@ class LocalCluster:
 
     def __enter__(self) -> Self:
         with self._running as running:
-            self._config_node = node = self._start(self._homes[0], "confignode", "ConfigNode", 256)
+            self.config_node = node = self._start(self._homes[0], "confignode", "ConfigNode", 256)
             node.wait_until(lambda: "successfully started" in node.log.read_text())
             self.data_nodes = [self._start(home, "db", "DataNode", 1024) for home in self._homes]
             for number, data_node in enumerate(self.data_nodes):
@@ -71,19 +71,6 @@ class LocalCluster:
     def table_session(self, database: str | None = None, data_node: int = 0) -> Any:
         urls = [f"{LOOPBACK}:{self.sql_ports[data_node]}"]
         return TableSession(TableSessionConfig(urls, database=database, enable_redirection=False))
-
-    def node_states(self) -> dict[str, str]:
-        """By type of node."""
-        with contextlib.closing(self.tree_session()) as session:
-            nodes = query(session, "SHOW CLUSTER")
-        return dict(zip(nodes["NodeType"], nodes["Status"], strict=True))
-
-    def remove_ainode(self) -> None:
-        """Frees the cluster's one place for an AINode."""
-        if "AINode" in self.node_states():
-            with contextlib.closing(self.tree_session()) as session:
-                session.execute_non_query_statement("REMOVE AINODE")
-            self._config_node.wait_until(lambda: "AINode" not in self.node_states())
 
     def _sees_all_running(self, data_node: int) -> bool:
         with contextlib.closing(self.tree_session(data_node)) as session:

@@ -13,7 +13,7 @@ from typing import Self
 
 import psutil
 
-from .processes import LOOPBACK, Process, free_port
+from ainode_batching._harness.local.processes import LOOPBACK, Process, free_port
 
 _LEAST_OBJECT_STORE_BYTES = 80 * 1024**2
 # `ray start` adds no worker while the look-up of its address is off. So this one process is told

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Self
 
-from .processes import LocalError
+from ainode_batching._harness.local.processes import LocalError
 
 _CLONE_NEWNET = 0x40000000
 # Reserved for documentation, so it is nobody's.
