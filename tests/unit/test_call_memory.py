@@ -10,7 +10,7 @@ from iotdb.ainode.core.inference.api import InvalidRequest, ModelFacts
 from iotdb.ainode.core.inference.api.errors import Overloaded, TimedOut
 from iotdb.ainode.core.inference.node import memory
 from iotdb.ainode.core.inference.node.handler import Handler
-from iotdb.ainode.core.inference.node.memory import SLICE_BYTES, FleetMemory, UnreadReply
+from iotdb.ainode.core.inference.node.memory import SLICE_BYTES, CallMemory, UnreadReply
 from iotdb.ainode.core.inference.wire.client import forecast_request
 from iotdb.ainode.core.inference.wire.envelope import Envelope
 from iotdb.ainode.core.inference.wire.structs import BlocksReply, Status
@@ -24,7 +24,7 @@ class Readers:
     """Sixteen replies fill the memory."""
 
     def __init__(self, monkeypatch):
-        self.now_s, self.memory, self.rates, self.dropped = 0, FleetMemory(), {}, []
+        self.now_s, self.memory, self.rates, self.dropped = 0, CallMemory(), {}, []
         monkeypatch.setattr(memory, "time", SimpleNamespace(monotonic=lambda: self.now_s))
 
     def add(self, bytes_per_s, count=1):
@@ -88,7 +88,7 @@ def test_with_room_to_spare_only_a_silent_reader_is_dropped(readers):
 
 def test_what_can_never_fit_is_not_told_to_retry():
     with pytest.raises(InvalidRequest, match="Request too large"):
-        FleetMemory().reserve(1025 * MIB)
+        CallMemory().reserve(1025 * MIB)
 
 
 @pytest.mark.parametrize("compact", [False, True])
@@ -109,7 +109,7 @@ def test_a_large_forecast_holds_room_until_it_ends(ending, horizon):
             reply(TimedOut("at once"))
         return lambda: held.append("cancelled")
 
-    ledger, held = FleetMemory(), []
+    ledger, held = CallMemory(), []
     spec = SimpleNamespace(readings=[ModelFacts()])
     engine = SimpleNamespace(spec_in_use=lambda _: spec, submit=submit)
     store = SimpleNamespace(knows=lambda _: True)

@@ -23,7 +23,7 @@ from ..store.spec import ModelSpec
 from ..tuning import keys
 from ..tuning.settings import Settings
 from ..wire.structs import BlocksReply, ForecastRequest, Status
-from .memory import FleetMemory
+from .memory import CallMemory
 from .server import Cancel, Respond, status_of
 
 _THREADS = 2
@@ -38,7 +38,7 @@ class FleetCalls:
     """Array work runs on threads, since a frame of untidy series can take a second."""
 
     def __init__(
-        self, settings: Settings, engine: Engine, notify: Listener, memory: FleetMemory
+        self, settings: Settings, engine: Engine, notify: Listener, memory: CallMemory
     ) -> None:
         self.settings, self.engine, self.notify = settings, engine, notify
         self.threads = ThreadPoolExecutor(_THREADS)

@@ -24,7 +24,7 @@ from ..wire import structs, tsblock
 from ..wire.frame import is_fleet
 from ..wire.structs import INFERENCE_CALLS, OK, ForecastRequest, InferenceRequest, Status, Struct
 from .fleet_call import FleetCalls
-from .memory import SLICE_BYTES, FleetMemory
+from .memory import SLICE_BYTES, CallMemory
 from .server import Cancel, Respond, status_of
 from .serving import ServedModels
 
@@ -43,7 +43,7 @@ class Handler:
         settings: Settings,
         engine: Engine,
         store: ModelStore,
-        memory: FleetMemory,
+        memory: CallMemory,
         notify: Listener,
         leave_cluster: Callable[[], None],
     ) -> None:

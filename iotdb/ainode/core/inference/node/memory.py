@@ -43,7 +43,7 @@ class UnreadReply:
         return taken
 
 
-class FleetMemory:
+class CallMemory:
     """A large call reserves room before it runs, so its reply never has to wait for any."""
 
     def __init__(self) -> None:

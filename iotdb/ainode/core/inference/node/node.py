@@ -17,7 +17,7 @@ from ..worker import libc
 from . import identity, signals
 from .handler import Handler
 from .identity import StartError
-from .memory import READER_PATIENCE_S, FleetMemory
+from .memory import READER_PATIENCE_S, CallMemory
 from .reporting import Reporting
 from .server import RpcServer, listen
 from .tls import tls_context
@@ -48,7 +48,7 @@ class Node:
             raise StartError(f"Cannot listen on {where} (ain_rpc_port): {error}") from None
         self._loop = asyncio.new_event_loop()
         self._stopping = asyncio.Event()
-        self._memory = FleetMemory()
+        self._memory = CallMemory()
         self._health = Health()
         self._reporting = Reporting(settings, self._health)
 

@@ -24,7 +24,7 @@ from ..api.limits import (
 from ..api.units import size_text
 from ..wire.envelope import FRAME_SIZE, Envelope, Incoming
 from ..wire.structs import CALLS, INFERENCE_CALLS, BlocksReply, Status, Struct, failure
-from .memory import SLICE_BYTES, FleetMemory, UnreadReply
+from .memory import SLICE_BYTES, CallMemory, UnreadReply
 from .sharing import LargeFrames, SlowLane
 
 _log = logging.getLogger(__name__)
@@ -72,7 +72,7 @@ def raise_descriptor_limit() -> int:
 
 
 class RpcServer:
-    def __init__(self, service: Service, memory: FleetMemory) -> None:
+    def __init__(self, service: Service, memory: CallMemory) -> None:
         self.service, self.memory = service, memory
         self.max_connections = raise_descriptor_limit()
         self.large_frames = LargeFrames[_RpcConnection](LARGE_FRAMES_BYTES)
