@@ -320,6 +320,6 @@ def test_a_closed_session(cluster, sql, scripted):
     with Sql(cluster, "pipe") as leaving:
         # Enough rows from the first sites for IoTDB to return a first page.
         leaving.session.execute_query_statement(call(arguments="output_length => 96"))
-        eventually(lambda: function_is_running(cluster, "Chunk.await"))
+        eventually(lambda: function_is_running(cluster, "Pacer.receive"))
     released.set()
     eventually(lambda: not function_is_running(cluster))
