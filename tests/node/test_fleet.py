@@ -233,7 +233,15 @@ def test_ctrl_c_makes_the_node_drop_the_work(plugin, gate):
     assert eventually(lambda: plugin.metric("requests_total", outcome="cancelled") == before + 1)
 
 
-def test_a_frame_times_out_and_open_frames_are_bounded(plugin, gate):
+@pytest.fixture
+def unused_plugin(tmp_path):
+    """One that has seen a stuck step takes the model for slow, and refuses by the wait."""
+    with stand_in_node(tmp_path) as node:
+        yield node
+
+
+def test_a_frame_times_out_and_open_frames_are_bounded(unused_plugin):
+    plugin, gate = unused_plugin, unused_plugin.home / "gate"
     stuck = fleet_of(([1, 2], [0, BLOCKS]))
     with contextlib.ExitStack() as stack:
         first, *others, last = (stack.enter_context(plugin.client()) for _ in range(40))
