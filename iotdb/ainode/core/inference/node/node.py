@@ -124,8 +124,7 @@ class Node:
         full = count % _FULL_COLLECTION_EVERY == 0 or (was_busy and not busy)
         gc.collect(2 if full else 0)
         if full and not busy:
-            # By itself the allocator returns only what lies at the end of its heap.
-            libc.trim()
+            self._memory.give_back()
         self._loop.call_later(_COLLECTION_PERIOD_S, self._free_memory, count + 1, busy)
 
     def _leave_cluster(self) -> None:
