@@ -95,7 +95,7 @@ def make_linear(weight: Tensor, bias: Tensor | None = None) -> Linear:
 
 @functools.cache
 def fastest_cpu_kernel() -> type[Linear]:
-    """Acceleration by timing: the gap depends on the CPU, and oneDNN's operators are private."""
+    """Chosen by timing: the gap depends on the CPU, and oneDNN's operators are private."""
     try:
         return min(OneDnnLinear, Linear, key=seconds_per_row)
     except (AttributeError, RuntimeError):
