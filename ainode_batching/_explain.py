@@ -5,13 +5,14 @@ import json
 import sys
 from dataclasses import replace
 
-from iotdb.ainode.core.inference.node.identity import StartError
 from iotdb.ainode.core.inference.node.startup import read_settings
 from iotdb.ainode.core.inference.node.tls import tls_context
 from iotdb.ainode.core.inference.remote.survey import survey
 from iotdb.ainode.core.inference.tuning import keys
 from iotdb.ainode.core.inference.tuning.describe import explained, summary_line, value_text
 from iotdb.ainode.core.inference.tuning.probe import DeviceInfo, Resources, probe
+
+from ._errors import CommandError
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -38,7 +39,7 @@ def _supposed(found: Resources, arguments: argparse.Namespace) -> Resources:
         count = 1 if arguments.gpus is None else arguments.gpus
         size = arguments.device_memory or max((gpu.total_bytes for gpu in found.gpus), default=0)
         if count and not size:
-            raise StartError("--gpus needs --device-memory on a machine without a GPU.")
+            raise CommandError("--gpus needs --device-memory on a machine without a GPU.")
         found = replace(
             found, gpus=tuple(DeviceInfo(str(n), "gpu", size, size) for n in range(count))
         )

@@ -32,10 +32,6 @@ public final class {name} extends FleetFunction {{
 """
 
 
-class InstallError(CommandError):
-    """The function cannot be built or registered."""
-
-
 class Builder:
     def __init__(self, iotdb: Path) -> None:
         """`iotdb` is a distribution's folder, or its lib folder. Refuses at once what it can."""
@@ -72,7 +68,7 @@ class Builder:
             errors="replace",
         )
         if compiler.returncode:
-            raise InstallError(
+            raise CommandError(
                 f"The function does not compile against {self._lib}. It needs IoTDB 2.0.10 or "
                 f"later, and {_JDK}. {self._javac} said:\n"
                 + "\n".join(compiler.stdout.splitlines()[:12])
@@ -92,12 +88,12 @@ def _find_lib(iotdb: Path) -> Path:
     lib = iotdb / "lib" if (iotdb / "lib").is_dir() else iotdb
     servers = sorted(lib.glob("iotdb-server*.jar"))
     if not servers:
-        raise InstallError(
+        raise CommandError(
             f"{lib} holds no iotdb-server jar. Name the folder of the IoTDB that your DataNodes "
             "run, or its lib folder."
         )
     if not any(_holds(jar, _TABLE_FUNCTIONS) for jar in lib.glob("udf-api*.jar")):
-        raise InstallError(
+        raise CommandError(
             f"This IoTDB ({servers[0].name}) has no table functions. Use 2.0.10 or later, or "
             "call ainode_batching.client.fleet_forecast from Python."
         )
@@ -109,14 +105,14 @@ def _holds(jar: Path, name: str) -> bool:
         with zipfile.ZipFile(jar) as archive:
             return name in archive.namelist()
     except (OSError, zipfile.BadZipFile) as error:
-        raise InstallError(f"Cannot read {jar}: {error}") from None
+        raise CommandError(f"Cannot read {jar}: {error}") from None
 
 
 def _find_javac() -> str:
     home = os.environ.get("JAVA_HOME")
     javac = (home and shutil.which("javac", path=Path(home) / "bin")) or shutil.which("javac")
     if not javac:
-        raise InstallError(
+        raise CommandError(
             f"There is no javac in JAVA_HOME or on the PATH. Install {_JDK}; a Java "
             "runtime is not enough. On Debian: apt-get install default-jdk-headless"
         )
@@ -133,4 +129,4 @@ def _pack(classes: Path, jar: Path) -> None:
         # IoTDB often runs as another user.
         jar.chmod(0o644)
     except OSError as error:
-        raise InstallError(f"Cannot write {jar}: {error.strerror}") from None
+        raise CommandError(f"Cannot write {jar}: {error.strerror}") from None

@@ -16,7 +16,8 @@ from iotdb.ainode.core.inference.telemetry.client_logs import silence_client_log
 from iotdb.table_session import TableSession, TableSessionConfig
 from iotdb.utils.exception import IoTDBConnectionException, StatementExecutionException
 
-from .build import Builder, InstallError
+from .._errors import CommandError
+from .build import Builder
 from .query import query
 
 # The functions share one pipe, so one is checked for all.
@@ -33,7 +34,7 @@ _CHECK_HORIZON = 4
 _PATIENCE_MS = 90_000
 
 
-class CheckFailed(InstallError):
+class CheckFailed(CommandError):
     """The function was built and IoTDB took it, but a statement with it failed."""
 
 
@@ -124,7 +125,7 @@ def _create(session: Any, name: str, class_name: str, uri: str | None) -> None:
     except StatementExecutionException as error:
         if not uri or "check the URI" not in str(error):
             raise
-        raise InstallError(
+        raise CommandError(
             f"The DataNode cannot read {uri}. Run this command on the DataNode's machine, with "
             "--jar naming a file that IoTDB can read. If IoTDB sees that file under another "
             "path, as in a container, give that with --uri."
@@ -185,9 +186,9 @@ def _session(server: Server) -> Iterator[Any]:
         with contextlib.closing(TableSession(config)) as session:
             yield session
     except (IoTDBConnectionException, TException, OSError) as error:
-        raise InstallError(
+        raise CommandError(
             f"Cannot talk to IoTDB at {address}: {error}. Name a DataNode's client port with "
             "--address, and give --ca-certs if it uses TLS."
         ) from None
     except StatementExecutionException as error:
-        raise InstallError(f"IoTDB at {address} refused the user {server.user}: {error}") from None
+        raise CommandError(f"IoTDB at {address} refused the user {server.user}: {error}") from None

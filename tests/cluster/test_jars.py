@@ -5,8 +5,8 @@ import re
 
 import pytest
 
+from ainode_batching._errors import CommandError
 from ainode_batching._harness.local.jars import MissingProgram, iotdb_jars
-from ainode_batching._harness.local.processes import LocalError
 
 WORKING_MAVEN = 'cat pom.xml >> "$HOME/asked"; mkdir lib'
 
@@ -52,7 +52,7 @@ def test_the_repository_that_iotdb_adds_is_switched_off(install, tmp_path):
 )
 def test_a_failure_gives_mavens_reason_and_is_not_remembered(output, reason, install):
     install("mvn", f"mkdir lib; echo '{output}'; exit 1")
-    with pytest.raises(LocalError, match=f"IoTDB 2.0.12: {reason}\n.*IOTDB_LIB"):
+    with pytest.raises(CommandError, match=f"IoTDB 2.0.12: {reason}\n.*IOTDB_LIB"):
         iotdb_jars()
     install("mvn", WORKING_MAVEN)
     assert iotdb_jars().is_dir()
@@ -61,7 +61,7 @@ def test_a_failure_gives_mavens_reason_and_is_not_remembered(output, reason, ins
 def test_a_given_folder_wins_and_must_hold_iotdb(install, tmp_path, monkeypatch):
     iotdb_jars()
     monkeypatch.setenv("IOTDB_LIB", "~")
-    with pytest.raises(LocalError, match="IOTDB_LIB=~ holds no iotdb-confignode jar"):
+    with pytest.raises(CommandError, match="IOTDB_LIB=~ holds no iotdb-confignode jar"):
         iotdb_jars()
     (tmp_path / "iotdb-confignode-2.0.10.jar").touch()
     assert iotdb_jars() == tmp_path

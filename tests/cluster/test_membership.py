@@ -2,9 +2,9 @@
 
 import pytest
 
+from ainode_batching._errors import CommandError
 from ainode_batching._harness.local import fleet
 from ainode_batching._harness.local.node import LocalNode
-from ainode_batching._harness.local.processes import LocalError
 from support.nodes import eventually, stand_in_node
 from support.sql import node_states, tree, values
 
@@ -38,7 +38,7 @@ def test_a_node_that_lost_its_id_gets_it_back(member):
 
 
 def test_the_wrong_cluster_name_is_refused_with_the_config_nodes_reason(cluster, tmp_path):
-    with pytest.raises(LocalError, match=r"(?s)The ConfigNode refused this node.*other"):
+    with pytest.raises(CommandError, match=r"(?s)The ConfigNode refused this node.*other"):
         LocalNode(tmp_path, {}, {"cluster_name": "other"}, cluster.config_node_port).start()
 
 

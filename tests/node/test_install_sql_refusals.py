@@ -7,8 +7,9 @@ import zipfile
 
 import pytest
 
+from ainode_batching._errors import CommandError
 from ainode_batching._harness.local.processes import LOOPBACK, free_port
-from ainode_batching._sql.build import Builder, InstallError
+from ainode_batching._sql.build import Builder
 from support.programs import require
 
 TABLE_FUNCTIONS = "org/apache/iotdb/udf/api/relational/TableFunction.class"
@@ -59,7 +60,7 @@ def test_no_jdk(tmp_path):
 
 def test_an_iotdb_whose_classes_differ(tmp_path):
     require("javac")
-    with pytest.raises(InstallError, match=r"does not compile against .* It needs IoTDB 2\.0\.10"):
+    with pytest.raises(CommandError, match=r"does not compile against .* It needs IoTDB 2\.0\.10"):
         Builder(hollow_iotdb(tmp_path, TABLE_FUNCTIONS)).build(tmp_path / "f.jar")
 
 

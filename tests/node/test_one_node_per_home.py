@@ -9,8 +9,8 @@ import sys
 import psutil
 import pytest
 
+from ainode_batching._errors import CommandError
 from ainode_batching._harness.local.node import NO_DOWNLOADS, LocalNode
-from ainode_batching._harness.local.processes import LocalError
 from iotdb.ainode.core.inference.wire.client import Refused
 from iotdb.ainode.core.inference.wire.structs import PlacementRequest
 from support.golden import WAVE
@@ -46,7 +46,7 @@ def stored(home):
 
 
 def refusal_of(second):
-    with pytest.raises(LocalError), second:
+    with pytest.raises(CommandError), second:
         pass
     assert second.process.popen.returncode == 2
     return second.log()

@@ -6,7 +6,7 @@ import signal
 import psutil
 import pytest
 
-from ainode_batching._harness.local.processes import LocalError
+from ainode_batching._errors import CommandError
 
 from .model_folders import call
 from .network import Namespaces
@@ -45,7 +45,7 @@ def machines(home, *names):
     with contextlib.ExitStack() as stack:
         try:
             network = stack.enter_context(Namespaces(*names))
-        except LocalError as error:
+        except CommandError as error:
             pytest.skip(str(error))
         stack.enter_context(network.entered())
         yield Machines(home, network, stack.enter_context(LocalRay(network.ips["node"])))

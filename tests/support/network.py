@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Self
 
-from ainode_batching._harness.local.processes import LocalError
+from ainode_batching._errors import CommandError
 
 _CLONE_NEWNET = 0x40000000
 # Reserved for documentation, so it is nobody's.
@@ -25,7 +25,7 @@ class Namespaces:
         self._undo = contextlib.ExitStack()
 
     def __enter__(self) -> Self:
-        """Raises LocalError where namespaces cannot be made."""
+        """Raises CommandError where namespaces cannot be made."""
         with self._undo as undo:
             hub = self._add("node")
             _ip("-n", hub, "link", "add", "bridge0", "type", "bridge")
@@ -81,10 +81,10 @@ def _ip(*words: str) -> None:
         subprocess.run(["ip", *words], check=True, capture_output=True, text=True)
     except (OSError, subprocess.CalledProcessError) as error:
         reason = getattr(error, "stderr", str(error)).strip()
-        raise LocalError(f"Network namespaces cannot be made here: {reason}") from None
+        raise CommandError(f"Network namespaces cannot be made here: {reason}") from None
 
 
 def _enter(path: str) -> None:
     with open(path) as namespace:
         if ctypes.CDLL(None).setns(namespace.fileno(), _CLONE_NEWNET):
-            raise LocalError(f"Cannot enter the network namespace {path}.")
+            raise CommandError(f"Cannot enter the network namespace {path}.")

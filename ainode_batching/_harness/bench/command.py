@@ -26,8 +26,9 @@ from iotdb.ainode.core.inference.tuning.gpus import list_gpus
 from iotdb.ainode.core.inference.tuning.probe import probe_cpu
 from iotdb.ainode.core.inference.wire.structs import OK
 
+from ..._errors import CommandError
 from ..local.node import cached_model
-from ..local.processes import LocalError, interrupt_on_sigterm
+from ..local.processes import interrupt_on_sigterm
 from . import report, rpc_load, sql_load
 from .fleet_load import FleetRoute, fleet_routes
 from .makers import Makers
@@ -55,7 +56,7 @@ def run(arguments: argparse.Namespace) -> int:
     fetch = random_model if arguments.random_weights else cached_model
     weights = arguments.weights or fetch(arguments.model)
     if not has_checkpoint(weights):
-        raise LocalError(f"{weights} must hold config.json and model.safetensors.")
+        raise CommandError(f"{weights} must hold config.json and model.safetensors.")
     with contextlib.ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="ainode-bench-")))
         for _ in range(arguments.busy):
@@ -81,18 +82,18 @@ def _check(arguments: argparse.Namespace) -> None:
     if "multivariate" in arguments.mix:
         able = [name for name in packed_models() if name not in packed_models_that("univariate")]
         if arguments.model not in able or arguments.via == "sql":
-            raise LocalError(
+            raise CommandError(
                 f"The multivariate mix needs --model {' or '.join(able)} and --via rpc."
             )
         if arguments.load == "fleet":
-            raise LocalError(
+            raise CommandError(
                 "A fleet's series have the same columns: it takes no multivariate mix."
             )
     if arguments.makers:
         able = [name for name in packed_models() if benchmark_of(name).open_library]
         if arguments.model not in able or arguments.load not in ("closed", "fleet"):
             models = " or ".join(able)
-            raise LocalError(f"--makers needs --model {models}, and --load closed or fleet.")
+            raise CommandError(f"--makers needs --model {models}, and --load closed or fleet.")
 
 
 def _gpu(device: str) -> tuple[str, str | None]:
@@ -101,7 +102,9 @@ def _gpu(device: str) -> tuple[str, str | None]:
         return device, None
     gpus = {number: (name, uuid) for number, name, _, uuid in list_gpus()}
     if device not in gpus:
-        raise LocalError(f"There is no GPU {device}. The devices are: {', '.join(['cpu', *gpus])}.")
+        raise CommandError(
+            f"There is no GPU {device}. The devices are: {', '.join(['cpu', *gpus])}."
+        )
     return gpus[device]
 
 
@@ -198,7 +201,7 @@ class _Bench:
             capacity = figures(self._closed(self._sides[-1], mix, clients, seconds))["per_second"]
             print(f"[{mix}] capacity at {clients} clients: {capacity:.1f} requests/s", flush=True)
             if not capacity:
-                raise LocalError(f"{self._sides[-1].name} answered nothing.")
+                raise CommandError(f"{self._sides[-1].name} answered nothing.")
         rates = [
             float(r[:-1]) * capacity if r.endswith("x") else float(r) for r in self._arguments.rate
         ]

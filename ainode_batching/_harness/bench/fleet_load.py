@@ -11,11 +11,11 @@ import pandas as pd
 
 from iotdb.utils.exception import StatementExecutionException
 
+from ..._errors import CommandError
 from ..._sql.install import Server, install_function
 from ..._sql.query import query
 from ...client import FleetError, fleet_forecast
 from ..local.jars import iotdb_jars
-from ..local.processes import LocalError
 from ..local.tables import store
 from .meters import metered
 from .samples import Figures
@@ -37,10 +37,10 @@ class FleetRoute:
             with metered(self.side.node, gpu_uuid) as found:
                 results = self.run()
         except (FleetError, StatementExecutionException) as error:
-            raise LocalError(f"{name} failed: {error}") from None
+            raise CommandError(f"{name} failed: {error}") from None
         good = sum((r["status"] == "ok").sum() if "status" in r else len(r) for r in results)
         if good != rows:
-            raise LocalError(f"{name} gave {good} good rows of {rows}.")
+            raise CommandError(f"{name} gave {good} good rows of {rows}.")
         return found | {"per_second": len(whole) / found["seconds"]}
 
 

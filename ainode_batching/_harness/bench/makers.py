@@ -9,7 +9,7 @@ from pathlib import Path
 from iotdb.ainode.core.inference.families.benchmark import benchmark_of
 from iotdb.ainode.core.inference.worker.worker import torch_device
 
-from ..local.processes import LocalError
+from ..._errors import CommandError
 from .meters import metered
 from .samples import Figures
 from .workloads import Order
@@ -28,7 +28,7 @@ class Makers:
         try:
             self._predict = described.open_library(weights, torch_device(device))
         except ImportError:
-            raise LocalError(f"--makers needs the standalone extra, for {self.name}.") from None
+            raise CommandError(f"--makers needs the standalone extra, for {self.name}.") from None
         self._sizes = _BATCH_SIZES["cpu" if device == "cpu" else "gpu"]
         self._warm = False
 

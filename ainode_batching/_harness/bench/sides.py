@@ -13,9 +13,10 @@ from pathlib import Path
 from iotdb.ainode.core.inference.tuning import keys
 from iotdb.ainode.core.inference.wire.client import Client, Refused
 
+from ..._errors import CommandError
 from ..local.cluster import LocalCluster
 from ..local.node import LOAD_PATIENCE_S, LocalNode
-from ..local.processes import LOOPBACK, LocalError
+from ..local.processes import LOOPBACK
 from .rpc_load import Target
 from .sql_load import cluster_for
 
@@ -79,8 +80,10 @@ def _attach(model: str, device: str, host: str, port: int, clients: int | None) 
             client.load(model, device)
             while model not in client.loaded(device):
                 if time.monotonic() > give_up_s:
-                    raise LocalError(f"{name} did not load {model}. Is another model loaded there?")
+                    raise CommandError(
+                        f"{name} did not load {model}. Is another model loaded there?"
+                    )
                 time.sleep(0.2)
     except (OSError, Refused) as error:
-        raise LocalError(f"{name} cannot load {model}: {error}") from None
+        raise CommandError(f"{name} cannot load {model}: {error}") from None
     return Side(name, Target(host, port, model), clients=clients)

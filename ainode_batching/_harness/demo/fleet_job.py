@@ -10,7 +10,7 @@ from typing import Any
 
 import pandas as pd
 
-from ..._sql.build import InstallError
+from ..._errors import CommandError
 from ..._sql.install import CheckFailed, Server, install_function
 from ..._sql.query import query
 from ...client import fleet_forecast
@@ -69,7 +69,7 @@ def _in_iotdb(
     except CheckFailed:
         # That is a fault, where a missing compiler is not.
         raise
-    except InstallError as reason:
+    except CommandError as reason:
         say(f"{reason}\nGoing on without the SQL function.")
         stored = query(session, "SELECT time, site, meter, kw, temperature FROM readings")
         store(session, "forecasts", _in_python(node, stored), KEYS)

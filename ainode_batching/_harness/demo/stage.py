@@ -11,10 +11,10 @@ from pathlib import Path
 
 from iotdb.ainode.core.inference.families.registry import default_model
 
+from ..._errors import CommandError
 from ..local.cluster import LocalCluster
 from ..local.jars import iotdb_jars
 from ..local.node import LocalNode, cached_model
-from ..local.processes import LocalError
 
 MODEL = default_model()
 # Each FORECAST holds a query thread, and by default there is one per core.
@@ -46,6 +46,6 @@ def set_stage(stack: contextlib.ExitStack) -> Stage:
 def _find_iotdb(home: Path) -> LocalCluster | None:
     try:
         return LocalCluster(home, iotdb_jars(), _IOTDB_PROPERTIES)
-    except LocalError as reason:
+    except CommandError as reason:
         say(f"{reason}\nGoing on without IoTDB, so without SQL: the node is called from Python.")
         return None

@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 
 from ..._cache import cache_folder
-from .processes import LocalError
+from ..._errors import CommandError
 
 VERSION, LEAST_JAVA = "2.0.12", 17
 LIB_VARIABLE = "IOTDB_LIB"
@@ -39,7 +39,7 @@ _PROJECT = f"""<project xmlns="http://maven.apache.org/POM/4.0.0">
 """
 
 
-class MissingProgram(LocalError):
+class MissingProgram(CommandError):
     """Java or Maven is absent, or too old."""
 
 
@@ -49,7 +49,7 @@ def iotdb_jars() -> Path:
     if given := os.environ.get(LIB_VARIABLE):
         folder = Path(given).expanduser().resolve()
         if not any(folder.glob("iotdb-confignode*.jar")):
-            raise LocalError(f"{LIB_VARIABLE}={given} holds no iotdb-confignode jar.")
+            raise CommandError(f"{LIB_VARIABLE}={given} holds no iotdb-confignode jar.")
         return folder
     folder = cache_folder() / f"iotdb-{VERSION}"
     if not folder.is_dir():
@@ -77,7 +77,7 @@ def _resolve(folder: Path) -> None:
     with tempfile.TemporaryDirectory(dir=folder.parent) as project:
         Path(project, "pom.xml").write_text(_PROJECT)
         if reason := _run_maven(project):
-            raise LocalError(
+            raise CommandError(
                 f"Maven could not fetch IoTDB {VERSION}: {reason}\nTry again, or {instead}."
             )
         # Another process may have fetched them meanwhile.

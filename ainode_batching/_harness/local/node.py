@@ -20,7 +20,8 @@ from iotdb.ainode.core.inference.tuning.derive import PROPERTIES_FILE
 from iotdb.ainode.core.inference.wire.client import Client, Refused
 
 from ..._cache import cache_folder
-from .processes import LOOPBACK, LocalError, Process, free_port
+from ..._errors import CommandError
+from .processes import LOOPBACK, Process, free_port
 
 # A node fetches or copies every built-in model that it lacks, and we have no use for those.
 NO_DOWNLOADS = {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": "no-cache"}
@@ -43,7 +44,7 @@ def cached_model(model_id: str) -> Path:
         try:
             download(family, folder)
         except Exception as error:
-            raise LocalError(f"Cannot download {repository}: {describe(error)}") from None
+            raise CommandError(f"Cannot download {repository}: {describe(error)}") from None
     return folder
 
 
@@ -108,7 +109,7 @@ class LocalNode:
     def load(self, model_id: str, device: str = "cpu") -> None:
         def serving() -> bool:
             if "cannot be loaded" in (news := self.log()[seen:]):
-                raise LocalError(news)
+                raise CommandError(news)
             return model_id in client.loaded(device)
 
         seen = len(self.log())
@@ -116,7 +117,7 @@ class LocalNode:
             try:
                 client.load(model_id, device)
             except Refused as refusal:
-                raise LocalError(refusal.message) from None
+                raise CommandError(refusal.message) from None
             self.process.wait_until(serving, LOAD_PATIENCE_S)
 
     def log(self) -> str:

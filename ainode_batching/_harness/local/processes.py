@@ -20,10 +20,6 @@ _PORTS = range(20_000, 32_000)
 _given_out: set[int] = set()
 
 
-class LocalError(CommandError):
-    """Something that we run on this machine is missing or did not start."""
-
-
 def free_port() -> int:
     while True:
         port = random.SystemRandom().choice(_PORTS)
@@ -64,13 +60,13 @@ class Process:
             try:
                 if ready():
                     return
-            except LocalError:
+            except CommandError:
                 raise
             except Exception as error:
                 last_error = f" ({error})"
             time.sleep(0.1)
         tail = self.log.read_text(errors="replace")[-3000:]
-        raise LocalError(f"{self.name} did not become ready{last_error}. Its log ends:\n{tail}")
+        raise CommandError(f"{self.name} did not become ready{last_error}. Its log ends:\n{tail}")
 
     def family(self) -> list[psutil.Process]:
         process = psutil.Process(self.popen.pid)

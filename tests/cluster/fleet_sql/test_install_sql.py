@@ -15,9 +15,9 @@ import threading
 import pytest
 import trustme
 
+from ainode_batching._errors import CommandError
 from ainode_batching._harness.local.processes import LOOPBACK, free_port
 from ainode_batching._sql import build
-from ainode_batching._sql.build import InstallError
 from ainode_batching._sql.install import CheckFailed, Server, install_function
 from iotdb.ainode.core.inference.wire import frame
 from support.fleet_sql import Sql
@@ -131,14 +131,14 @@ def test_an_upgrade_that_fails_halfway_restores_the_old(
         return sums(chunk)
 
     scripted.script = lose_the_jar
-    with pytest.raises(InstallError, match="The DataNode cannot read"):
+    with pytest.raises(CommandError, match="The DataNode cannot read"):
         install_function(server, current_jars, jar=jar)
     assert sql(ONE_SERIES)["v"].tolist() == [5]
 
 
 def test_a_jar_that_the_datanode_cannot_see(sql, server, current_jars, next_release, tmp_path):
     next_release("Output.java", "writeDouble(values[row])", "writeDouble(3 * values[row])")
-    with pytest.raises(InstallError, match=r"The DataNode cannot read file:.*--jar.*--uri"):
+    with pytest.raises(CommandError, match=r"The DataNode cannot read file:.*--jar.*--uri"):
         install_function(server, current_jars, uri=(tmp_path / "elsewhere.jar").as_uri())
     assert sql(ONE_SERIES)["v"].tolist() == [5]
 
@@ -171,7 +171,7 @@ def test_a_user_without_the_privilege(command, sql, server, current_jars, next_r
     sql.execute("CREATE USER reader 'Reader-2026-pass'")
     next_release("Output.java", "writeDouble(values[row])", "writeDouble(4 * values[row])")
     reader = Server(port=server.port, user="reader", password="Reader-2026-pass")
-    with pytest.raises(InstallError, match=r"refused the user reader: 803"):
+    with pytest.raises(CommandError, match=r"refused the user reader: 803"):
         install_function(reader, current_jars)
 
 
