@@ -68,7 +68,7 @@ def _compare(model: Model, strategies: list[str], precision: str) -> bool:
             )
         except Exception as error:
             passed, result = False, describe(error)
-        print(f"{'ok  ' if passed else 'FAIL'} {name}: {result}", flush=True)
+        print(f"{'ok  ' if passed else 'FAIL'} {name}: {result}")
         all_passed &= passed
     return all_passed
 

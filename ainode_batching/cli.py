@@ -32,8 +32,8 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
     words = sys.argv[1:] if argv is None else argv
     arguments = _parser(with_bench="bench" in words[:1]).parse_args(words)
     if isinstance(sys.stdout, io.TextIOWrapper):
-        # A name in the settings may be more than the terminal's encoding can show.
-        sys.stdout.reconfigure(errors="backslashreplace")
+        # Progress must reach a pipe too, and a name may be more than the encoding can show.
+        sys.stdout.reconfigure(line_buffering=True, errors="backslashreplace")
     try:
         status = _load(arguments.module).run(arguments)
     except SettingsError as error:

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from ainode_batching._harness.demo import single_calls, stage
+from ainode_batching._harness.demo import single_calls
 from ainode_batching._harness.local import fleet
 from ainode_batching._sql.query import query
 from iotdb.Session import Session
@@ -66,16 +66,14 @@ def cramped(cluster, tmp_path_factory):
         remove_ainode(cluster)
 
 
-@pytest.mark.parametrize("route", ["RPC", "CALL INFERENCE", "FORECAST"])
+@pytest.mark.parametrize("route", ["CALL INFERENCE", "FORECAST"])
 def test_the_demo_waits_out_overload(route, cramped, cluster, monkeypatch):
     monkeypatch.setattr(single_calls, "SENSORS", 5)
     monkeypatch.setattr(single_calls, "MODEL", "last")
-    running = stage.Stage(cramped, None if route == "RPC" else cluster)
-    caller = single_calls._callers(running, SENSORS)[route]
     refused = cramped.metric("requests_total", outcome="rejected")
     with ThreadPoolExecutor(1) as thread:
         with frozen_pools(cramped):
-            measuring = thread.submit(single_calls._measure, cramped, route, caller, 5, 1)
+            measuring = thread.submit(single_calls._measure, cramped, cluster, route, 5, 1)
             eventually(lambda: cramped.metric("requests_total", outcome="rejected") > refused)
         answers = dict(measuring.result())
     expected = [np.full((1, single_calls.HORIZON), sensor[-1]) for sensor in SENSORS[:5]]

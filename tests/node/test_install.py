@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from ainode_batching._harness.local.jars import MissingProgram, iotdb_jars
 from ainode_batching._harness.local.node import LocalNode
 from support.demo import kept_demo
 from support.golden import assert_within_bound, cases
@@ -72,18 +73,20 @@ def installed(package, target):
     assert files_in(packages / "iotdb") == before
 
 
-def test_a_wheel_runs_the_demo_which_without_java_says_so_and_drives_the_port(
-    source, weights, tmp_path
-):
+def test_a_wheel_runs_the_demo_which_without_java_says_so(source, weights, tmp_path):
     run(sys.executable, "-m", "build", "--outdir", tmp_path / "dist", source)
     (wheel,) = tmp_path.glob("dist/*.whl")
-    with (
-        installed(wheel, tmp_path / "venv") as commands,
-        kept_demo(tmp_path, commands / "python", PATH=str(commands), PYTHONPATH="") as demo,
-    ):
-        printed, children = demo
-        assert len(children) == 2
-    assert "Java is not installed" in printed
+    with installed(wheel, tmp_path / "venv") as commands:
+        command, bare = [commands / "ainode-batching", "demo"], {"PATH": str(commands)}
+        refused = subprocess.run(command, cwd=tmp_path, env=bare, capture_output=True, text=True)
+        assert refused.returncode == 2 and refused.stderr.startswith("Java is not installed")
+        require("javac")
+        try:
+            iotdb_jars()
+        except MissingProgram as error:
+            pytest.skip(str(error))
+        with kept_demo(tmp_path, commands / "python", PYTHONPATH="") as (printed, children):
+            assert sorted(child.name() == "java" for child in children) == [0, 0, 1, 1]
     assert "6 meters have 144 rows of forecast" in printed
     assert "Largest difference from the unbatched answers" in printed
 

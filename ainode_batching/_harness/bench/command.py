@@ -137,7 +137,7 @@ class _Bench:
             for name, label, result in self._round(runs, fleet):
                 found[name, label] = result
                 progress = f"[{mix}, round {number}/{arguments.rounds}] {name}, {label}"
-                print(f"{progress}: {result['per_second']:.1f} series/s", flush=True)
+                print(f"{progress}: {result['per_second']:.1f} series/s")
             self._add_ratios(found)
             for key, result in found.items():
                 rounds[key].append(result)
@@ -199,7 +199,7 @@ class _Bench:
         if any(rate.endswith("x") for rate in self._arguments.rate):
             seconds, clients = min(self._arguments.seconds, 10), 512 if self._gpu_uuid else 64
             capacity = figures(self._closed(self._sides[-1], mix, clients, seconds))["per_second"]
-            print(f"[{mix}] capacity at {clients} clients: {capacity:.1f} requests/s", flush=True)
+            print(f"[{mix}] capacity at {clients} clients: {capacity:.1f} requests/s")
             if not capacity:
                 raise CommandError(f"{self._sides[-1].name} answered nothing.")
         rates = [

@@ -42,14 +42,14 @@ def start_sides(
         *((_name(overrides), overrides, {}) for overrides in _variants(arguments)),
     ]
     for number, (name, overrides, env) in enumerate(nodes):
-        print(f"Starting {name}", flush=True)
+        print(f"Starting {name}")
         home, models = scratch / f"node{number}", {arguments.model: weights}
         node = stack.enter_context(LocalNode(home, models, overrides, command=command, env=env))
         node.load(arguments.model, arguments.device)
         sides.append(Side(name, Target(LOOPBACK, node.port, arguments.model), node))
     if arguments.via == "sql":
         for number, side in enumerate(sides):
-            print(f"Starting IoTDB for {side.name}", flush=True)
+            print(f"Starting IoTDB for {side.name}")
             cluster = cluster_for(side.target, scratch / f"iotdb{number}", arguments.query_threads)
             side.cluster = stack.enter_context(cluster)
     return sides
@@ -73,7 +73,7 @@ def _variants(arguments: argparse.Namespace) -> list[dict[str, str]]:
 
 def _attach(model: str, device: str, host: str, port: int, clients: int | None) -> Side:
     name = f"{host}:{port}"
-    print(f"Loading {model} on {name}", flush=True)
+    print(f"Loading {model} on {name}")
     give_up_s = time.monotonic() + LOAD_PATIENCE_S
     try:
         with Client(port, host) as client:

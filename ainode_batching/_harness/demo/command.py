@@ -2,36 +2,51 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import re
 import signal
+import tempfile
 from pathlib import Path
 
+from ..._sql.build import Builder
+from ..local.cluster import LocalCluster
 from ..local.fleet import forecast_sql, inference_sql
+from ..local.jars import iotdb_jars
+from ..local.node import LocalNode, cached_model
 from ..local.processes import LOOPBACK, interrupt_on_sigterm
 from . import single_calls
-from .fleet_job import DATABASE, forecast_the_fleet
-from .stage import MODEL, Stage, say, set_stage
+from .fleet_job import DATABASE, MODEL, forecast_the_fleet
 
-_PICTURE = Path("fleet-forecast.png")
+# Each FORECAST holds a query thread, and by default there is one per core.
+_IOTDB_PROPERTIES = {"query_thread_count": 48}
 
 
 def run(arguments: argparse.Namespace) -> int:
     interrupt_on_sigterm()
-    with contextlib.ExitStack() as stack:
-        stage = set_stage(stack)
-        checks = [forecast_the_fleet(stage, _PICTURE), single_calls.compare(stage)]
-        if arguments.keep:
-            _print_invitation(stage)
-            with contextlib.suppress(KeyboardInterrupt):
-                signal.pause()
-        say("Stopping everything")
+    # It refuses a machine without a compiler, before anything has started.
+    Builder(jars := iotdb_jars())
+    models = {MODEL: cached_model(MODEL)}
+    print(f"Starting IoTDB from {jars}")
+    with (
+        tempfile.TemporaryDirectory(prefix="ainode-demo-") as scratch,
+        LocalCluster(Path(scratch, "iotdb"), jars, _IOTDB_PROPERTIES) as cluster,
+    ):
+        print(f"Starting the node and loading {MODEL}")
+        with LocalNode(Path(scratch, "ainode"), models, None, cluster.config_node_port) as node:
+            node.load(MODEL)
+            print(*re.findall(rf"{MODEL} on cpu, strategy \w+", node.log()))
+            checks = [forecast_the_fleet(cluster), single_calls.compare(node, cluster)]
+            if arguments.keep:
+                _stay_up(node, cluster)
+            print("Stopping everything")
     return 0 if all(checks) else 1
 
 
-def _print_invitation(stage: Stage) -> None:
-    node, asked = stage.node, (MODEL, 0, single_calls.HORIZON)
-    say(f"\nThe node is at {LOOPBACK}:{node.port}; http://{LOOPBACK}:{node.metrics_port}/metrics")
-    if stage.cluster:
-        say(f"IoTDB is at {LOOPBACK}:{stage.cluster.sql_port} (user root, password root). Try:\n")
-        say(f"  -- table model\n  SELECT * FROM {DATABASE}.forecasts WHERE meter = 'm000';")
-        say(f"  {forecast_sql(*asked)};\n  -- tree model\n  {inference_sql(*asked)};")
-    say("\nPress Ctrl-C to stop.")
+def _stay_up(node: LocalNode, cluster: LocalCluster) -> None:
+    asked = MODEL, 0, single_calls.HORIZON
+    print(f"\nThe node is at {LOOPBACK}:{node.port}; http://{LOOPBACK}:{node.metrics_port}/metrics")
+    print(f"IoTDB is at {LOOPBACK}:{cluster.sql_port} (user root, password root). Try:\n")
+    print(f"  -- table model\n  SELECT * FROM {DATABASE}.forecasts WHERE meter = 'm000';")
+    print(f"  {forecast_sql(*asked)};\n  -- tree model\n  {inference_sql(*asked)};")
+    with contextlib.suppress(KeyboardInterrupt):
+        print("\nPress Ctrl-C to stop.")
+        signal.pause()
