@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import asyncio
 import contextlib
 import os
 import platform
@@ -13,8 +12,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 
@@ -30,20 +28,16 @@ from ..._errors import CommandError
 from ..local.node import cached_model
 from ..local.processes import interrupt_on_sigterm
 from . import report, rpc_load, sql_load
-from .fleet_load import FleetRoute, fleet_routes
-from .makers import Makers
+from .fleet_load import fleet_runs
+from .makers import makers_runs
 from .meters import cpu_costs, metered
 from .peak import needed_flops, peak_flops
 from .random_weights import random_model
-from .samples import Figures, Sample, figures
+from .samples import Figures, Measured, Runs, Sample, figures
 from .sides import Side, start_sides
-from .workloads import MIXES, Order, first_orders
+from .workloads import MIXES, first_orders
 
 _WARM_UP_CLIENTS = 4
-
-_Run = tuple[Side, str, Callable[[], Figures]]
-_Round = dict[tuple[str, str], Figures]
-"""By side and label."""
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -120,40 +114,34 @@ class _Bench:
     ) -> None:
         self._arguments, self._sides, self._weights = arguments, sides, weights
         self._gpu_uuid = gpu_uuid
-        makers = arguments.model, weights, arguments.device, gpu_uuid
-        self._makers = Makers(*makers) if arguments.makers else None
         self.cores = probe_cpu()[1]
         self.peaks: list[float] = []
         """One for each round."""
 
     def measure(self, mix: str) -> list[report.Row]:
-        arguments = self._arguments
-        fleet = first_orders(MIXES[mix], arguments.series)
-        runs = self._fleet_runs(mix, fleet) if arguments.load == "fleet" else self._call_runs(mix)
-        rounds: defaultdict[tuple[str, str], list[Figures]] = defaultdict(list)
+        arguments, model, gpu_uuid = self._arguments, self._arguments.model, self._gpu_uuid
+        fleet, makers = first_orders(MIXES[mix], arguments.series), {}
+        if arguments.makers:
+            makers = makers_runs(model, self._weights, arguments.device, gpu_uuid, fleet)
+        if arguments.load == "fleet":
+            runs = fleet_runs(self._sides, mix, gpu_uuid, fleet) | makers
+        else:
+            runs = self._call_runs(mix) | makers
+        rounds = []
         for number in range(1, arguments.rounds + 1):
-            self.peaks.append(peak_flops(arguments.device, self.cores))
-            found: _Round = {}
-            for name, label, result in self._round(runs, fleet):
-                found[name, label] = result
+            self.peaks.append(peak := peak_flops(arguments.device, self.cores))
+            found = {}
+            for (name, label), measure in runs.items():
+                result, served = measure()
+                flops = needed_flops(model, self._weights, served) if served else 0
+                found[name, label] = result | {"share_of_peak": flops * result["per_second"] / peak}
                 progress = f"[{mix}, round {number}/{arguments.rounds}] {name}, {label}"
                 print(f"{progress}: {result['per_second']:.1f} series/s")
             self._add_ratios(found)
-            for key, result in found.items():
-                rounds[key].append(result)
-        return [report.Row(mix, name, label, results) for (name, label), results in rounds.items()]
+            rounds.append(found)
+        return [report.Row(mix, *key, [found[key] for found in rounds]) for key in runs]
 
-    def _round(
-        self, runs: Sequence[_Run], fleet: Sequence[Order]
-    ) -> Iterator[tuple[str, str, Figures]]:
-        for side, label, measure in runs:
-            found = measure()
-            yield side.name, label, found | cpu_costs(found)
-        if makers := self._makers:
-            for label, found in makers.measure(fleet).items():
-                yield makers.name, label, self._with_share_of_peak(found, fleet)
-
-    def _add_ratios(self, found: _Round) -> None:
+    def _add_ratios(self, found: Mapping[tuple[str, str], Figures]) -> None:
         first = [key for key in found if key[0] == self._sides[0].name]
         is_fleet = self._arguments.load == "fleet"
         if not is_fleet and len(first) == len(found):
@@ -167,58 +155,54 @@ class _Bench:
                 if "p50_ms" in result:
                     result["p50_ratio"] = result["p50_ms"] / baseline["p50_ms"]
 
-    def _with_share_of_peak(self, found: Figures, served: Sequence[Order]) -> Figures:
-        flops = needed_flops(self._arguments.model, self._weights, served) if served else 0
-        return found | {"share_of_peak": flops * found["per_second"] / self.peaks[-1]}
-
-    def _fleet_runs(self, mix: str, fleet: Sequence[Order]) -> list[_Run]:
-        def measure(route: FleetRoute) -> Figures:
-            return self._with_share_of_peak(route.measure(fleet, self._gpu_uuid), fleet)
-
-        routes = fleet_routes(self._sides, mix, fleet)
-        return [(route.side, route.label, partial(measure, route)) for route in routes]
-
-    def _call_runs(self, mix: str) -> list[_Run]:
+    def _call_runs(self, mix: str) -> Runs:
         arguments = self._arguments
         for side in self._sides:
             # A JVM takes longer to warm up.
             seconds = min(arguments.seconds, 5 if side.cluster else 1)
             self._closed(side, mix, _WARM_UP_CLIENTS, seconds)
-        runs = self._closed_runs() if arguments.load == "closed" else self._open_runs(mix)
-        return [(side, label, partial(self._run, side, mix, n)) for side, label, n in runs]
-
-    def _closed_runs(self) -> list[tuple[Side, str, float]]:
-        return [
-            (side, f"{clients} client{'s' * (clients > 1)}", clients)
+        if arguments.load == "closed":
+            return {
+                (side.name, f"{n} client{'s' * (n > 1)}"): partial(self._run_closed, side, mix, n)
+                for side in self._sides
+                for n in sorted({min(each, side.clients or each) for each in arguments.clients})
+            }
+        capacity = self._capacity(mix) if any(r.endswith("x") for r in arguments.rate) else 0
+        rates = [float(r[:-1]) * capacity if r.endswith("x") else float(r) for r in arguments.rate]
+        return {
+            (side.name, f"{rate:.1f}/s"): partial(self._run_open, side, mix, rate)
             for side in self._sides
-            for clients in sorted({min(n, side.clients or n) for n in self._arguments.clients})
-        ]
+            for rate in rates
+        }
 
-    def _open_runs(self, mix: str) -> list[tuple[Side, str, float]]:
-        capacity = 0.0
-        if any(rate.endswith("x") for rate in self._arguments.rate):
-            seconds, clients = min(self._arguments.seconds, 10), 512 if self._gpu_uuid else 64
-            capacity = figures(self._closed(self._sides[-1], mix, clients, seconds))["per_second"]
-            print(f"[{mix}] capacity at {clients} clients: {capacity:.1f} requests/s")
-            if not capacity:
-                raise CommandError(f"{self._sides[-1].name} answered nothing.")
-        rates = [
-            float(r[:-1]) * capacity if r.endswith("x") else float(r) for r in self._arguments.rate
-        ]
-        return [(side, f"{rate:.1f}/s", rate) for side in self._sides for rate in rates]
+    def _capacity(self, mix: str) -> float:
+        seconds, clients = min(self._arguments.seconds, 10), 512 if self._gpu_uuid else 64
+        capacity = figures(self._closed(self._sides[-1], mix, clients, seconds))["per_second"]
+        print(f"[{mix}] capacity at {clients} clients: {capacity:.1f} requests/s")
+        if not capacity:
+            raise CommandError(f"{self._sides[-1].name} answered nothing.")
+        return capacity
 
-    def _run(self, side: Side, mix: str, amount: float) -> Figures:
-        arguments = self._arguments
+    def _run_closed(self, side: Side, mix: str, clients: int) -> Measured:
         with metered(side.node, self._gpu_uuid) as found:
-            if arguments.load == "closed":
-                samples, seen = self._closed(side, mix, int(amount), arguments.seconds), None
+            samples = self._closed(side, mix, clients, self._arguments.seconds)
+        found |= {name: value for name, value in figures(samples).items() if name != "p100_ms"}
+        return found | cpu_costs(found), [each.order for each in samples if each.code == OK]
+
+    def _run_open(self, side: Side, mix: str, rate: float) -> Measured:
+        arguments = self._arguments
+        load = MIXES[mix], rate, arguments.seconds, arguments.load == "bursts"
+        with metered(side.node, self._gpu_uuid) as found:
+            end_s = time.monotonic() + arguments.seconds
+            if side.cluster:
+                samples = sql_load.open_loop(side.cluster, side.target.model, *load)
             else:
-                samples, seen = self._open(side, mix, amount)
-        found |= seen or {k: v for k, v in figures(samples).items() if k != "p100_ms"}
-        found = self._with_share_of_peak(found, [s.order for s in samples if s.code == OK])
-        if arguments.load != "closed" and found["refused"]:
+                samples, heartbeats = rpc_load.open_loop(side.target, *load, arguments.priorities)
+                found["heartbeat_max_ms"] = 1000 * max(heartbeats, default=0)
+        found |= figures(samples, end_s)
+        if found["refused"]:
             found["p50_after_ms"] = figures(self._closed(side, mix, 1, 2)).get("p50_ms", 0)
-        return found
+        return found | cpu_costs(found), [each.order for each in samples if each.code == OK]
 
     def _closed(self, side: Side, mix: str, clients: int, seconds: float) -> list[Sample]:
         if side.cluster:
@@ -226,18 +210,6 @@ class _Bench:
                 side.cluster, side.target.model, MIXES[mix], clients, seconds
             )
         return rpc_load.swarm(side.target, MIXES[mix], clients, seconds)
-
-    def _open(self, side: Side, mix: str, rate: float) -> tuple[list[Sample], Figures]:
-        arguments = self._arguments
-        load = MIXES[mix], rate, arguments.seconds, arguments.load == "bursts"
-        end_s = time.monotonic() + arguments.seconds
-        if side.cluster:
-            samples = sql_load.open_loop(side.cluster, side.target.model, *load)
-            return samples, figures(samples, end_s)
-        samples, heartbeats = asyncio.run(
-            rpc_load.open_loop(side.target, *load, arguments.priorities)
-        )
-        return samples, figures(samples, end_s) | {"heartbeat_max_ms": 1000 * max(heartbeats)}
 
 
 def _cpu_name() -> str:

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 
 import pandas as pd
@@ -17,55 +16,55 @@ from ..._sql.query import query
 from ...client import FleetError, fleet_forecast
 from ..local.jars import iotdb_jars
 from ..local.tables import store
-from .meters import metered
-from .samples import Figures
+from .meters import cpu_costs, metered
+from .samples import Measured, Runs
 from .sides import Side
 from .workloads import Order, as_frame
 
 _WARM_UP_SERIES = 32
+_Route = Callable[[], list[pd.DataFrame]]
 
 
-@dataclass(frozen=True)
-class FleetRoute:
-    side: Side
-    label: str
-    run: Callable[[], list[pd.DataFrame]]
+def fleet_runs(
+    sides: Sequence[Side], mix: str, gpu_uuid: str | None, fleet: Sequence[Order]
+) -> Runs:
+    """The first side's Python call comes first."""
 
-    def measure(self, whole: Sequence[Order], gpu_uuid: str | None) -> Figures:
-        name, rows = f"{self.label} on {self.side.name}", sum(order.horizon for order in whole)
+    def measure(side: Side, label: str, route: _Route) -> Measured:
+        name, rows = f"{label} on {side.name}", sum(order.horizon for order in fleet)
         try:
-            with metered(self.side.node, gpu_uuid) as found:
-                results = self.run()
+            with metered(side.node, gpu_uuid) as found:
+                results = route()
         except (FleetError, StatementExecutionException) as error:
             raise CommandError(f"{name} failed: {error}") from None
         good = sum((r["status"] == "ok").sum() if "status" in r else len(r) for r in results)
         if good != rows:
             raise CommandError(f"{name} gave {good} good rows of {rows}.")
-        return found | {"per_second": len(whole) / found["seconds"]}
+        found["per_second"] = len(fleet) / found["seconds"]
+        return found | cpu_costs(found), fleet
 
-
-def fleet_routes(sides: Sequence[Side], mix: str, whole: Sequence[Order]) -> list[FleetRoute]:
-    """The first side's Python call comes first."""
     frames = {
-        horizon: as_frame([order for order in whole if order.horizon == horizon])
-        for horizon in {order.horizon for order in whole}
+        horizon: as_frame([order for order in fleet if order.horizon == horizon])
+        for horizon in {order.horizon for order in fleet}
     }
-    return [route for side in sides for route in _routes(side, mix, frames)]
+    return {
+        (side.name, label): partial(measure, side, label, route)
+        for side in sides
+        for label, route in _routes(side, mix, frames)
+    }
 
 
-def _routes(side: Side, mix: str, frames: Mapping[int, pd.DataFrame]) -> list[FleetRoute]:
+def _routes(
+    side: Side, mix: str, frames: Mapping[int, pd.DataFrame]
+) -> Iterator[tuple[str, _Route]]:
     target = side.target
     address = f"{target.host}:{target.port}"
     call = partial(
         fleet_forecast, address=address, model_id=target.model, keys="id", progress=False
     )
-
-    def in_python() -> list[pd.DataFrame]:
-        return [call(frame, output_length=horizon) for horizon, frame in frames.items()]
-
-    routes = [FleetRoute(side, "Python call", in_python)]
+    yield "Python call", lambda: [call(frame, output_length=n) for n, frame in frames.items()]
     if not (cluster := side.cluster):
-        return routes
+        return
     install_function(Server(port=cluster.sql_port), iotdb_jars(), model_id=target.model)
     with contextlib.closing(cluster.table_session("fleet")) as session:
         for horizon, frame in frames.items():
@@ -87,5 +86,4 @@ def _routes(side: Side, mix: str, frames: Mapping[int, pd.DataFrame]) -> list[Fl
     for label, function in statements.items():
         # A JVM takes a while to warm up.
         in_sql(function, f" WHERE id < '{_WARM_UP_SERIES:07}'")
-        routes.append(FleetRoute(side, label, partial(in_sql, function)))
-    return routes
+        yield label, partial(in_sql, function)

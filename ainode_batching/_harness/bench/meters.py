@@ -6,14 +6,14 @@ import contextlib
 import statistics
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from iotdb.ainode.core.inference.tuning.gpus import gpu_busy_share
 
 from ..local.node import LocalNode
 from .samples import Figures
 
-_GPU_SAMPLE_PERIOD_S = 0.05
+_GPU_PERIOD_S = 0.05
 _COUNTERS: tuple[tuple[str, dict[str, str]], ...] = (
     ("batch_size_sum", {}),
     ("batch_size_count", {}),
@@ -29,7 +29,7 @@ def metered(node: LocalNode | None, gpu_uuid: str | None) -> Iterator[Figures]:
     found: Figures = {}
     before = _counters(node)
     node_s, own_s, began_s = _cpu_s(node), time.process_time(), time.monotonic()
-    with _sampled(gpu_uuid) as shares:
+    with sampled(lambda: gpu_busy_share(gpu_uuid) if gpu_uuid else None, _GPU_PERIOD_S) as shares:
         yield found
     found["seconds"] = seconds = time.monotonic() - began_s
     found["client_cores"] = (time.process_time() - own_s) / seconds
@@ -70,18 +70,19 @@ def _cpu_s(node: LocalNode | None) -> float:
 
 
 @contextlib.contextmanager
-def _sampled(gpu_uuid: str | None) -> Iterator[list[float]]:
-    shares: list[float] = []
+def sampled(read: Callable[[], float | None], period_s: float) -> Iterator[list[float]]:
+    """What `read` finds, on a thread, while the block runs."""
+    values: list[float] = []
     ended = threading.Event()
 
     def sample() -> None:
-        while gpu_uuid and not ended.wait(_GPU_SAMPLE_PERIOD_S):
-            if (share := gpu_busy_share(gpu_uuid)) is not None:
-                shares.append(share)
+        while not ended.wait(period_s):
+            if (value := read()) is not None:
+                values.append(value)
 
     (sampler := threading.Thread(target=sample)).start()
     try:
-        yield shares
+        yield values
     finally:
         ended.set()
         sampler.join()

@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +11,10 @@ from iotdb.ainode.core.inference.wire.structs import OK
 from .workloads import Order
 
 Figures = dict[str, float]
+Measured = tuple[Figures, Sequence[Order]]
+"""With the orders that were served."""
+Runs = dict[tuple[str, str], Callable[[], Measured]]
+"""What each round measures, by the side's name and the load's label."""
 
 
 @dataclass(slots=True)

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-import queue
 import random
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
 
 from iotdb.ainode.core.inference.api.errors import InferenceError, Overloaded
 from iotdb.ainode.core.inference.node.membership import join_cluster
@@ -17,6 +15,7 @@ from iotdb.ainode.core.inference.node.startup import read_settings
 from iotdb.ainode.core.inference.tuning.derive import PROPERTIES_FILE
 from iotdb.ainode.core.inference.tuning.probe import Resources, probe_cpu
 from iotdb.ainode.core.inference.wire.structs import OK
+from iotdb.table_session_pool import TableSessionPool, TableSessionPoolConfig
 
 from ..local import fleet
 from ..local.cluster import LocalCluster
@@ -28,7 +27,7 @@ from .workloads import Mix, Order, history, orders
 
 # FORECAST reads no more than this.
 _STORED_POINTS = 2880
-_MOST_SESSIONS = 256
+_MOST_OPEN = 256
 
 
 @contextlib.contextmanager
@@ -51,10 +50,10 @@ def closed_loop(
     def client(seed: int) -> list[Sample]:
         stream, samples = orders(mix, seed), []
         while time.monotonic() < end_s:
-            samples.append(forecast(next(stream), time.monotonic()))
+            samples.append(_forecast(sessions, model, next(stream), time.monotonic()))
         return samples
 
-    with _sessions(cluster, model) as forecast, ThreadPoolExecutor(clients) as threads:
+    with _sessions(cluster, clients) as sessions, ThreadPoolExecutor(clients) as threads:
         end_s = time.monotonic() + seconds
         return [sample for samples in threads.map(client, range(clients)) for sample in samples]
 
@@ -62,34 +61,26 @@ def closed_loop(
 def open_loop(
     cluster: LocalCluster, model: str, mix: Mix, rate: float, seconds: float, bursts: bool
 ) -> list[Sample]:
-    with _sessions(cluster, model) as forecast, ThreadPoolExecutor(_MOST_SESSIONS) as threads:
+    with _sessions(cluster, _MOST_OPEN) as sessions, ThreadPoolExecutor(_MOST_OPEN) as threads:
         stream, began_s, futures = orders(mix, 0), time.monotonic(), []
         for due_s in schedule(rate, seconds, bursts, random.Random(0)):
             time.sleep(max(0.0, began_s + due_s - time.monotonic()))
-            futures.append(threads.submit(forecast, next(stream), time.monotonic()))
+            order, sent_s = next(stream), time.monotonic()
+            futures.append(threads.submit(_forecast, sessions, model, order, sent_s))
         return [future.result() for future in futures]
 
 
-@contextlib.contextmanager
-def _sessions(cluster: LocalCluster, model: str) -> Iterator[Callable[[Order, float], Sample]]:
-    idle: queue.SimpleQueue[Any] = queue.SimpleQueue()
+def _sessions(cluster: LocalCluster, most: int) -> contextlib.closing[TableSessionPool]:
+    config = TableSessionPoolConfig([f"{LOOPBACK}:{cluster.sql_port}"], most)
+    return contextlib.closing(TableSessionPool(config))
 
-    def forecast(order: Order, sent_s: float) -> Sample:
-        try:
-            session = idle.get_nowait()
-        except queue.Empty:
-            session = cluster.table_session()
-        sql, code = fleet.forecast_sql(model, order.sensors[0], order.horizon, order.points), OK
+
+def _forecast(sessions: TableSessionPool, model: str, order: Order, sent_s: float) -> Sample:
+    sql, code = fleet.forecast_sql(model, order.sensors[0], order.horizon, order.points), OK
+    with contextlib.closing(sessions.get_session()) as session:
         try:
             with session.execute_query_statement(sql) as rows:
                 rows.has_next()
         except Exception as error:
             code = Overloaded.code if "Overloaded" in str(error) else InferenceError.code
-        idle.put(session)
-        return Sample(order, sent_s, time.monotonic(), code)
-
-    try:
-        yield forecast
-    finally:
-        while not idle.empty():
-            idle.get().close()
+    return Sample(order, sent_s, time.monotonic(), code)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
@@ -21,7 +22,7 @@ from ..local.node import LocalNode, wait_out_overload
 from .fleet_job import MODEL
 
 SENSORS, CLIENTS, ROUNDS, HORIZON = 64, 32, 2, 24
-_ROUTES = {
+_ROUTES: dict[str, tuple[Callable[..., Any], Callable[..., str]]] = {
     "FORECAST": (LocalCluster.table_session, fleet.forecast_sql),
     "CALL INFERENCE": (LocalCluster.tree_session, fleet.inference_sql),
 }
