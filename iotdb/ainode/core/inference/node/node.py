@@ -100,7 +100,6 @@ class Node:
             remote.close()
         await asyncio.sleep(_FLUSH_REPLIES_S)
         handler.served.close()
-        reporting.close()
         _log.info("Stopped")
 
     def _report_health(self, engine: Engine, awaited: set[str]) -> None:

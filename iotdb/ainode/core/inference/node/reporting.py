@@ -2,11 +2,12 @@ from __future__ import annotations
 
 import asyncio
 import logging
+import threading
 from collections.abc import Callable, Sequence
 
 from ..api.events import DeviceChanged, Event, Listener, ModelLevels
 from ..telemetry.health import Health
-from ..telemetry.iotdb_series import IoTDBReporter
+from ..telemetry.iotdb_series import push_forever
 from ..telemetry.metrics import Metrics
 from ..telemetry.routes import Routes
 from ..telemetry.stats_log import StatsLog
@@ -39,7 +40,6 @@ class Reporting:
         """The probes answer from here on, also while the node waits for its cluster."""
         self._settings = settings
         self._listeners: list[Listener] = []
-        self._iotdb: IoTDBReporter | None = None
         self._wanted = set(settings["ain_metric_reporter_list"]) - {"NONE"}
         if settings["ain_metric_level"] == "OFF":
             self._wanted.clear()
@@ -65,15 +65,11 @@ class Reporting:
             metrics.record(DeviceChanged(device_id, kind_text(limits.device), up=True))
         self._routes.registry = metrics.registry
         if "IOTDB" in self._wanted:
-            self._iotdb = _iotdb_reporter(metrics, settings)
+            threading.Thread(target=_push_to_iotdb, args=[metrics, settings], daemon=True).start()
 
     def notify(self, event: Event) -> None:
         for listener in self._listeners:
             listener(event)
-
-    def close(self) -> None:
-        if self._iotdb:
-            self._iotdb.close()
 
 
 def _flush_every(period_s: float, stats: StatsLog) -> None:
@@ -94,7 +90,7 @@ def _open_port(settings: Settings, routes: Routes) -> None:
         )
 
 
-def _iotdb_reporter(metrics: Metrics, settings: Settings) -> IoTDBReporter:
+def _push_to_iotdb(metrics: Metrics, settings: Settings) -> None:
     names = ("host", "port", "username", "password", "location", "push_period")
     host, port, username, password, location, period_s = (
         settings[f"ain_metric_iotdb_reporter_{name}"] for name in names
@@ -103,4 +99,4 @@ def _iotdb_reporter(metrics: Metrics, settings: Settings) -> IoTDBReporter:
     login["use_ssl"] = settings["ain_cluster_ingress_ssl_enabled"]
     if settings["ain_thrift_ssl_cert_file"]:
         login["ca_certs"] = str(settings.path("ain_thrift_ssl_cert_file"))
-    return IoTDBReporter(metrics, location, period_s, login)
+    push_forever(metrics, location, period_s, login)

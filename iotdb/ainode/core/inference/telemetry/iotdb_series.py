@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import logging
-import threading
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -22,64 +21,50 @@ _SOCKET_TIMEOUT_MS = 10_000
 _TICK_NS = {"ms": 1_000_000, "us": 1_000, "ns": 1}
 
 
-class IoTDBReporter:
-    """Pushes the current values from its own thread. A failed push is dropped, never queued."""
+def push_forever(
+    metrics: Metrics, location: str, period_s: float, login: Mapping[str, Any]
+) -> NoReturn:
+    """A failed push is dropped, never queued. `login` holds the arguments of a Session."""
+    silence_client_logs()
+    where, session, failing = "{host}:{port}".format_map(login), None, False
+    while True:
+        time.sleep(period_s)
+        try:
+            devices = records(metrics, location)
+            # Imported here, because the client brings pandas with it.
+            from iotdb.Session import Session
 
-    def __init__(
-        self, metrics: Metrics, location: str, period_s: float, login: Mapping[str, Any]
-    ) -> None:
-        """`login` holds the arguments of the client's Session."""
-        self._metrics, self._location, self._login = metrics, location, login
-        self._session: Any = None
-        self._stopped = threading.Event()
-        silence_client_logs()
-        threading.Thread(target=self._run, args=[period_s], daemon=True).start()
+            if session is None:
+                session = Session(
+                    **login, enable_redirection=False, connection_timeout_in_ms=_SOCKET_TIMEOUT_MS
+                )
+                session.open()
+            _insert(session, devices)
+            if failing:
+                _log.info("Metrics reach IoTDB at %s again", where)
+            failing = False
+        except Exception as error:
+            if session:
+                with contextlib.suppress(Exception):
+                    session.close()
+            if not failing:
+                reason = describe(error).replace(login["password"], "***")
+                _log.warning("Metrics do not reach IoTDB at %s: %s", where, reason)
+            session, failing = None, True
 
-    def close(self) -> None:
-        self._stopped.set()
 
-    def _run(self, period_s: float) -> None:
-        where, failing = "{host}:{port}".format_map(self._login), False
-        while not self._stopped.wait(period_s):
-            try:
-                self._push(records(self._metrics, self._location))
-                if failing:
-                    _log.info("Metrics reach IoTDB at %s again", where)
-                failing = False
-            except Exception as error:
-                self._disconnect()
-                if not failing:
-                    reason = describe(error).replace(self._login["password"], "***")
-                    _log.warning("Metrics do not reach IoTDB at %s: %s", where, reason)
-                failing = True
-        self._disconnect()
+def _insert(session: Any, devices: dict[str, dict[str, float]]) -> None:
+    from iotdb.utils.IoTDBConstants import TSDataType
 
-    def _push(self, devices: dict[str, dict[str, float]]) -> None:
-        # Imported here, because the client brings pandas with it.
-        from iotdb.Session import Session
-        from iotdb.utils.IoTDBConstants import TSDataType
-
-        if self._session is None:
-            self._session = Session(
-                **self._login, enable_redirection=False, connection_timeout_in_ms=_SOCKET_TIMEOUT_MS
-            )
-            self._session.open()
-        # IoTDB names it at login to any user, and the client keeps it with no accessor.
-        precision = self._session._Session__time_precision
-        rows = devices.values()
-        self._session.insert_records(
-            list(devices),
-            [time.time_ns() // _TICK_NS[precision]] * len(devices),
-            [list(row) for row in rows],
-            [[TSDataType.DOUBLE] * len(row) for row in rows],
-            [[float(value) for value in row.values()] for row in rows],
-        )
-
-    def _disconnect(self) -> None:
-        session, self._session = self._session, None
-        if session:
-            with contextlib.suppress(Exception):
-                session.close()
+    # IoTDB names it at login to any user, and the client keeps it with no accessor.
+    precision, rows = session._Session__time_precision, devices.values()
+    session.insert_records(
+        list(devices),
+        [time.time_ns() // _TICK_NS[precision]] * len(devices),
+        [list(row) for row in rows],
+        [[TSDataType.DOUBLE] * len(row) for row in rows],
+        [[float(value) for value in row.values()] for row in rows],
+    )
 
 
 def records(metrics: Metrics, location: str) -> dict[str, dict[str, float]]:
