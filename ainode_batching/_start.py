@@ -2,15 +2,14 @@ from __future__ import annotations
 
 import argparse
 import logging
-from typing import NoReturn
+import signal
 
 from iotdb.ainode.core.inference.hosts.choice import choose_host
-from iotdb.ainode.core.inference.node import logs, signals
+from iotdb.ainode.core.inference.node import logs
 from iotdb.ainode.core.inference.node.folder_lock import lock_folders
-from iotdb.ainode.core.inference.node.identity import StartError
-from iotdb.ainode.core.inference.node.node import Node
+from iotdb.ainode.core.inference.node.identity import StartError, version
+from iotdb.ainode.core.inference.node.node import STOP_SIGNALS, Node
 from iotdb.ainode.core.inference.node.startup import read_settings
-from iotdb.ainode.core.inference.node.version import version
 from iotdb.ainode.core.inference.tuning.describe import summary_line
 from iotdb.ainode.core.inference.tuning.file import SettingsError
 from iotdb.ainode.core.inference.tuning.probe import probe
@@ -19,20 +18,17 @@ from iotdb.ainode.core.inference.tuning.settings import Settings
 _log = logging.getLogger("iotdb.ainode.core.inference")
 
 
-class _StoppedEarly(BaseException):
-    pass
-
-
 def run(arguments: argparse.Namespace) -> int:
-    signals.reopen_logs_on_reload()
+    logs.reopen_on_reload()
     settings = read_settings(arguments.home, probe())
     lock_folders(settings)
     logs.start(settings.path("ain_logs_dir"))
     try:
         # Until the node takes these signals over, there is nothing to drain.
-        signals.call_on_stop(_stop_early)
+        for number in STOP_SIGNALS:
+            signal.signal(number, signal.default_int_handler)
         _run_host(settings, arguments)
-    except _StoppedEarly:
+    except KeyboardInterrupt:
         _log.info("Stopped before it began to serve")
     except (StartError, SettingsError) as error:
         logs.record_error(str(error))
@@ -41,10 +37,6 @@ def run(arguments: argparse.Namespace) -> int:
         _log.exception("The node failed")
         return 1
     return 0
-
-
-def _stop_early() -> NoReturn:
-    raise _StoppedEarly
 
 
 def _run_host(settings: Settings, arguments: argparse.Namespace) -> None:

@@ -16,8 +16,7 @@ from typing import NoReturn
 
 from iotdb.ainode.core.inference.api import InferenceError
 from iotdb.ainode.core.inference.api.options import whole
-from iotdb.ainode.core.inference.node.identity import StartError
-from iotdb.ainode.core.inference.node.version import version
+from iotdb.ainode.core.inference.node.identity import StartError, version
 from iotdb.ainode.core.inference.tuning.file import SettingsError
 from iotdb.ainode.core.inference.tuning.values import byte_size
 

@@ -1,8 +1,9 @@
-"""The node's id in its cluster, kept where and how stock AINode keeps it."""
+"""The node's version, and its id in the cluster, kept where and how stock AINode keeps it."""
 
 from __future__ import annotations
 
 import contextlib
+import importlib.metadata
 import logging
 from collections.abc import Mapping
 from pathlib import Path
@@ -17,6 +18,14 @@ _log = logging.getLogger(__name__)
 
 class StartError(Exception):
     """The node cannot start, for a reason that the operator can act on."""
+
+
+def version() -> str:
+    """UNKNOWN in a checkout that is not installed."""
+    try:
+        return importlib.metadata.version("ainode-batching")
+    except importlib.metadata.PackageNotFoundError:
+        return "UNKNOWN"
 
 
 def saved_id(settings: Settings) -> int | None:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import logging
+import signal
 import sys
+import threading
 from logging.handlers import TimedRotatingFileHandler
 from pathlib import Path
 
@@ -12,7 +14,10 @@ from .identity import StartError
 LOG_FILE = "log_ainode_batching.log"
 _LEVELS = {LOG_FILE: logging.INFO, "log_ainode_batching_error.log": logging.ERROR}
 _DAYS_KEPT = 30
+# What service managers, logrotate and a closing terminal send. By default each kills in silence.
+_RELOADS = (signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 
+_log = logging.getLogger("iotdb.ainode.core.inference")
 _files: list[logging.Handler] = []
 
 
@@ -23,10 +28,9 @@ def start(folder: Path | None) -> None:
     handlers = [logging.StreamHandler(sys.stdout), *_files]
     for handler in handlers:
         handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
-    ours = logging.getLogger("iotdb.ainode.core.inference")
-    ours.setLevel(logging.INFO)
+    _log.setLevel(logging.INFO)
     # asyncio's is where an exception in one of our callbacks is reported.
-    for log in (ours, logging.getLogger("asyncio")):
+    for log in (_log, logging.getLogger("asyncio")):
         log.propagate, log.handlers = False, list(handlers)
 
 
@@ -41,10 +45,18 @@ def _open_files(folder: Path) -> None:
         raise StartError(f"Cannot write the log (ain_logs_dir): {error}") from None
 
 
-def reopen() -> None:
-    """For logrotate. A closed file is opened again by its next line."""
+def reopen_on_reload() -> None:
+    for number in _RELOADS:
+        # On a thread, since the signal may have interrupted a write to the log.
+        signal.signal(number, lambda got, _: threading.Thread(target=_reopen, args=[got]).start())
+
+
+def _reopen(number: int) -> None:
+    """A closed file is opened again by its next line."""
     for file in _files:
         file.close()
+    name = signal.Signals(number).name
+    _log.info("%s: the log files are reopened. Changed settings need a restart", name)
 
 
 def record_error(text: str) -> None:

@@ -26,9 +26,8 @@ from ..telemetry.client_logs import silence_client_logs
 from ..tuning.settings import Settings
 from ..wire.structs import OK
 from . import identity
-from .identity import StartError
+from .identity import StartError, version
 from .tls import tls_context
-from .version import version
 
 _log = logging.getLogger(__name__)
 

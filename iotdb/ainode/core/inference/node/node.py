@@ -3,6 +3,7 @@ from __future__ import annotations
 import asyncio
 import gc
 import logging
+import signal
 
 from ..engine.engine import Engine
 from ..engine.process import start_pool
@@ -14,7 +15,7 @@ from ..tuning import keys
 from ..tuning.probe import free_now
 from ..tuning.settings import Settings
 from ..worker import libc
-from . import identity, signals
+from . import identity
 from .handler import Handler
 from .identity import StartError
 from .memory import READER_PATIENCE_S, CallMemory
@@ -24,6 +25,7 @@ from .tls import tls_context
 
 _log = logging.getLogger(__name__)
 
+STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 _FLUSH_REPLIES_S = 0.1
 _HEALTH_PERIOD_S = 0.5
 _STOPPING = "stopping"
@@ -61,7 +63,8 @@ class Node:
             from .membership import join_cluster
 
             node_id = join_cluster(self._settings)
-        signals.call_on_stop(self.stop)
+        for number in STOP_SIGNALS:
+            signal.signal(number, lambda *_: self.stop())
         self._loop.run_until_complete(self._serve(store, node_id))
 
     def stop(self) -> None:
