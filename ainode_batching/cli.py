@@ -9,10 +9,10 @@ import io
 import os
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from types import ModuleType
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from iotdb.ainode.core.inference.api import InferenceError
 from iotdb.ainode.core.inference.api.options import whole
@@ -20,7 +20,6 @@ from iotdb.ainode.core.inference.node.identity import StartError, version
 from iotdb.ainode.core.inference.tuning.file import SettingsError
 from iotdb.ainode.core.inference.tuning.values import byte_size
 
-from ._argument_types import typed
 from ._errors import CommandError
 
 _INTERRUPTED = 130
@@ -91,7 +90,7 @@ def _parser(with_bench: bool) -> argparse.ArgumentParser:
     )
 
     _add_install_sql_arguments(
-        command("install-sql", "Add fleet_forecast to IoTDB's SQL, or upgrade it.", "_sql.command")
+        command("install-sql", "Add fleet_forecast to IoTDB's SQL, or upgrade it.", "_sql.install")
     )
 
     demo = command(
@@ -147,6 +146,18 @@ def _add_install_sql_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--uri", help="where the DataNode finds that jar, if not at that path")
     parser.add_argument("--model", help="check with this model (default: a built-in one)")
+
+
+def typed(read: Callable[[str], Any]) -> Callable[[str], Any]:
+    """Lets argparse show what one of our value readers expects."""
+
+    def convert(text: str) -> Any:
+        try:
+            return read(text)
+        except ValueError as expected:
+            raise argparse.ArgumentTypeError(f"must be {expected}") from None
+
+    return convert
 
 
 def _address(text: str) -> tuple[str, int]:

@@ -13,7 +13,7 @@ from iotdb.ainode.core.inference.tuning.keys import KEYS, PRECISION
 from iotdb.ainode.core.inference.tuning.profiles import PROFILES
 from iotdb.ainode.core.inference.tuning.values import decimal
 
-from ..._argument_types import typed
+from ...cli import typed
 from ..local.processes import LOOPBACK
 from .workloads import MIXES
 
