@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import json
 import os
 import platform
 import re
@@ -13,6 +14,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Mapping
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 
@@ -66,7 +68,8 @@ def run(arguments: argparse.Namespace) -> int:
     arguments.output.mkdir(parents=True, exist_ok=True)
     stem = arguments.output / f"{arguments.model}-{time.strftime('%Y%m%d-%H%M%S')}"
     setting = {"arguments": sys.argv[1:], "machine": machine, "peak_flops": peak}
-    report.write_json(rows, setting, stem.with_suffix(".json"))
+    results = {**setting, "results": [asdict(row) for row in rows]}
+    stem.with_suffix(".json").write_text(json.dumps(results, indent=2))
     drawn = report.draw(rows, f"{arguments.model} on {machine}", stem.with_suffix(".png"))
     print(f"\nWrote {stem}.json" + (f" and {stem}.png" if drawn else "; the plot needs matplotlib"))
     return 0

@@ -1,13 +1,12 @@
-"""Rounds of figures become a table, a JSON file and a plot."""
+"""Rounds of figures become a table and a plot."""
 
 from __future__ import annotations
 
-import json
-import statistics
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+
+import pandas as pd
 
 from .samples import Figures
 
@@ -38,27 +37,26 @@ _COLUMNS = {
 }
 
 
-@dataclass(frozen=True)
+@dataclass
 class Row:
+    """Its fields are those of the JSON file."""
+
     mix: str
     side: str
     load: str
+    median: Figures = field(init=False)
     rounds: Sequence[Figures]
 
-    @property
-    def medians(self) -> Figures:
-        names = {name for figures in self.rounds for name in figures}
-        return {n: statistics.median(r[n] for r in self.rounds if n in r) for n in sorted(names)}
+    def __post_init__(self) -> None:
+        self.median = pd.DataFrame(self.rounds).median().sort_index().to_dict()
 
 
 def table(rows: Sequence[Row]) -> str:
-    medians = [row.medians for row in rows]
-    shown = {name: how for name, how in _COLUMNS.items() if any(m.get(name) for m in medians)}
+    shown = {name: how for name, how in _COLUMNS.items() if any(r.median.get(name) for r in rows)}
     lines = [["mix", "side", "load", *(heading for heading, _ in shown.values())]]
-    for row, found in zip(rows, medians, strict=True):
-        cells = [
-            format(found[name], how) if name in found else "" for name, (_, how) in shown.items()
-        ]
+    for row in rows:
+        found = row.median
+        cells = [format(found[n], how) if n in found else "" for n, (_, how) in shown.items()]
         lines.append([row.mix, row.side, row.load, *cells])
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     return "\n".join(
@@ -70,14 +68,6 @@ def table(rows: Sequence[Row]) -> str:
     )
 
 
-def write_json(rows: Sequence[Row], setting: Mapping[str, Any], file: Path) -> None:
-    results = [
-        {"mix": r.mix, "side": r.side, "load": r.load, "median": r.medians, "rounds": r.rounds}
-        for r in rows
-    ]
-    file.write_text(json.dumps({**setting, "results": results}, indent=2))
-
-
 def draw(rows: Sequence[Row], title: str, file: Path) -> bool:
     """False if matplotlib is not installed."""
     try:
@@ -87,14 +77,14 @@ def draw(rows: Sequence[Row], title: str, file: Path) -> bool:
     mixes = list(dict.fromkeys(row.mix for row in rows))
     figure = Figure(figsize=(max(6.0, 4.2 * len(mixes)), 3.8), layout="constrained")
     for axes, mix in zip(figure.subplots(1, len(mixes), squeeze=False)[0], mixes, strict=True):
-        if not any("p50_ms" in row.medians for row in rows):
+        if not any("p50_ms" in row.median for row in rows):
             own = [row for row in reversed(rows) if row.mix == mix]
-            axes.barh([f"{r.side}\n{r.load}" for r in own], [r.medians["per_second"] for r in own])
+            axes.barh([f"{r.side}\n{r.load}" for r in own], [r.median["per_second"] for r in own])
             axes.set(title=mix, xlabel="series/s")
             continue
         for side in dict.fromkeys(row.side for row in rows):
-            line = [r for r in rows if (r.mix, r.side) == (mix, side) and "p50_ms" in r.medians]
-            points = [(row.medians["per_second"], row.medians["p50_ms"]) for row in line]
+            line = [r for r in rows if (r.mix, r.side) == (mix, side) and "p50_ms" in r.median]
+            points = [(row.median["per_second"], row.median["p50_ms"]) for row in line]
             axes.plot([x for x, _ in points], [y for _, y in points], marker="o", label=side)
             for row, point in zip(line, points, strict=True):
                 axes.annotate(row.load, point, (5, -9), textcoords="offset points", fontsize=7)

@@ -43,12 +43,8 @@ class Relay:
     def __init__(
         self, address: str, clock: Clock, start: StartRelay, on_message: Callable[[FromRelay], None]
     ) -> None:
-        self._address, self._clock, self._start, self._on_message = (
-            address,
-            clock,
-            start,
-            on_message,
-        )
+        self._address, self._clock = address, clock
+        self._start, self._on_message = start, on_message
         self._links: dict[int, PoolLink] = {}
         self._link_ids = itertools.count(1)
         self._process: RelayProcess | None = None

@@ -8,7 +8,7 @@ from ...api.units import size_text
 from ...store.spec import ModelSpec
 from ...tuning import keys
 from ...tuning.settings import DeviceBudget, Settings
-from ..pools.pool import Pool
+from ..pools.pool import Pool, State
 
 _log = logging.getLogger(__name__)
 
@@ -48,10 +48,9 @@ class Budget:
         margin = self.reserved_bytes(pool) - self.kept_bytes(pool)
         return max(margin + max(0, self.spare_bytes(pools)) // len(pools), _LEAST_WORKING_BYTES)
 
-    def require_room(
-        self, spec: ModelSpec, fixed: Sequence[Pool], evictable: Sequence[Pool]
-    ) -> None:
+    def require_room(self, spec: ModelSpec, pools: Sequence[Pool]) -> None:
         """Raises LoadRefused unless the model may join the pools that cannot be evicted."""
+        fixed = [pool for pool in pools if pool.pinned and pool.state is State.ACTIVE]
         limits, needed, spare = self._limits, self.reservation(spec), self.spare_bytes(fixed)
         total = limits.device.total_bytes
         ratio = -(-(needed + limits.budget_bytes - spare) * 100 // total) / 100
@@ -68,7 +67,7 @@ class Budget:
             )
         if needed <= spare and not limits.device.is_gpu:
             return
-        held = sum(pool.process.memory_bytes + self._context_bytes for pool in evictable)
+        held = sum(p.process.memory_bytes + self._context_bytes for p in pools if p not in fixed)
         if needed > (free := max(0, self._free_bytes() + held - self._context_bytes)):
             advice = f" and set {keys.RATIO}={min(ratio, 1):g}" if needed > spare else ""
             raise LoadRefused(f"{numbers}, and only {size_text(free)} is free. Add memory{advice}.")

@@ -44,8 +44,7 @@ class Device:
 
     def require_room(self, spec: ModelSpec) -> None:
         """Raises LoadRefused."""
-        fixed = [pool for pool in self._active() if pool.pinned]
-        self._budget.require_room(spec, fixed, [p for p in self.pools if p not in fixed])
+        self._budget.require_room(spec, self.pools)
 
     def add(self, pool: Pool) -> None:
         self.pools.append(pool)
