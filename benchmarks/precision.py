@@ -14,10 +14,11 @@ import pandas as pd
 from ainode_batching._harness.local.node import cached_model
 from iotdb.ainode.core.inference.api import Request
 from iotdb.ainode.core.inference.batching.packer import ExecutorPipeline
-from iotdb.ainode.core.inference.families.recognise import recognise
+from iotdb.ainode.core.inference.families.registry import families
 from iotdb.ainode.core.inference.nn.checkpoint import Setup
 from iotdb.ainode.core.inference.nn.kernels import Kernels
 from iotdb.ainode.core.inference.nn.loading import open_executor
+from iotdb.ainode.core.inference.store.files import read_config
 from iotdb.ainode.core.inference.worker.acceleration import FAST_SHIFTS
 
 POINTS, HORIZON, WINDOWS_A_COLUMN, BATCH = 512, 48, 30, 15
@@ -31,7 +32,7 @@ history, truth = np.split(windows[:, None], [POINTS], axis=2)
 spread = history.std(axis=2, keepdims=True)
 requests = [Request(0, "chronos2", each, HORIZON, quantiles=tuple(LEVELS)) for each in history]
 folder = cached_model("chronos2")
-(facts,) = recognise("chronos2", folder, built_in=True, has_pipeline=False)
+facts = families()["chronos2"].read_facts(read_config(folder))
 
 
 def forecast(arithmetic: str) -> np.ndarray:

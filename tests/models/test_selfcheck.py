@@ -1,11 +1,10 @@
-import json
-
 import pytest
 
 from iotdb.ainode.core.inference.api import InferenceError
 from iotdb.ainode.core.inference.batching.registry import ladder
-from iotdb.ainode.core.inference.families.recognise import recognise
+from iotdb.ainode.core.inference.families.registry import families, recognise
 from iotdb.ainode.core.inference.nn import kernels
+from iotdb.ainode.core.inference.store.files import read_config
 from iotdb.ainode.core.inference.worker.selfcheck import first_correct, run_together
 from support.golden import assert_within_bound, cases
 from support.requests import request_for
@@ -37,19 +36,13 @@ def test_with_no_pipeline_batched_is_still_compared_with_alone(open_model):
     assert choose(open_model("timer_xl"), "support.plugins:LeaksBetweenRequests")[0] == "packed"
 
 
-def with_config(folder, source, **changes):
-    config = json.loads((source / "config.json").read_text())
-    (folder / "config.json").write_text(json.dumps(config | changes))
-    return folder
-
-
-def test_an_unsupported_config_falls_back_or_is_refused(weights, tmp_path, caplog):
-    folder = with_config(tmp_path, weights["timer_xl"], hidden_act="gelu")
-    (facts,) = recognise("timer_xl", folder, built_in=True, has_pipeline=True)
+def test_an_unsupported_config_falls_back_or_is_refused(weights, caplog):
+    config = read_config(weights["timer_xl"]) | {"hidden_act": "gelu"}
+    (facts,) = recognise("timer_xl", config, families()["timer_xl"], has_pipeline=True)
     assert facts.strategies == ("padded", "exact", "single")
     assert "it needs SiLU" in caplog.text
     with pytest.raises(InferenceError, match=r"it needs SiLU.*no other way"):
-        recognise("timer_xl", folder, built_in=True, has_pipeline=False)
+        recognise("timer_xl", config, families()["timer_xl"], has_pipeline=False)
 
 
 @pytest.mark.parametrize(
@@ -60,12 +53,12 @@ def test_an_unsupported_config_falls_back_or_is_refused(weights, tmp_path, caplo
         ({"ainode_batching": {"horizons": "prefix"}}, ["padded", "exact", "single"]),
     ],
 )
-def test_what_a_users_model_may_try(changes, strategies, weights, tmp_path):
-    readings = recognise("mine", with_config(tmp_path, weights["sundial"], **changes), False, True)
+def test_what_a_users_model_may_try(changes, strategies, weights):
+    readings = recognise("mine", read_config(weights["sundial"]) | changes, None, True)
     assert [rung.batcher for rung in ladder(readings, "auto")] == strategies
 
 
-def test_a_misspelt_rule_is_refused(weights, tmp_path):
-    folder = with_config(tmp_path, weights["sundial"], ainode_batching={"inputs": "pad"})
+def test_a_misspelt_rule_is_refused(weights):
+    config = read_config(weights["sundial"]) | {"ainode_batching": {"inputs": "pad"}}
     with pytest.raises(InferenceError, match="must be one of same, any, left_pad_nan"):
-        recognise("mine", folder, False, True)
+        recognise("mine", config, None, True)

@@ -6,7 +6,8 @@ import torch
 from safetensors import safe_open
 from safetensors.torch import save_file
 
-from iotdb.ainode.core.inference.families.recognise import recognise
+from iotdb.ainode.core.inference.families.registry import families, recognise
+from iotdb.ainode.core.inference.store.files import read_config
 
 from .golden import GOLDEN
 
@@ -38,4 +39,4 @@ def _with_config(folder, config):
 
 
 def facts_of(name, folder):
-    return recognise(name, folder, built_in=True, has_pipeline=False)[0]
+    return recognise(name, read_config(folder), families()[name], has_pipeline=False)[0]

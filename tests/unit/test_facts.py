@@ -11,8 +11,7 @@ from ainode_batching import _verify
 from iotdb.ainode.core.inference.api import InferenceError, ModelFacts
 from iotdb.ainode.core.inference.batching import ExactBatcher, Model, ModelFamily
 from iotdb.ainode.core.inference.batching.registry import ladder
-from iotdb.ainode.core.inference.families.recognise import recognise
-from iotdb.ainode.core.inference.families.registry import our_families
+from iotdb.ainode.core.inference.families.registry import our_families, recognise
 from iotdb.ainode.core.inference.worker.calibration import calibrate
 from iotdb.ainode.core.inference.worker.memory import MemoryMeter
 from iotdb.ainode.core.inference.worker.messages import Calibrate
@@ -62,12 +61,12 @@ def test_every_field_of_our_own_facts_is_checked(name, weights):
                 replace(family, facts=spoilt).read_facts({})
 
 
-def test_a_users_config_with_no_layers_is_refused(weights, tmp_path):
+def test_a_users_config_with_no_layers_is_refused(weights):
     config = json.loads((weights["timer_xl"] / "config.json").read_text())
-    (tmp_path / "config.json").write_text(json.dumps(config | {"num_hidden_layers": 0}))
+    config["num_hidden_layers"] = 0
     with pytest.raises(InferenceError, match="layers must be a whole number above 0, not 0"):
-        recognise("mine", tmp_path, False, False, our_families()["timer_xl"])
-    (with_its_own_code,) = recognise("mine", tmp_path, False, True)
+        recognise("mine", config, our_families()["timer_xl"], False)
+    (with_its_own_code,) = recognise("mine", config, None, True)
     assert "packed" not in with_its_own_code.strategies
 
 

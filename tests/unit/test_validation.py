@@ -7,15 +7,15 @@ from iotdb.ainode.core.inference.engine.options import read_options
 from iotdb.ainode.core.inference.families.classic import ClassicFacts
 from iotdb.ainode.core.inference.families.declared import DeclaredFacts
 from iotdb.ainode.core.inference.families.moirai2.facts import Moirai2Facts
-from iotdb.ainode.core.inference.families.recognise import recognise
 from iotdb.ainode.core.inference.families.toto.facts import TotoFacts
 from support.golden import WAVE
 from support.requests import validated
+from support.small_models import facts_of
 
 
 @pytest.fixture(scope="module")
 def check(weights):
-    facts = {model: recognise(model, folder, True, True)[0] for model, folder in weights.items()}
+    facts = {model: facts_of(model, folder) for model, folder in weights.items()}
     facts |= {"arima": ClassicFacts(), "mine": DeclaredFacts()}
     facts |= {"moirai2": Moirai2Facts.from_config({}), "toto": TotoFacts.from_config({})}
 
@@ -92,7 +92,7 @@ def test_only_what_the_model_reads_is_kept_and_checked(check):
 
 
 def test_attention_is_priced_into_a_very_long_input(check, weights):
-    (facts,) = recognise("timer_xl", weights["timer_xl"], True, True)
+    facts = facts_of("timer_xl", weights["timer_xl"])
     short, long = (facts.passes(check("timer_xl", np.arange(96.0 * n)))[0] for n in (10, 10_000))
     assert short == 10 and long > 10 * 10_000
 
@@ -114,7 +114,7 @@ def test_option_names_ignore_case_and_spaces(check):
 
 
 def test_a_known_answer_needs_every_target_constant(check, weights):
-    (facts,) = recognise("chronos2", weights["chronos2"], True, True)
+    facts = facts_of("chronos2", weights["chronos2"])
     still, mixed = (check("chronos2", [WAVE * 0 + 7, other], 3) for other in (WAVE * 0, WAVE))
     np.testing.assert_array_equal(facts.known_answer(still), [[7] * 3, [0] * 3])
     assert facts.known_answer(mixed) is None

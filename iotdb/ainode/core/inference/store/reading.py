@@ -8,8 +8,7 @@ from typing import Any
 
 from ..api.errors import InferenceError, describe
 from ..batching.family import CONFIG_FILE, ModelFamily
-from ..families.recognise import recognise
-from ..families.registry import families, family_of
+from ..families.registry import families, family_of, recognise
 from .files import Unusable, all_files, check_files, read_config, weight_files
 from .loaders import Loaders
 from .source_files import SourceFiles
@@ -46,7 +45,7 @@ def _read(model_id: str, folder: Path, family: ModelFamily | None, host: Loaders
         checked = [name for name in names if name != CONFIG_FILE]
     files = SourceFiles(folder, {**SourceFiles.of(folder, names).stamps, **stamped.stamps})
     check_files(folder, checked)
-    readings = recognise(model_id, folder, False, loader.function is not None, family)
+    readings = recognise(model_id, config, family, loader.function is not None)
     size = sum((folder / name).stat().st_size for name in weight_files(names))
     arguments, name = {**loader.arguments, "folder": str(folder)}, family.name if family else None
     return ModelSpec(model_id, folder, readings, size, loader.function, arguments, files, name)
