@@ -39,7 +39,7 @@ class Sleeper(Executor):
 
 
 def make_pools_sleep() -> None:
-    from iotdb.ainode.core.inference.nn import loading
+    from iotdb.ainode.core.inference.nn import checkpoint
     from iotdb.ainode.core.inference.worker.worker import Worker
 
     def load(worker, command):
@@ -47,7 +47,7 @@ def make_pools_sleep() -> None:
         spec = replace(command.spec, loader=None)
         return real_load(worker, replace(command, spec=spec, device="cpu"))
 
-    real_load, Worker.load, loading.open_executor = Worker.load, load, Sleeper
+    real_load, Worker.load, checkpoint.open_executor = Worker.load, load, Sleeper
 
 
 def run_pool(descriptor: int) -> None:

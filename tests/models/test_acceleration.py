@@ -10,11 +10,10 @@ from dataclasses import replace
 import pytest
 
 from iotdb.ainode.core.inference.batching.registry import ladder
-from iotdb.ainode.core.inference.nn.checkpoint import PLAIN, Setup
+from iotdb.ainode.core.inference.nn.checkpoint import PLAIN, Setup, open_executor
 from iotdb.ainode.core.inference.nn.executor import Executor
-from iotdb.ainode.core.inference.nn.loading import open_executor
-from iotdb.ainode.core.inference.nn.overflow import OverflowGuard
 from iotdb.ainode.core.inference.worker import acceleration, messages, worker
+from iotdb.ainode.core.inference.worker.acceleration import OverflowGuard
 from support.nodes import WITH_TEST_PLUGINS
 from support.small_models import facts_of
 

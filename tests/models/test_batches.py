@@ -10,8 +10,8 @@ from chronos import Chronos2Pipeline
 from iotdb.ainode.core.inference.api import Footprint, InvalidRequest
 from iotdb.ainode.core.inference.api.batch import Batch
 from iotdb.ainode.core.inference.batching import PaddedBatcher
+from iotdb.ainode.core.inference.batching.packed import step_jobs
 from iotdb.ainode.core.inference.batching.registry import ladder
-from iotdb.ainode.core.inference.batching.runner import step_jobs
 from iotdb.ainode.core.inference.families.chronos2.rows import Rows
 from iotdb.ainode.core.inference.worker.selfcheck import first_correct, run_together
 from support.golden import WAVE, assert_within_bound, cases

@@ -9,8 +9,7 @@ from iotdb.ainode.core.inference.batching import PackedBatcher
 from iotdb.ainode.core.inference.batching.packer import Packer
 from iotdb.ainode.core.inference.batching.registry import find_batcher
 from iotdb.ainode.core.inference.nn import attention, lanes, linear
-from iotdb.ainode.core.inference.nn.checkpoint import Setup
-from iotdb.ainode.core.inference.nn.loading import open_executor
+from iotdb.ainode.core.inference.nn.checkpoint import Setup, open_executor
 from iotdb.ainode.core.inference.worker.selfcheck import UNLIMITED_WORK, run_together
 from support.golden import assert_within_bound, cases
 from support.requests import request_for

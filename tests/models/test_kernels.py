@@ -9,9 +9,8 @@ import torch
 from iotdb.ainode.core.inference.api import Request
 from iotdb.ainode.core.inference.batching.packer import ExecutorPipeline
 from iotdb.ainode.core.inference.nn import launch
-from iotdb.ainode.core.inference.nn.checkpoint import PLAIN, Setup
-from iotdb.ainode.core.inference.nn.loading import open_executor
-from iotdb.ainode.core.inference.nn.overflow import OverflowGuard
+from iotdb.ainode.core.inference.nn.checkpoint import PLAIN, Setup, open_executor
+from iotdb.ainode.core.inference.worker.acceleration import OverflowGuard
 from support.golden import WAVE, assert_within_bound, cases
 from support.small_models import facts_of
 

@@ -16,8 +16,7 @@ from triton.backends.compiler import GPUTarget
 from triton.runtime.jit import JITFunction
 
 from iotdb.ainode.core.inference.batching.packer import ExecutorPipeline
-from iotdb.ainode.core.inference.nn.checkpoint import Setup
-from iotdb.ainode.core.inference.nn.loading import open_executor
+from iotdb.ainode.core.inference.nn.checkpoint import Setup, open_executor
 from iotdb.ainode.core.inference.worker.probes import extra_requests, probe_requests
 
 from .small_models import facts_of

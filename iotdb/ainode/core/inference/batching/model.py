@@ -39,7 +39,7 @@ class Model:
 
     def _open(self) -> Pipeline:
         if self.open_host_pipeline is None:
-            from ..nn.loading import open_executor
+            from ..nn.checkpoint import open_executor
 
             return ExecutorPipeline(self.facts, open_executor(self.facts, self.folder, self.device))
         native = self.open_host_pipeline(self.model_id)

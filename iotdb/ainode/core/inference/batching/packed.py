@@ -1,6 +1,8 @@
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import cast
 
 from ..api import Footprint, ModelFacts, Request, Series
 from ..api.batch import Batch
@@ -18,7 +20,7 @@ class PackedBatcher(Batcher):
     """
 
     def __init__(self, model: Model) -> None:
-        from ..nn.loading import open_executor
+        from ..nn.checkpoint import open_executor
 
         super().__init__(model)
         self._packer = Packer(open_executor(model.facts, model.folder, model.device))
@@ -33,3 +35,22 @@ class PackedBatcher(Batcher):
 
     def release(self, request_id: int) -> None:
         self._packer.release(request_id)
+
+
+def takes_ranges(kind: type[Batcher]) -> bool:
+    """A subclass may have its own `step`, which expects requests."""
+    return kind is PackedBatcher
+
+
+def step_jobs(
+    batcher: Batcher, jobs: Mapping[int, Batch], footprints: Mapping[int, Footprint], max_work: int
+) -> Sequence[Series | Footprint]:
+    """Jobs reach the packed strategy as ranges of series, and any other as requests.
+
+    Both mappings are by job id. See `Packer.step` for who needs a footprint.
+    """
+    if takes_ranges(type(batcher)):
+        return cast(PackedBatcher, batcher)._packer.step(jobs, footprints, max_work)
+    # With values of their own, since a job's lie among other callers'.
+    requests = [replace(job, values=job.values.copy()).request(n) for n, job in jobs.items()]
+    return batcher.step(requests, max_work)

@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 import json
+import pkgutil
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,8 +10,12 @@ import torch
 from safetensors import safe_open
 from torch import Tensor
 
+from ..api import ModelFacts
 from .arithmetic import ARITHMETICS
+from .executor import Executor
+from .facts import packable
 from .kernels import Kernels
+from .lanes import Lanes
 from .launch import EagerLauncher, GraphLauncher, Network
 from .linear import Linear, make_linear
 
@@ -68,3 +73,9 @@ class Checkpoint:
 
     def launcher(self, network: Network) -> EagerLauncher:
         return self._launcher(network, self.device)
+
+
+def open_executor(facts: ModelFacts, folder: Path, device: str, setup: Setup = PLAIN) -> Executor:
+    facts = packable(facts)
+    executor = pkgutil.resolve_name(facts.executor)(facts, Checkpoint(folder, device, setup))
+    return Lanes(executor, facts) if device == "cpu" else executor

@@ -9,8 +9,7 @@ from pathlib import Path
 from ..api.errors import DropFailed, InferenceError, LoadRefused, UnknownDevice, UnloadRefused
 from ..engine.engine import Engine
 from ..remote.ids import is_remote
-from ..store.copies import PoolCopies
-from ..store.spec import ModelSpec
+from ..store.spec import ModelSpec, PoolCopies
 from ..store.store import ModelStore
 from ..store.versioned_file import VersionedFile
 from ..tuning import keys

@@ -6,7 +6,7 @@ import importlib.util
 from pathlib import Path
 
 from ..batching.registry import find_batcher
-from ..scheduler.registry import find_scheduler
+from ..scheduler import find_scheduler
 from ..tuning import keys
 from ..tuning.derive import CheckValue, load_settings
 from ..tuning.probe import Resources

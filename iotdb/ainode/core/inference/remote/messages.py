@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeAlias
 
-from ..store.source_files import SourceFiles
+from ..store.spec import SourceFiles
 from ..tuning.probe import DeviceInfo
 
 HEARTBEAT_S = 1.0

@@ -11,8 +11,7 @@ from ..batching.family import CONFIG_FILE, ModelFamily
 from ..families.registry import families, family_of, recognise
 from .files import Unusable, all_files, check_files, read_config, weight_files
 from .loaders import Loaders
-from .source_files import SourceFiles
-from .spec import ModelSpec
+from .spec import ModelSpec, SourceFiles
 
 
 def read_spec(model_id: str, folder: Path, family: ModelFamily | None, host: Loaders) -> ModelSpec:

@@ -12,7 +12,7 @@ from pathlib import Path
 from ..api.errors import printable
 from . import durable
 from .files import Unusable
-from .source_files import SourceFiles
+from .spec import SourceFiles
 
 _SCRATCH = ".ainode-batching-"
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import gc
 import logging
 import timeit
-from collections.abc import Callable
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -15,13 +15,13 @@ import torch
 from ..api import Series
 from ..api.batch import Batch
 from ..api.errors import describe
+from ..api.ragged import starts_of
 from ..batching.packer import ExecutorPipeline
 from ..nn.arithmetic import ARITHMETICS
 from ..nn.checkpoint import PLAIN, Setup
-from ..nn.executor import Cohort, Executor
+from ..nn.executor import Cohort, Executor, PassResult
 from ..nn.facts import PackableFacts
 from ..nn.linear import fastest_cpu_kernel, seconds_per_row
-from ..nn.overflow import OverflowGuard
 from .probes import extra_requests, probe_requests, typical_requests
 
 _log = logging.getLogger(__name__)
@@ -142,6 +142,35 @@ class _Search:
         alone = [forecast([request])[0] for request in self._varied]
         (bulk,) = executor.finish_pass([self._bulk])
         return [*forecast(self._varied), *alone, bulk.predicted.reshape(len(bulk.produced), -1)]
+
+
+class OverflowGuard(Executor):
+    """A value past float16's range leaves NaN in its own series' answer, and in no other.
+
+    Those series have their pass again on the plain path. Both paths keep the same caches.
+    """
+
+    def __init__(self, narrow: Executor, plain: Executor) -> None:
+        self._narrow, self._plain = narrow, plain
+
+    def run_pass(self, cohorts: Sequence[Cohort]) -> Generator[float, None, list[PassResult]]:
+        return list(
+            map(self._redo_overflowed, cohorts, (yield from self._narrow.run_pass(cohorts)))
+        )
+
+    def finish_pass(self, cohorts: Sequence[Cohort]) -> list[PassResult]:
+        return list(map(self._redo_overflowed, cohorts, self._narrow.finish_pass(cohorts)))
+
+    def _redo_overflowed(self, cohort: Cohort, result: PassResult) -> PassResult:
+        finite = np.isfinite(result.predicted)
+        if finite.all():
+            return result
+        healthy = np.logical_and.reduceat(finite.all(axis=0), starts_of(np.array(result.produced)))
+        firsts = np.flatnonzero(np.diff(healthy, prepend=not healthy[0]))
+        runs = cohort.split(np.diff(firsts, append=len(healthy)).tolist())
+        parts, spoiled = list(result.share_out(runs)), slice(int(healthy[0]), None, 2)
+        parts[spoiled] = self._plain.finish_pass(runs[spoiled])
+        return PassResult.join(parts)
 
 
 def shift_of(series: Series, answer: Series, expected: Series) -> float:

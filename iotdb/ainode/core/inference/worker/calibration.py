@@ -11,7 +11,7 @@ from ..api import Footprint, Request
 from ..api.batch import Batch
 from ..api.errors import describe
 from ..batching import Batcher
-from ..batching.runner import step_jobs, takes_ranges
+from ..batching.packed import step_jobs, takes_ranges
 from .memory import MemoryMeter
 from .messages import CALIBRATION_S, Calibrate, Calibrated
 from .probes import typical_requests

@@ -13,7 +13,7 @@ from ..api.batch import Batch
 from ..api.errors import describe
 from ..api.plan import checked_footprint
 from ..batching import Batcher
-from ..batching.runner import step_jobs
+from ..batching.packed import step_jobs
 from .messages import Failure, Outcome
 
 _log = logging.getLogger(__name__)

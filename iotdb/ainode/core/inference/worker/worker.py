@@ -146,7 +146,7 @@ def accelerate(batcher: Batcher, precision: str) -> Acceleration | None:
     """Before it serves. Only our own executors can be."""
     if not isinstance(batcher, PackedBatcher):
         return None
-    from ..nn.loading import open_executor
+    from ..nn.checkpoint import open_executor
     from .acceleration import choose
 
     model, plain = batcher.model, batcher._packer.executor

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from ...api import Capacity, Footprint, InferenceError, Job, Plan, Priority, Wait
 from ...api.errors import TimedOut
 from ...api.events import DeadlinesMissed, Listener
-from ...scheduler.registry import find_scheduler
+from ...scheduler import find_scheduler
 from ...tuning import keys
 from ...tuning.settings import Settings
 from ...worker.messages import Failure, Outcome

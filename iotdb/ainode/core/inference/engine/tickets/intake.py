@@ -13,8 +13,8 @@ from ...api.batch import Batch, Params
 from ...api.call import Call
 from ...api.errors import describe
 from ...api.plan import checked_footprint
+from ...batching.packed import takes_ranges
 from ...batching.registry import Strategy, find_batcher
-from ...batching.runner import takes_ranges
 from ...tuning import keys
 from ...tuning.settings import Settings
 from ..options import Options, read_options
