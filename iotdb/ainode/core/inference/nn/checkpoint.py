@@ -2,6 +2,7 @@ from __future__ import annotations
 
 import json
 import pkgutil
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,7 @@ from .executor import Executor
 from .facts import packable
 from .kernels import Kernels
 from .lanes import Lanes
-from .launch import EagerLauncher, GraphLauncher, Network
+from .launch import Launcher, Network, Work
 from .linear import Linear, make_linear
 
 
@@ -53,7 +54,7 @@ class Checkpoint:
         self.device = torch.device(device)
         self.kernels = setup.kernels()
         self._file = folder / "model.safetensors"
-        self._launcher = GraphLauncher if setup.graphs else EagerLauncher
+        self._graphs = setup.graphs
 
     def __getitem__(self, name: str) -> Tensor:
         # Closing the file each time unmaps what was read, so loading never holds two copies.
@@ -71,8 +72,9 @@ class Checkpoint:
         """For a network's two ends, which cost little and touch the values themselves."""
         return make_linear(*self.layer(name, bias))
 
-    def launcher(self, network: Network) -> EagerLauncher:
-        return self._launcher(network, self.device)
+    def launcher(self, network: Network, dummies: Iterable[Work]) -> Launcher:
+        """`dummies` are zeros in each shape that is worth a graph, the smallest first."""
+        return Launcher(network, self.device, list(dummies) if self._graphs else [])
 
 
 def open_executor(facts: ModelFacts, folder: Path, device: str, setup: Setup = PLAIN) -> Executor:

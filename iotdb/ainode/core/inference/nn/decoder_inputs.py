@@ -16,7 +16,7 @@ from .cache import Cache
 from .executor import Cohort
 from .facts import DecoderFacts
 from .launch import Array, Work, zeros
-from .scaling import TOKEN_ARRAYS, TOKEN_BUCKETS
+from .patches import TOKEN_ARRAYS, TOKEN_BUCKETS
 
 _SERIES_ARRAYS = "lengths", "cached", "addresses", "normalised"
 

@@ -85,8 +85,7 @@ class FusedKernels(Kernels):
                 WIDTH=heads * size,
                 PARTS=self._parts,
                 PRECISION=self._precision,
-                QUERIES=_TILE,
-                KEYS=_TILE,
+                TILE=_TILE,
                 BLOCK=block,
                 num_warps=2 if block <= 64 else 4,
             )

@@ -72,11 +72,8 @@ def activate(
     row, column, real = _tile(rows, WIDTH, ROWS, BLOCK)
     if ACTIVATION == "gated silu":
         gate = _read(product, scale, bias, row, column, real, 2 * WIDTH)
-        x = (
-            gate
-            * tl.sigmoid(gate)
-            * _read(product, scale, bias, row, column + WIDTH, real, 2 * WIDTH)
-        )
+        up = _read(product, scale, bias, row, column + WIDTH, real, 2 * WIDTH)
+        x = gate * tl.sigmoid(gate) * up
     else:
         x = _read(product, scale, bias, row, column, real, WIDTH)
     if ACTIVATION == "relu":
@@ -192,8 +189,7 @@ def attend(
     WIDTH: tl.constexpr,
     PARTS: tl.constexpr,
     PRECISION: tl.constexpr,
-    QUERIES: tl.constexpr,
-    KEYS: tl.constexpr,
+    TILE: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
     """One head of one tile of a sequence's queries.
@@ -210,25 +206,25 @@ def attend(
         first_query, first_key = tl.load(own_queries), tl.load(own_keys)
         query_count = (tl.load(own_queries + 1) - first_query).to(tl.int32)
         key_count = (tl.load(own_keys + 1) - first_key).to(tl.int32)
-        begun = (tile - tl.load(own_tiles)).to(tl.int32) * QUERIES
+        begun = (tile - tl.load(own_tiles)).to(tl.int32) * TILE
 
         feature = tl.arange(0, BLOCK)[None, :]
         column, in_head = tl.program_id(1) * HEAD_SIZE + feature, feature < HEAD_SIZE
-        query = begun + tl.arange(0, QUERIES)[:, None]
+        query = begun + tl.arange(0, TILE)[:, None]
         row, asking = first_query + query, (query < query_count) & in_head
         own = tl.load(queries + row * query_stride + column, asking, 0.0).to(tl.float32)
-        best = tl.full([QUERIES], float("-inf"), tl.float32)
-        total, mixed = tl.zeros([QUERIES], tl.float32), tl.zeros([QUERIES, BLOCK], tl.float32)
+        best = tl.full([TILE], float("-inf"), tl.float32)
+        total, mixed = tl.zeros([TILE], tl.float32), tl.zeros([TILE, BLOCK], tl.float32)
 
         if addresses is not None:
             address = tl.load(addresses + sequence)
             old_count = tl.load(cached + sequence).to(tl.int32)
             slots = tl.multiple_of(address.to(tl.pointer_type(tl.float32)), 16)
             slots += layer * 2 * WIDTH + column
-            keeps = (address != 0) & (begun + QUERIES >= query_count)
+            keeps = (address != 0) & (begun + TILE >= query_count)
             start = tl.zeros([], tl.int32)
             while start < old_count:
-                key = start + tl.arange(0, KEYS)
+                key = start + tl.arange(0, TILE)
                 old = slots + key[:, None] * (LAYERS * 2 * WIDTH)
                 real = (key[:, None] < old_count) & in_head
                 keys, values = tl.load(old, real, 0.0), tl.load(old + WIDTH, real, 0.0)
@@ -236,13 +232,13 @@ def attend(
                 best, total, mixed = _absorb(
                     own, keys, values, visible, best, total, mixed, PRECISION
                 )
-                start += KEYS
+                start += TILE
 
         # Under a causal mask, the queries are the sequence's last tokens.
         earlier, start = key_count - query_count, tl.zeros([], tl.int32)
-        end = tl.minimum(key_count, earlier + begun + QUERIES) if CAUSAL else key_count
+        end = tl.minimum(key_count, earlier + begun + TILE) if CAUSAL else key_count
         while start < end:
-            key = start + tl.arange(0, KEYS)
+            key = start + tl.arange(0, TILE)
             new = known + (first_key + key[:, None]) * known_stride + column
             real = (key[:, None] < key_count) & in_head
             keys = tl.load(new, real, 0.0).to(tl.float32)
@@ -255,5 +251,5 @@ def attend(
             if CAUSAL:
                 visible = visible & (key[None, :] <= earlier + query)
             best, total, mixed = _absorb(own, keys, values, visible, best, total, mixed, PRECISION)
-            start += KEYS
+            start += TILE
         _write(operand, mixed / total[:, None], row, column, asking, WIDTH, PARTS)

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
-from collections.abc import Generator, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Generator, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -33,17 +32,11 @@ class Work:
     """The caches whose addresses are among the arrays."""
 
 
-class Network(ABC):
-    @abstractmethod
-    def forward(self, inputs: Inputs, work: Work) -> Forward:
-        """Yields the share that is done, wherever it may be paused.
+Network: TypeAlias = Callable[[Inputs, Work], Forward]
+"""Yields the share that is done, wherever it may be paused.
 
-        It must act on the inputs' shapes and the variant alone, so that it can be recorded.
-        """
-
-    @abstractmethod
-    def dummy_inputs(self) -> Iterable[Work]:
-        """Zeros in each shape that is worth a graph, the smallest first."""
+It must act on the inputs' shapes and the variant alone, so that it can be recorded.
+"""
 
 
 def zeros(whole: Mapping[str, int], **real: int) -> dict[str, Array]:
@@ -83,19 +76,31 @@ class Packing:
         }
 
 
-class EagerLauncher:
-    """Runs a network's operations one by one."""
+class Launcher:
+    """Runs small passes as CUDA graphs, since launching their kernels takes longer than they run.
 
-    def __init__(self, network: Network, device: torch.device) -> None:
+    A call is filled up with zeros to the first of the dummy inputs that holds it. A larger call
+    runs one operation at a time: the device is then busy for longer than the launches take.
+    """
+
+    @torch.inference_mode()
+    def __init__(self, network: Network, device: torch.device, dummies: Sequence[Work]) -> None:
         self._network, self._device = network, device
+        # One graph runs at a time and is read at once, so all can work in the largest's memory.
+        pool = torch.cuda.graph_pool_handle() if dummies else None
+        self._graphs = [_Graph(network, dummy, device, pool) for dummy in dummies[::-1]][::-1]
 
     def run(
         self, work: Work, begun: float = 0.0, share: float = 1.0
     ) -> Generator[float, None, list[Array]]:
         """`begun` and `share` place this call within its pass."""
+        for graph in self._graphs:
+            if graph.holds(work):
+                graph.replay(work)
+                return self._download(graph.outputs, work)
         packing = Packing(work.arrays, self._device)
         buffer = packing.pack(work.arrays).to(self._device, non_blocking=True)
-        running = self._network.forward(packing.unpack(buffer), work)
+        running = self._network(packing.unpack(buffer), work)
         while True:
             try:
                 done = next(running)
@@ -110,40 +115,16 @@ class EagerLauncher:
         return [copy.numpy() for copy in copies]
 
 
-class GraphLauncher(EagerLauncher):
-    """Small passes as CUDA graphs, since launching their kernels takes longer than running them.
-
-    A call is filled up with zeros to the first of the network's dummy inputs that holds it.
-    A larger call runs as it is: the device is then busy for longer than the launches take.
-    """
-
-    @torch.inference_mode()
-    def __init__(self, network: Network, device: torch.device) -> None:
-        super().__init__(network, device)
-        # One graph runs at a time and is read at once, so all can work in the largest's memory.
-        pool, largest_first = torch.cuda.graph_pool_handle(), list(network.dummy_inputs())[::-1]
-        self._graphs = [_Graph(network, dummy, device, pool) for dummy in largest_first][::-1]
-
-    def run(
-        self, work: Work, begun: float = 0.0, share: float = 1.0
-    ) -> Generator[float, None, list[Array]]:
-        for graph in self._graphs:
-            if graph.holds(work):
-                graph.replay(work)
-                return self._download(graph.outputs, work)
-        return (yield from super().run(work, begun, share))
-
-
 class _Graph:
     def __init__(self, network: Network, dummy: Work, device: torch.device, pool: Any) -> None:
         self._variant, self._packing = dummy.variant, Packing(dummy.arrays, device)
         self._buffer = torch.zeros(self._packing.size, dtype=torch.int64, device=device)
         inputs = self._packing.unpack(self._buffer)
         # Kernels are compiled and chosen on first use, which cannot be recorded.
-        finish(network.forward(inputs, dummy))
+        finish(network(inputs, dummy))
         self._graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(self._graph, pool=pool):
-            self.outputs = finish(network.forward(inputs, dummy))
+            self.outputs = finish(network(inputs, dummy))
 
     def holds(self, work: Work) -> bool:
         return work.variant == self._variant and self._packing.holds(work.arrays)

@@ -13,7 +13,7 @@ from ...nn.checkpoint import Checkpoint
 from ...nn.executor import Cohort, Executor, PassResult
 from .facts import Chronos2Facts
 from .network import Chronos2Network
-from .rows import Rows
+from .rows import Rows, dummy_inputs
 
 
 class Chronos2(Executor):
@@ -21,7 +21,8 @@ class Chronos2(Executor):
 
     def __init__(self, facts: Chronos2Facts, checkpoint: Checkpoint) -> None:
         self._facts, self._device = facts, checkpoint.device
-        self._launcher = checkpoint.launcher(Chronos2Network(facts, checkpoint))
+        network = Chronos2Network(facts, checkpoint)
+        self._launcher = checkpoint.launcher(network, dummy_inputs(facts.patch_points))
 
     @torch.inference_mode()
     def run_pass(self, cohorts: Sequence[Cohort]) -> Generator[float, None, list[PassResult]]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterable
+from collections.abc import Generator
 from dataclasses import replace
 from typing import cast
 
@@ -11,12 +11,10 @@ from torch import Tensor
 
 from ...nn.checkpoint import Checkpoint
 from ...nn.kernels import Kernels, Norm, Operand
-from ...nn.launch import Forward, Inputs, Network, Work
+from ...nn.launch import Forward, Inputs, Work
+from ...nn.patches import PatchMlp, cut_patches, moments
 from ...nn.rotary import Rotary, RotaryQkv
-from ...nn.scaling import cut_patches, moments
-from ..patch_mlp import PatchMlp
 from .facts import Chronos2Facts
-from .rows import dummy_inputs
 
 _SCALE_OF_A_CONSTANT = 1e-5
 
@@ -101,7 +99,7 @@ class _Block:
         return torch.cat([alone[0], peers[0]]), torch.cat([alone[1], peers[1]])
 
 
-class Chronos2Network(Network):
+class Chronos2Network:
     """From `Rows` to [output tokens, the model's levels, patch], in the inputs' own units."""
 
     def __init__(self, facts: Chronos2Facts, checkpoint: Checkpoint) -> None:
@@ -117,7 +115,7 @@ class Chronos2Network(Network):
         self._rotary = Rotary(config["d_kv"], config.get("rope_theta", 1e4), checkpoint.device)
         self._head = PatchMlp(checkpoint, "output_patch_embedding", "relu", Kernels())
 
-    def forward(self, inputs: Inputs, work: Work) -> Forward:
+    def __call__(self, inputs: Inputs, work: Work) -> Forward:
         rows, offsets = inputs["rows"], inputs["offsets"][:, None]
         patches = cut_patches(inputs, self._patch)
         context = patches.masked_fill(offsets >= 0, torch.nan)
@@ -132,9 +130,6 @@ class Chronos2Network(Network):
         predicted, kept = self._head(final).double(), inputs["kept"]
         predicted = predicted.sinh_() if self._arcsinh else predicted
         return [predicted.mul_(scale[kept]).add_(level[kept]).view(len(kept), -1, self._patch)]
-
-    def dummy_inputs(self) -> Iterable[Work]:
-        return dummy_inputs(self._patch)
 
     def _features(self, scaled: Tensor, missing: Tensor, offsets: Tensor) -> Tensor:
         """Each token's times, values and mask."""

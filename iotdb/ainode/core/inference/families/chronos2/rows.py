@@ -10,7 +10,7 @@ from ...api import Series
 from ...api.batch import Batch
 from ...api.ragged import Counts, spans, starts_of
 from ...nn.launch import Array, Work, zeros
-from ...nn.scaling import TOKEN_ARRAYS, TOKEN_BUCKETS
+from ...nn.patches import TOKEN_ARRAYS, TOKEN_BUCKETS
 from .facts import Chronos2Facts
 
 _PEER_ARRAYS = "order", "places", "sizes"

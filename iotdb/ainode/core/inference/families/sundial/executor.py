@@ -1,7 +1,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Generator, Iterable, Mapping, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,8 +14,8 @@ from ...nn.cache import Cache
 from ...nn.checkpoint import Checkpoint
 from ...nn.decoder_inputs import DecoderInputs, dummy_inputs
 from ...nn.executor import Cohort, Executor, PassResult
-from ...nn.launch import Array, Forward, Inputs, Network, Work
-from ..patch_mlp import PatchMlp
+from ...nn.launch import Array, Forward, Inputs, Work
+from ...nn.patches import PatchMlp
 from ..thuml.decoder import Decoder, patches_and_scaling
 from .facts import SundialFacts
 from .sampler import Sampler
@@ -34,8 +34,10 @@ class Sundial(Executor):
 
     def __init__(self, facts: SundialFacts, checkpoint: Checkpoint) -> None:
         self._facts, self._device = facts, checkpoint.device
-        self._backbone = checkpoint.launcher(_Backbone(facts, checkpoint))
-        self._sampler = checkpoint.launcher(Sampler(checkpoint, facts))
+        dummies = dummy_inputs(facts.patch_points, least_tokens=4)
+        self._backbone = checkpoint.launcher(_Backbone(facts, checkpoint), dummies)
+        sampler = Sampler(checkpoint, facts)
+        self._sampler = checkpoint.launcher(sampler, sampler.dummy_inputs())
 
     @torch.inference_mode()
     def run_pass(self, cohorts: Sequence[Cohort]) -> Generator[float, None, list[PassResult]]:
@@ -100,7 +102,7 @@ class Sundial(Executor):
         return PassResult(rows.swapaxes(0, 1)[:, wanted], produced.tolist(), rest)
 
 
-class _Backbone(Network):
+class _Backbone:
     """From `DecoderInputs` to each series' last state, level and scale."""
 
     def __init__(self, facts: SundialFacts, checkpoint: Checkpoint) -> None:
@@ -108,16 +110,13 @@ class _Backbone(Network):
         self._embed = PatchMlp(checkpoint, "model.embed_layer", "silu", checkpoint.kernels)
         self._decoder = Decoder(checkpoint, facts, pre_norm=True)
 
-    def forward(self, inputs: Inputs, work: Work) -> Forward:
+    def __call__(self, inputs: Inputs, work: Work) -> Forward:
         patches, level, scale = patches_and_scaling(inputs, self._patch, _deviation)
         rows = inputs["rows"]
         # Each token is a patch of values followed by a mask of those that are real.
         scaled, missing = (patches - level[rows, None]) / scale[rows, None], patches.isnan()
         features = torch.cat([scaled.float().masked_fill_(missing, 0), (~missing).float()], dim=1)
         return [(yield from self._decoder.run(self._embed(features), inputs, work)), level, scale]
-
-    def dummy_inputs(self) -> Iterable[Work]:
-        return dummy_inputs(self._patch, least_tokens=4)
 
 
 def _deviation(squares: Tensor, count: Tensor) -> Tensor:

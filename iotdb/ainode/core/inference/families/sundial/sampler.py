@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from ...nn.checkpoint import Checkpoint
 from ...nn.kernels import Norm, Operand
-from ...nn.launch import Forward, Inputs, Network, Work, zeros
+from ...nn.launch import Forward, Inputs, Work, zeros
 from ...nn.linear import make_linear
 from .facts import SundialFacts
 
@@ -23,7 +23,7 @@ _SERIES_BUCKETS = 1, 4, 8, 16, 32, 64, 96, 128, 192, 256
 _DRAWS_IN_A_GRAPH = 4
 
 
-class Sampler(Network):
+class Sampler:
     """Euler steps x += (out(h) - noise) / steps, where h is computed from in(x).
 
     The loop carries in(x) rather than x, so `out` and `in` fold into one matrix, and the last x is
@@ -54,7 +54,7 @@ class Sampler(Network):
         out_in = (into.double() @ out.double() / self._steps).float()
         self._euler_step = self._kernels.linear(out_in, into @ out_bias / self._steps)
 
-    def forward(self, inputs: Inputs, work: Work) -> Forward:
+    def __call__(self, inputs: Inputs, work: Work) -> Forward:
         kernels, width, steps = self._kernels, self._facts.width, self._steps
         samples, points = cast(int, work.variant), self._facts.step_points
         conditions = self._condition(inputs["states"].view(-1, width).float())

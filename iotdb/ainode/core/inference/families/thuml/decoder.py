@@ -11,8 +11,8 @@ from ...nn.checkpoint import Checkpoint
 from ...nn.facts import DecoderFacts
 from ...nn.kernels import Norm, Operand
 from ...nn.launch import Inputs, Work
+from ...nn.patches import cut_patches, moments
 from ...nn.rotary import Rotary, RotaryQkv
-from ...nn.scaling import cut_patches, moments
 
 # The models ignore the rope_theta in their config.
 _ROTARY_BASE = 10_000

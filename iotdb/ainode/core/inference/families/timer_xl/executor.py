@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from collections.abc import Generator, Iterable, Mapping, Sequence
+from collections.abc import Generator, Mapping, Sequence
 
 import numpy as np
 import torch
@@ -13,7 +13,7 @@ from ...nn.cache import Cache
 from ...nn.checkpoint import Checkpoint
 from ...nn.decoder_inputs import DecoderInputs, dummy_inputs
 from ...nn.executor import Cohort, Executor, PassResult
-from ...nn.launch import Forward, Inputs, Network, Work
+from ...nn.launch import Forward, Inputs, Work
 from ...nn.linear import make_linear
 from ..thuml.decoder import Decoder, patches_and_scaling
 from .facts import TimerFacts
@@ -28,7 +28,8 @@ class TimerXl(Executor):
 
     def __init__(self, facts: TimerFacts, checkpoint: Checkpoint) -> None:
         self._facts, self._device = facts, checkpoint.device
-        self._launcher = checkpoint.launcher(_Network(facts, checkpoint))
+        dummies = dummy_inputs(facts.patch_points, least_tokens=1)
+        self._launcher = checkpoint.launcher(_Network(facts, checkpoint), dummies)
         self._head_points = np.array(facts.head_points)
 
     @torch.inference_mode()
@@ -51,7 +52,7 @@ class TimerXl(Executor):
         ]
 
 
-class _Network(Network):
+class _Network:
     """From `DecoderInputs` to every head's points for each series, in the inputs' own units."""
 
     def __init__(self, facts: TimerFacts, checkpoint: Checkpoint) -> None:
@@ -61,15 +62,12 @@ class _Network(Network):
         heads = [checkpoint[f"lm_heads.{n}.weight"] for n in range(len(facts.head_points))]
         self._heads = make_linear(torch.cat(heads))
 
-    def forward(self, inputs: Inputs, work: Work) -> Forward:
+    def __call__(self, inputs: Inputs, work: Work) -> Forward:
         patches, level, scale = patches_and_scaling(inputs, self._patch, _sample_deviation)
         rows, level, scale = inputs["rows"], level[:, None], scale[:, None]
         scaled = (patches - level[rows]) / scale.masked_fill(scale == 0, 1)[rows]
         final = yield from self._decoder.run(self._embed(scaled.float()), inputs, work)
         return [self._heads(final).double().mul_(scale).add_(level)]
-
-    def dummy_inputs(self) -> Iterable[Work]:
-        return dummy_inputs(self._patch, least_tokens=1)
 
 
 def _sample_deviation(squares: Tensor, count: Tensor) -> Tensor:

@@ -1,15 +1,18 @@
-"""From flat values to scaled patches, on the device and in float64."""
+"""From flat values to scaled patches, on the device and in float64, and on to tokens."""
 
 from __future__ import annotations
 
 import torch
 from torch import Tensor
 
+from .checkpoint import Checkpoint
+from .kernels import Activation, Kernels
 from .launch import Inputs
 
 TOKEN_ARRAYS = "ends", "counts", "rows", "positions"
 """For each token: where its values end, how many it has, its row, and its place in that row."""
 TOKEN_BUCKETS = 32, 64, 128, 256, 512, 1024, 1536, 2048, 3072, 4096
+_FLOAT32 = Kernels()
 
 
 def cut_patches(inputs: Inputs, patch: int) -> Tensor:
@@ -31,3 +34,28 @@ def moments(patches: Tensor, rows: Tensor, row_count: int) -> tuple[Tensor, Tens
     # A rounded mean would leave a constant with a spread, and the scaling would blow it up.
     mean = rough + sums(patches - rough[rows, None]) / divisor
     return count, mean, sums((patches - mean[rows, None]).square_())
+
+
+class PatchMlp:
+    """The residual two-layer network that maps patches to tokens, or tokens to patches.
+
+    Several models name its weights alike. `kernels` computes its second layer; the rest is float32.
+    """
+
+    def __init__(
+        self,
+        checkpoint: Checkpoint,
+        name: str,
+        activation: Activation,
+        kernels: Kernels,
+        sparse: bool = False,
+    ) -> None:
+        self._hidden = checkpoint.float32_linear(f"{name}.hidden_layer", bias=True)
+        self._activation, self._kernels = activation, kernels
+        linear = kernels.linear_after_relu if sparse else kernels.linear
+        self._output = linear(*checkpoint.layer(f"{name}.output_layer", bias=True))
+        self._residual = checkpoint.float32_linear(f"{name}.residual_layer", bias=True)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        inner = self._kernels.operand(_FLOAT32.activate(self._hidden, x, self._activation))
+        return self._kernels.project(self._output, inner).add_(self._residual(x))
