@@ -7,8 +7,7 @@ import pytest
 from ainode_batching._harness.demo.fleet_job import STATEMENT
 from iotdb.ainode.core.inference.api import limits
 from iotdb.ainode.core.inference.telemetry.metrics import DEFINITIONS
-from iotdb.ainode.core.inference.tuning.keys import KEYS
-from iotdb.ainode.core.inference.tuning.profiles import PROFILES
+from iotdb.ainode.core.inference.tuning.keys import KEYS, PROFILES
 from support.manual import PAGES, SQL_BLOCK
 from support.nodes import ROOT
 from support.settings import settings_from

@@ -6,7 +6,7 @@ import pytest
 from iotdb.ainode.core.inference.api import InvalidRequest
 from iotdb.ainode.core.inference.api.errors import Overloaded, TimedOut
 from iotdb.ainode.core.inference.api.events import DeadlinesMissed
-from iotdb.ainode.core.inference.tuning.profiles import PROFILES
+from iotdb.ainode.core.inference.tuning.keys import PROFILES
 from support.rig import FAILS, HANGS, Rig, StubFacts, spec
 from support.settings import GIB, MIB, machine
 

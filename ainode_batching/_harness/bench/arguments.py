@@ -9,8 +9,7 @@ from typing import Any
 
 from iotdb.ainode.core.inference.api.options import one_of, whole
 from iotdb.ainode.core.inference.families.registry import default_model, packed_models
-from iotdb.ainode.core.inference.tuning.keys import KEYS, PRECISION
-from iotdb.ainode.core.inference.tuning.profiles import PROFILES
+from iotdb.ainode.core.inference.tuning.keys import KEYS, PRECISION, PROFILES
 from iotdb.ainode.core.inference.tuning.values import decimal
 
 from ...cli import typed

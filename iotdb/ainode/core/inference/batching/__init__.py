@@ -1,8 +1,7 @@
 """How requests share a forward pass. Importing this does not import torch; running a step does."""
 
-from .base import Batcher
+from .base import Batcher, Model, Pipeline
 from .family import Download, ModelFamily
-from .model import Model, Pipeline
 from .packed import PackedBatcher
 from .through_pipeline import ExactBatcher, PaddedBatcher
 

@@ -1,10 +1,16 @@
 from __future__ import annotations
 
+import gc
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Protocol
 
 from ..api import Footprint, ModelFacts, Request, Series
-from .model import Model
+from .packer import ExecutorPipeline
+from .sampling import SeededPipeline
 
 
 class Batcher(ABC):
@@ -31,3 +37,41 @@ class Batcher(ABC):
 
     def release(self, request_id: int) -> None:  # noqa: B027
         """Drop any state kept for a request that will not be stepped again."""
+
+
+class Pipeline(Protocol):
+    def forecast(self, requests: Sequence[Request]) -> list[Series]:
+        """Run requests of one horizon and one set of options to the end, in one call."""
+
+
+@dataclass(eq=False)
+class Model:
+    """One model on one device, as a batcher sees it."""
+
+    facts: ModelFacts
+    folder: Path
+    device: str = "cpu"
+    open_host_pipeline: Callable[[str], Any] | None = None
+    model_id: str = ""
+
+    @cached_property
+    def pipeline(self) -> SeededPipeline:
+        """The host's pipeline, loaded on first use. Where it has none, our own executor."""
+        return SeededPipeline(self._open())
+
+    def free_pipeline(self) -> None:
+        vars(self).pop("pipeline", None)
+        # Modules refer to one another, so the weights outlive the last reference.
+        gc.collect()
+
+    def _open(self) -> Pipeline:
+        if self.open_host_pipeline is None:
+            from ..nn.checkpoint import open_executor
+
+            return ExecutorPipeline(self.facts, open_executor(self.facts, self.folder, self.device))
+        native = self.open_host_pipeline(self.model_id)
+        if getattr(native, "takes_requests", False):
+            return native
+        from .host_pipeline import HostPipeline
+
+        return HostPipeline(self.facts, native)

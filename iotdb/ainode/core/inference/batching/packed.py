@@ -7,8 +7,7 @@ from typing import cast
 from ..api import Footprint, ModelFacts, Request, Series
 from ..api.batch import Batch
 from ..nn.facts import packable
-from .base import Batcher
-from .model import Model
+from .base import Batcher, Model
 from .packer import Packer
 
 

@@ -9,9 +9,9 @@ from pathlib import Path
 from ..api.errors import DropFailed, InferenceError, LoadRefused, UnknownDevice, UnloadRefused
 from ..engine.engine import Engine
 from ..remote.ids import is_remote
+from ..store.durable import VersionedFile
 from ..store.spec import ModelSpec, PoolCopies
 from ..store.store import ModelStore
-from ..store.versioned_file import VersionedFile
 from ..tuning import keys
 from ..tuning.settings import Settings
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 
-from ..store.versioned_file import VersionedFile
+from ..store.durable import VersionedFile
 from ..tuning.probe import DeviceInfo
 from ..tuning.settings import Settings
 

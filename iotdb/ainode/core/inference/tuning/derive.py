@@ -9,9 +9,8 @@ from typing import Any
 from ..api.errors import printable
 from . import keys
 from .file import Entry, SettingsError, read_file
-from .keys import KEYS
+from .keys import KEYS, PROFILES
 from .probe import DeviceInfo, Resources
-from .profiles import PROFILES
 from .settings import DeviceBudget, Settings
 
 PROPERTIES_FILE = Path("conf/iotdb-ainode.properties")

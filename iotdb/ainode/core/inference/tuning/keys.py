@@ -1,4 +1,4 @@
-"""Every key that the properties file may hold."""
+"""Every key that the properties file may hold, and the profiles that give their defaults."""
 
 from __future__ import annotations
 
@@ -7,7 +7,6 @@ from typing import Any
 
 from ..api.options import Reader, flag, one_of, whole
 from . import values
-from .profiles import PROFILES
 
 RATIO = "ain_inference_memory_usage_ratio"
 PROFILE = "ain_inference_scheduling_profile"
@@ -36,6 +35,23 @@ BATCHER = "ain_inference_batcher"
 
 _HOUR_MS = 3_600_000
 _port = whole(1, 65535)
+
+
+@dataclass(frozen=True)
+class Profile:
+    window_ms: int
+    deadline_ms: int
+    bucket_patches: int
+    padding_limit: float
+    max_predicted_wait_ms: int
+    short_first_ms: int = 0
+
+
+PROFILES = {
+    "latency": Profile(5, 200, 1, 0.10, 5_000, short_first_ms=1_500),
+    "balanced": Profile(15, 500, 2, 0.25, 20_000),
+    "throughput": Profile(40, 1_500, 4, 0.40, 45_000),
+}
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ from typing import Any
 from ..api import Policy
 from . import keys
 from .file import Entry
+from .keys import PROFILES, Profile
 from .probe import DeviceInfo
-from .profiles import PROFILES, Profile
 
 
 @dataclass(frozen=True)

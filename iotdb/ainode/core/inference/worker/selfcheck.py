@@ -13,8 +13,7 @@ import numpy as np
 from ..api import Footprint, ModelFacts, Request, Series
 from ..api.bound import error_in_bounds
 from ..api.errors import describe
-from ..batching.base import Batcher
-from ..batching.model import Model
+from ..batching.base import Batcher, Model
 from ..batching.registry import Strategy, find_batcher
 from .probes import extra_requests, probe_requests
 
