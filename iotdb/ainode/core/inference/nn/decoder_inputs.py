@@ -14,7 +14,7 @@ from ..api.batch import Params
 from ..api.ragged import Counts, spans, starts_of
 from .cache import Cache
 from .executor import Cohort
-from .facts import DecoderFacts
+from .facts import PackableFacts
 from .launch import Array, Work, zeros
 from .patches import TOKEN_ARRAYS, TOKEN_BUCKETS
 
@@ -22,7 +22,7 @@ _SERIES_ARRAYS = "lengths", "cached", "addresses", "normalised"
 
 
 class DecoderInputs:
-    def __init__(self, cohorts: Sequence[Cohort], facts: DecoderFacts) -> None:
+    def __init__(self, cohorts: Sequence[Cohort], facts: PackableFacts) -> None:
         self._cohorts, self._facts = cohorts, facts
         batches = [cohort.inputs for cohort in cohorts]
         self._counts = [len(batch) for batch in batches]

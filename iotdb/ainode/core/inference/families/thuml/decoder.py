@@ -8,11 +8,11 @@ from torch import Tensor
 from ...nn.attention import Attention
 from ...nn.cache import Past
 from ...nn.checkpoint import Checkpoint
-from ...nn.facts import DecoderFacts
 from ...nn.kernels import Norm, Operand
 from ...nn.launch import Inputs, Work
 from ...nn.patches import cut_patches, moments
 from ...nn.rotary import Rotary, RotaryQkv
+from .facts import ThumlFacts
 
 # The models ignore the rope_theta in their config.
 _ROTARY_BASE = 10_000
@@ -21,7 +21,7 @@ _EPSILON = 1e-5
 
 class _Layer:
     def __init__(
-        self, checkpoint: Checkpoint, facts: DecoderFacts, index: int, norms: list[Norm]
+        self, checkpoint: Checkpoint, facts: ThumlFacts, index: int, norms: list[Norm]
     ) -> None:
         """`norms` follow the attention and the feed-forward network."""
         prefix, heads, kernels = f"model.layers.{index}", facts.heads, checkpoint.kernels
@@ -51,7 +51,7 @@ class _Layer:
 
 
 class Decoder:
-    def __init__(self, checkpoint: Checkpoint, facts: DecoderFacts, pre_norm: bool) -> None:
+    def __init__(self, checkpoint: Checkpoint, facts: ThumlFacts, pre_norm: bool) -> None:
         def norm(name: str, replaces: bool) -> Norm:
             return Norm(_EPSILON, True, *checkpoint.layer(name, bias=True), replaces)
 
