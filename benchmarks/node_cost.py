@@ -18,6 +18,9 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
+
 from ainode_batching._harness.bench.rpc_load import Target, swarm
 from ainode_batching._harness.bench.workloads import MIXES, as_frame, first_orders
 from ainode_batching._harness.local.node import LocalNode
@@ -53,6 +56,13 @@ def whole_fleet(file: Path, node: LocalNode, checkout: Path) -> Counts:
     return tuple(map(float, subprocess.check_output(command, cwd=checkout, env=env).split()))
 
 
+def untidy(fleet: pd.DataFrame) -> pd.DataFrame:
+    """Rows are lost, sent twice, and a little early or late."""
+    random, step = np.random.default_rng(0), fleet["time"][1] - fleet["time"][0]
+    rows = fleet.loc[fleet.index.repeat(random.choice(3, len(fleet), p=[0.03, 0.95, 0.02]))]
+    return rows.assign(time=rows["time"] + step // 1000 * random.integers(-25, 26, len(rows)))
+
+
 def measure(node: LocalNode, load: Callable[[], Counts]) -> tuple[float, float, float]:
     """Microseconds for each answer, answers a second, and the share that was refused."""
     process = node.process.family()[0]
@@ -82,11 +92,12 @@ if __name__ == "__main__":
         parser.error("a CHECKOUT is a folder that holds this project's source")
     raise_descriptor_limit()
     with contextlib.ExitStack() as stack:
-        file = Path(stack.enter_context(tempfile.TemporaryDirectory()), "fleet.pickle")
-        fleet = first_orders(MIXES["fleet"], arguments.series)
-        as_frame(fleet).to_pickle(file)
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        fleet = as_frame(first_orders(MIXES["fleet"], arguments.series))
         loads = {f"{n} callers": partial(single_calls, n, arguments.seconds) for n in CALLERS}
-        loads["a fleet"] = partial(whole_fleet, file)
+        for name, rows in ("a fleet", fleet), ("an untidy one", untidy(fleet)):
+            rows.to_pickle(folder / name)
+            loads[name] = partial(whole_fleet, folder / name)
         sides = [(start(stack, checkout), checkout) for checkout in checkouts]
         for side, warm_up in itertools.product(sides, ("32 callers", "a fleet")):
             loads[warm_up](*side)
@@ -99,7 +110,7 @@ if __name__ == "__main__":
         ratios = sorted(own[0] / first[0] for own, first in pairs)
         cost, rate, refused = map(statistics.median, zip(*rounds, strict=True))
         print(
-            f"{name:12} {checkout.name:12} {cost:6.1f} µs a series ({statistics.median(ratios):.3f}"
+            f"{name:13} {checkout.name:12} {cost:6.1f} µs a series ({statistics.median(ratios):.3f}"
             f" of the first; {ratios[0]:.2f} to {ratios[-1]:.2f} by round), "
             f"{rate:6.0f} series/s, {refused:.1%} refused"
         )

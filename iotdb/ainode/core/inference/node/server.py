@@ -34,7 +34,7 @@ Cancel = Callable[[], None]
 
 _ENVELOPE_BYTES = 256
 _SMALL_FRAME_BYTES = 128 * 1024
-_READ_BYTES = 256 * 1024
+_READ_BYTES, _LARGE_READ_BYTES = 256 * 1024, 2 * 1024**2
 _TOO_MANY_LARGE = "too many large requests are arriving at once. Retry in 1 s."
 _EXTRA_CONNECTIONS = 256
 _OTHER_DESCRIPTORS = 256
@@ -77,7 +77,7 @@ class RpcServer:
         self.max_connections = raise_descriptor_limit()
         self.large_frames = LargeFrames[_RpcConnection](LARGE_FRAMES_BYTES)
         self.slow_lane = SlowLane[_RpcConnection]()
-        self.read_buffer = memoryview(bytearray(_READ_BYTES))
+        self.read_buffer = memoryview(bytearray(_LARGE_READ_BYTES))
         """Every read goes here first, which saves allocating for each."""
         self._regular: set[_RpcConnection] = set()
         self._extra: dict[_RpcConnection, None] = {}
@@ -154,7 +154,9 @@ class _RpcConnection(asyncio.BufferedProtocol):
         self._pump()
 
     def get_buffer(self, sizehint: int) -> memoryview:
-        return self._server.read_buffer
+        # Each read makes the buffer grow, and move. Only a large frame's bytes are counted.
+        due = FRAME_SIZE.unpack_from(self._buffer)[0] if self._large and not self._in_call else 0
+        return self._server.read_buffer[: max(_READ_BYTES, due - len(self._buffer))]
 
     def buffer_updated(self, nbytes: int) -> None:
         self._buffer += self._server.read_buffer[:nbytes]

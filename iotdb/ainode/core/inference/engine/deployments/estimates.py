@@ -68,12 +68,11 @@ def _delay_by(rival: Pool, alone_s: float, priority: Priority, now_s: float) -> 
 
 
 def _envelope(ticket: Ticket) -> Footprint:
-    """At least as large as any one series. Those of one shape share a footprint."""
+    """At least as large as any one series."""
     if not ticket.bulk and isinstance(verdict := ticket.verdicts[0], Footprint):
         return verdict
-    distinct = dict(zip(map(id, ticket.verdicts), ticket.verdicts, strict=True)).values()
-    footprints = [each for each in distinct if isinstance(each, Footprint)]
-    largest = max([max(each.passes) for each in footprints])
+    footprints = [each for each in ticket.verdicts if isinstance(each, Footprint)]
+    largest = max(map(max, {each.passes for each in footprints}))
     return Footprint(None, 1, (largest,), None, max([each.held_bytes for each in footprints]))
 
 
