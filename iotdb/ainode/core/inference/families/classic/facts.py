@@ -43,6 +43,10 @@ class ClassicFacts(FittedFacts):
     def check_values(self, series: Series, options: Options) -> None:
         """Raise ValueError, in the worker, for values that cannot be fitted."""
 
+    def own_quantiles(self, values: Series, point: Series, request: Request) -> Series | None:
+        """[levels, horizon], where the estimator's would be wrong."""
+        return None
+
     def option_readers(self) -> Mapping[str, Reader]:
         return self.readers
 

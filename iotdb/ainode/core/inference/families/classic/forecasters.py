@@ -3,6 +3,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from statistics import NormalDist
 from typing import Any, ClassVar
 
 import numpy as np
@@ -58,7 +59,25 @@ class NaiveFacts(_ForecasterFacts):
         if not request.quantiles:
             return max(period, window)
         # The band comes from past errors, so there must be one.
-        return max(window, {"last": period + 1, "mean": period * window, "drift": 3}[strategy])
+        return max(
+            window, 3 if strategy == "drift" else period + (strategy == "last" or period > 1)
+        )
+
+    def own_quantiles(self, values: Series, point: Series, request: Request) -> Series | None:
+        """Of seasonal means, whose errors sktime takes out of phase."""
+        options = request.options
+        if options.get("strategy") != "mean" or (period := options.get("sp", 1)) == 1:
+            return None
+        window = options.get("window_length", len(values))
+        read = values[-max(window, 2 * period) :]
+        seasons = np.append(np.full(-len(read) % period, np.nan), read).reshape(-1, period)
+        counts = np.count_nonzero(~np.isnan(seasons), axis=0)
+        squares = np.nansum((seasons - np.nanmean(seasons, axis=0)) ** 2)
+        variance = squares / (counts - 1).clip(0).sum()
+        # The mean of each phase is itself uncertain.
+        deviation = np.sqrt(variance * (1 + period / window))
+        scores = np.array([NormalDist().inv_cdf(level) for level in request.quantiles])
+        return point + deviation * scores[:, None]
 
 
 def _component(text: str) -> str:

@@ -59,7 +59,9 @@ def _answer(request: Request) -> Series:
 def _forecast(forecaster: Any, values: Series, request: Request) -> Series:
     # To sktime, step 0 is the last row of the input.
     steps = range(1, request.horizon + 1)
-    columns = [forecaster.fit(pd.Series(values)).predict(steps)]
-    if request.quantiles:
-        columns.append(forecaster.predict_quantiles(steps, alpha=list(request.quantiles)))
-    return np.column_stack(columns).astype(np.float64).T
+    point = np.asarray(forecaster.fit(pd.Series(values)).predict(steps), np.float64)
+    if not request.quantiles:
+        return point[None]
+    if (bands := FACTS[request.model_id].own_quantiles(values, point, request)) is None:
+        bands = np.transpose(forecaster.predict_quantiles(steps, alpha=list(request.quantiles)))
+    return np.vstack([point, bands]).astype(np.float64)
