@@ -8,6 +8,10 @@ FOR_IOTDB := java javac $(if $(IOTDB_LIB),,mvn)
 install = $(BIN)/uv pip install --system-certs --compile-bytecode --python $(BIN)/python -e '.[$(1)]' \
 	|| $(BIN)/pip install -e '.[$(1)]'
 
+# The node's environment pins pandas, but a caller's does not.
+NEWEST := .venv/newest-pandas
+into_newest_pandas = $(1) --upgrade --no-deps --target $(NEWEST) pandas
+
 # Programs that had to be fetched come first. JAVA_HOME might name an older Java than theirs.
 with_programs = env -u JAVA_HOME PATH="$$PWD/$(BIN):$$PATH"
 
@@ -20,6 +24,9 @@ demo: .venv/demo-installed
 test: lint
 	scripts/get-programs $(BIN) $(FOR_IOTDB) prometheus promtool
 	$(with_programs) $(BIN)/pytest --numprocesses=$(JOBS)
+	$(call into_newest_pandas,$(BIN)/uv pip install --system-certs --python $(BIN)/python) \
+		|| $(call into_newest_pandas,$(BIN)/pip install)
+	PYTHONPATH=$(NEWEST) $(BIN)/pytest tests/unit/test_fleet_client.py
 
 lint: .venv/dev-installed
 	$(BIN)/ruff check .

@@ -6,18 +6,19 @@ import ssl
 from collections.abc import Hashable, Iterable, Mapping
 from datetime import date, timedelta
 from os import PathLike
-
-import pandas as pd
+from typing import TypeVar
 
 from ._client.arguments import duration_text, time_text
 from ._client.call import call_function
-from ._client.error import FleetError
+from ._client.error import FleetError, FleetWarning
 
-__all__ = ["FleetError", "fleet_forecast"]
+__all__ = ["FleetError", "FleetWarning", "fleet_forecast"]
+
+_Table = TypeVar("_Table")
 
 
 def fleet_forecast(
-    frame: pd.DataFrame,
+    frame: _Table,
     address: str = "127.0.0.1:10810",
     *,
     model_id: str,
@@ -31,17 +32,31 @@ def fleet_forecast(
     backtest: int = 0,
     timecol: Hashable | None = None,
     model_options: str | Mapping[str, object] | None = None,
+    aggregate: str | None = None,
+    fill: str = "gap",
+    counter: bool = False,
+    null_values: str | float | Iterable[str | float] | None = None,
+    bounds: str | tuple[float | None, float | None] | None = None,
+    point: str = "median",
+    calendar: str = "auto",
+    context_length: int | None = None,
+    known_covariates: str | Iterable[Hashable] | None = None,
+    align_to: str | timedelta | int | None = None,
+    max_staleness: str | timedelta | int | None = None,
+    on_error: str = "row",
+    details: bool = False,
     time_unit: str = "ms",
     tls: str | PathLike[str] | ssl.SSLContext | None = None,
     progress: bool = True,
-) -> pd.DataFrame:
+) -> _Table:
     """Forecast every series in `frame`, whose rows may be in any order.
 
     Args:
+        frame: A DataFrame of pandas or Polars, or an Arrow Table. The result is of the same kind.
         address: The node's RPC port, as host:port.
         keys: The columns that tell series apart. With none, the frame is one series.
         targets: The columns to forecast. By default, every other numeric column.
-        covariates: Numeric or boolean columns. Rows after the last target value are their future.
+        covariates: Numbers, booleans or text. Rows after the last target value are their future.
         output_length: Steps to forecast.
         quantiles: Levels between 0 and 1. For the target kw, 0.1 adds the column kw_p10.
         output_interval: The step, such as '1h' or '1mo'. By default, each series' usual one.
@@ -49,7 +64,20 @@ def fleet_forecast(
         backtest: Forecast the last N windows of `output_length` instead of the future.
         timecol: By default the column `time`, or else an index of datetimes.
         model_options: As in FORECAST, or as a dict.
-        time_unit: Of a time column of whole numbers: s, ms, us or ns.
+        aggregate: How the rows of one step combine: mean (the default), sum, min, max or last.
+        fill: What a step without a row means: gap, previous (stored on change) or zero (events).
+        counter: The targets are running totals. Forecast the use in each step.
+        null_values: Sentinels that stand for no reading, such as -9999.
+        bounds: Forecasts stay inside these, such as (0, None) or '0,100'.
+        point: median, or mean for a forecast that adds up.
+        calendar: auto follows a series' weekly schedule; continuous has only even steps.
+        context_length: Steps to read, 2,880 by default.
+        known_covariates: Covariates whose future is known, also in a backtest.
+        align_to: Start at the next whole such duration.
+        max_staleness: A series whose last value is older than this, at the start, fails.
+        on_error: row reports a bad series in `status`; fail raises.
+        details: Adds the columns origin, step, points and note.
+        time_unit: Of a time column of numbers: s, ms, us or ns.
         tls: The node's certificate file, or an SSLContext.
         progress: Whether a job that runs for over two seconds shows a bar.
 
@@ -59,6 +87,9 @@ def fleet_forecast(
 
     Raises:
         FleetError: An argument is wrong, or the node cannot be reached or refuses the call.
+
+    Warns:
+        FleetWarning: Some series look like counters, hold a sentinel, or are otherwise in doubt.
     """
     arguments = {
         "model_id": str(model_id),
@@ -71,6 +102,19 @@ def fleet_forecast(
         "backtest": backtest,
         "timecol": None if timecol is None else [timecol],
         "model_options": model_options,
+        "aggregate": aggregate,
+        "fill": fill,
+        "counter": counter,
+        "null_values": null_values,
+        "bounds": bounds,
+        "point": point,
+        "calendar": calendar,
+        "context_length": context_length,
+        "known_covariates": known_covariates,
+        "align_to": duration_text("align_to", align_to),
+        "max_staleness": duration_text("max_staleness", max_staleness),
+        "on_error": on_error,
+        "details": details,
     }
     return call_function(
         "fleet_forecast", frame, address, keys, arguments, time_unit, tls, progress

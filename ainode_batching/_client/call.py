@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Mapping
+import warnings
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pandas as pd
@@ -11,9 +12,12 @@ from tqdm import tqdm
 
 from iotdb.ainode.core.inference.wire import frame
 
+from . import libraries
 from .arguments import as_text, host_and_port, tls_context
-from .columns import read_columns
+from .columns import is_text, read_columns
 from .connection import NodeConnection
+from .error import FleetError, FleetWarning
+from .grouping import Groups, group_rows
 from .pacing import Pacer
 from .table import Table
 
@@ -22,18 +26,18 @@ _BAR_AFTER_S = 2
 
 def call_function(
     function: str,
-    data: pd.DataFrame,
+    data: Any,
     address: str,
     keys: Any,
     arguments: Mapping[str, Any],
     time_unit: str = "ms",
     tls: Any = None,
     progress: bool = True,
-) -> pd.DataFrame:
+) -> Any:
     """An argument that is None is not given. Raises FleetError."""
     model_id = str(arguments.get("model_id", function)).strip()
     node = *host_and_port(address), tls_context(tls), model_id
-    columns, described = read_columns(data)
+    columns, described = read_columns(libraries.to_pandas(data))
     head = {
         "function": function,
         "arguments": {name: as_text(each) for name, each in arguments.items() if each is not None},
@@ -43,11 +47,37 @@ def call_function(
     replies = []
     with contextlib.ExitStack() as stack:
         pacer = Pacer(lambda: stack.enter_context(contextlib.closing(NodeConnection(*node))))
-        layout = pacer.probe(frame.encode(frame.no_series(head))).head
-        table = Table(columns, head, layout, time_unit)
+        layout, groups = _lay_out(pacer, head, columns)
+        table = Table(columns, groups, head, layout, time_unit)
         bar = tqdm(total=table.series, unit=" series", delay=_BAR_AFTER_S, disable=not progress)
         stack.enter_context(bar)
         for series, reply in pacer.run(table):
+            if error := reply.head.get("error"):
+                raise FleetError(table.about(series[error[0]], error[1]))
             replies.append((series, reply))
             bar.update(len(series))
-    return table.result(replies)
+    replies.sort(key=lambda reply: reply[0].start)
+    if doubts := [*table.doubts, *_doubts(table, replies)]:
+        warnings.warn(" ".join(doubts), FleetWarning, stacklevel=3)
+    return libraries.like(data, table.result([reply for _, reply in replies]), len(layout["keys"]))
+
+
+def _lay_out(pacer: Pacer, head: dict[str, Any], columns: list[pd.Series]) -> tuple[Any, Groups]:
+    """Text that looks like numbers is taken for values, unless it only labels each series."""
+    layout = pacer.probe(frame.encode(frame.no_series(head))).head
+    groups = group_rows([columns[n] for n in layout["keys"]], len(columns[layout["time"]]))
+    labels = [n for n in layout["doubles"] if is_text(columns[n]) and groups.share(columns[n])]
+    for number in labels:
+        head["columns"][number][1] = "STRING"
+    return pacer.probe(frame.encode(frame.no_series(head))).head if labels else layout, groups
+
+
+def _doubts(table: Table, replies: Sequence[tuple[range, frame.Frame]]) -> list[str]:
+    examples: dict[str, str] = {}
+    for series, reply in replies:
+        for kind, (number, text) in reply.head.get("doubts", {}).items():
+            if kind not in examples:
+                examples[kind] = table.about(series[number], text)
+    count = sum(reply.head.get("doubtful", 0) for _, reply in replies)
+    summary = f"{count:,} of {table.series:,} series may have been misread."
+    return [summary, *examples.values(), "details=True gives each its note."] * bool(count)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,55 +14,87 @@ from iotdb.ainode.core.inference.api import Series
 
 from .error import FleetError
 
-_NUMBERS = {"boolean", "integer", "floating", "mixed-integer-float", "decimal", "empty"}
 _SQL_TYPES = {"b": "BOOLEAN", "i": "INT64", "u": "INT64", "f": "DOUBLE", "M": "TIMESTAMP"}
-_SAMPLE_ROWS = 100
+_OBJECT_TYPES = {"boolean": "BOOLEAN", "integer": "INT64"}
+_OBJECT_TYPES |= dict.fromkeys(["floating", "mixed-integer-float", "decimal"], "DOUBLE")
+_SAMPLE_ROWS = 300
+# A number as any country writes it, perhaps with a currency or a unit.
+_LIKE_A_NUMBER = re.compile(
+    r"\s*[(<>$€£]?\s*[-+\u2212]?[$€£]?[.,]?[0-9]([0-9.,'\s]*[0-9])?([eE][-+]?[0-9]+)?"
+    r"(\s*[%$€£)]|\s*°[CF]?|\s+(?![AaPp][Mm])[^\W\d]{1,4}[23²³]?(/\w)?|[kM]?Wh?)?\s*"
+)
 
 
 def read_columns(frame: pd.DataFrame) -> tuple[list[pd.Series], list[Any]]:
     """The columns and then the levels of the index, and the description of each."""
-    if not isinstance(frame, pd.DataFrame):
-        raise FleetError(f"The data must be a pandas DataFrame, not {type(frame).__name__}.")
     columns = [column for _, column in frame.items()]
-    described: list[Any] = [(str(column.name), _sql_type(column), False) for column in columns]
+    described: list[Any] = [[str(column.name), _sql_type(column), False] for column in columns]
     for number, name in enumerate(frame.index.names):
         level = frame.index.get_level_values(number)
         # An unnamed level can only be the time.
         if _sql_type(level) == "TIMESTAMP" if name is None else name not in frame.columns:
             columns.append(pd.Series(level))
-            described.append((None if name is None else str(name), _sql_type(level), True))
+            described.append([None if name is None else str(name), _sql_type(level), True])
     return columns, described
 
 
-def as_doubles(columns: list[pd.Series]) -> list[Series]:
-    doubles = list(map(_doubles, columns))
-    if wrong := [column for column, each in zip(columns, doubles, strict=True) if each is None]:
-        reasons = "; ".join(map(_why_not_numeric, wrong[:5]))
-        raise FleetError(f"The values must be numeric or boolean, but {reasons}.")
+def is_text(column: pd.Series) -> bool:
+    """Whatever it is described as."""
+    return column.dtype.kind == "O" and types.infer_dtype(_sample(column)) == "string"
+
+
+def as_doubles(columns: list[pd.Series], null_texts: Sequence[str]) -> list[Series]:
+    doubles, reasons = [], []
+    for column in columns:
+        try:
+            doubles.append(_doubles(column, null_texts))
+        except ValueError as stray:
+            reasons.append(f"{column.name!r} holds {stray}")
+    if reasons:
+        raise FleetError(
+            f"The values must be numeric or boolean, but {'; '.join(reasons[:5])}. Give text that "
+            "means no reading as null_values, read other number formats with read_csv's decimal "
+            "and thousands, or name the targets."
+        )
     return doubles
 
 
-def _doubles(column: pd.Series) -> Any:
-    """None if it holds anything else."""
+def _doubles(column: pd.Series, null_texts: Sequence[str]) -> Series:
+    """Raises ValueError with the first value that is no number."""
     if column.dtype == np.float64:
         return column.to_numpy()
-    if column.dtype.kind in "biuf" or types.infer_dtype(column) in _NUMBERS:
+    if column.dtype.kind in "biuf" or types.infer_dtype(column) in _OBJECT_TYPES:
         return column.to_numpy(np.float64, na_value=np.nan)
-    return None if column.notna().any() else np.full(len(column), np.nan)
+    # One stray value is enough for read_csv to make a whole column text.
+    codes, distinct = pd.factorize(column)
+    texts = pd.Series([str(each).strip() for each in distinct], dtype=object)
+    numbers, nulls = pd.to_numeric(texts, errors="coerce"), texts.isin(["", *null_texts])
+    if len(strays := texts[numbers.isna() & ~nulls]):
+        raise ValueError(repr(strays.iloc[0][:40]))
+    return np.append(texts.mask(nulls, "nan").to_numpy().astype(np.float64), np.nan)[codes]
 
 
-def _sql_type(column: Any) -> str:
+def _sql_type(column: pd.Series | pd.Index) -> str:
     if isinstance(column.dtype, pd.PeriodDtype):
         return "TIMESTAMP"
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return "STRING"
     if known := _SQL_TYPES.get(column.dtype.kind):
         return known
-    sample = np.asarray(column.array[:_SAMPLE_ROWS], object)
-    return "STRING" if types.infer_dtype(sample) == "string" else "OBJECT"
+    sample = _sample(column)
+    if (kind := types.infer_dtype(sample)) not in ("string", "mixed", "mixed-integer"):
+        return _OBJECT_TYPES.get(kind, "OBJECT")
+    # By distinct values, since one word may fill most of a column of numbers.
+    texts = list(map(str, sample))
+    for some in texts, set(texts):
+        if 2 * len(numbers := list(filter(_LIKE_A_NUMBER.fullmatch, some))) > len(some):
+            return "INT64" if all(map(str.isdigit, numbers)) else "DOUBLE"
+    return "STRING" if kind == "string" else "OBJECT"
 
 
-def _why_not_numeric(column: pd.Series) -> str:
-    """One stray value is enough for read_csv to make a whole column text."""
-    present = column.dropna().astype(str)
-    strays = present[pd.to_numeric(present, errors="coerce").isna()]
-    held = repr(strays.iloc[0][:40]) if len(strays) else f"the type {column.dtype}"
-    return f"{column.name!r} holds {held}"
+def _sample(column: pd.Series | pd.Index) -> Any:
+    """Of the values that are not NULL, from all over the column."""
+    stride = len(column) // _SAMPLE_ROWS | 1
+    sample = np.asarray(column.array[::stride], object)
+    known = sample[~pd.isna(sample)]
+    return _sample(column.dropna()) if 10 * len(known) < len(sample) and stride > 1 else known

@@ -9,8 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from iotdb.ainode.core.inference.api.ragged import Counts, spans
-from iotdb.ainode.core.inference.fleet.gaps import Flags
+from iotdb.ainode.core.inference.api.ragged import Counts, Flags, spans
 
 from .error import FleetError
 
@@ -34,6 +33,11 @@ class Groups:
     def offsets(self) -> Counts:
         """As `bounds`, but counted in rows."""
         return self.bounds if self.lengths is None else _bounds(self.lengths)[self.bounds]
+
+    def share(self, column: pd.Series) -> bool:
+        """Whether all the rows of each series have one value in it."""
+        codes = pd.factorize(column)[0][self.rows(range(len(self.bounds) - 1))]
+        return bool(np.isin(np.flatnonzero(codes[1:] != codes[:-1]) + 1, self.offsets()).all())
 
     def rows(self, series: range) -> Counts | slice:
         runs = slice(self.bounds[series.start], self.bounds[series.stop])

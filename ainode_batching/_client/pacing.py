@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from iotdb.ainode.core.inference.api.errors import Overloaded, TimedOut
+from iotdb.ainode.core.inference.api.errors import Overloaded, TimedOut, Unfinished
 from iotdb.ainode.core.inference.wire.client import Refused
 from iotdb.ainode.core.inference.wire.frame import Frame
 
@@ -17,7 +17,7 @@ from .table import Table, TooLarge
 
 # A fast device needs more, to have a step running and one sent ahead while the rest travel.
 _IN_FLIGHT, _MOST_IN_FLIGHT = 3, 8
-_FIRST_SERIES = 16
+_FIRST_CALLS = 16
 _CHUNK_S = 1.0
 # However fast the model, so that the node holds no more for a large fleet than for a small one.
 _CHUNK_VALUES = 131_072
@@ -40,7 +40,7 @@ class Pacer:
     def __init__(self, connect: Callable[[], NodeConnection]) -> None:
         self._connect = connect
         self._waiting: deque[range] = deque()
-        self._size, self._done = _FIRST_SERIES, 0
+        self._size, self._done = 1, 0
         self._idle: list[NodeConnection] = []
         self._window = _IN_FLIGHT
         self._timed_out: set[int] = set()
@@ -58,6 +58,7 @@ class Pacer:
         """Yields each series once, in any order."""
         # Now that it knows the times' unit and zone, the node checks the rest of the arguments.
         yield range(0), self.probe(table.block(range(0), None))
+        self._size = max(1, _FIRST_CALLS // table.layout["calls_per_series"])
         if table.series:
             self._waiting.append(range(table.series))
         flying = deque[_OpenChunk]()
@@ -98,6 +99,9 @@ class Pacer:
         except Refused as refusal:
             if refusal.code == Overloaded.code:
                 self._wait_out(refusal)
+                self._waiting.appendleft(sent.series)
+            elif refusal.code == Unfinished.code:
+                self._pause_s = self._paused_s = 0.0
                 self._waiting.appendleft(sent.series)
             elif refusal.code == TimedOut.code and sent.series:
                 self._after_timeout(sent.series, refusal.message)

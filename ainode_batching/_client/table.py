@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from iotdb.ainode.core.inference.api.ragged import Counts
+from iotdb.ainode.core.inference.api.errors import printable
+from iotdb.ainode.core.inference.api.ragged import Counts, spans, starts_of
 from iotdb.ainode.core.inference.wire import frame
 from iotdb.ainode.core.inference.wire.frame import NULL, Frame, Texts
 
 from .columns import as_doubles
-from .grouping import group_rows, rising_order
+from .grouping import Groups, rising_order
 from .timeline import Timeline
 
 # Of a series that has been given up, the node needs only a sample.
@@ -28,15 +29,15 @@ class Table:
     """The columns that the node's layout asks for. Series are in the order of keys, NULL last."""
 
     def __init__(
-        self, columns: list[pd.Series], head: dict[str, Any], layout: Any, time_unit: str
+        self, columns: list[pd.Series], groups: Groups, head: Any, layout: Any, time_unit: str
     ) -> None:
         self.layout, self._labels = layout, {str(column.name): column.name for column in columns}
         self._timeline = Timeline(columns[layout["time"]], time_unit)
         self._head = head | {"times": self._timeline.described}
-        self._doubles = as_doubles([columns[n] for n in layout["doubles"]])
-        self._texts = [columns[n].array for n in layout["texts"]]
+        self._doubles = as_doubles([columns[n] for n in layout["doubles"]], layout["null_texts"])
+        self._texts = [_Coded(columns[n]) for n in layout["texts"]]
         keys = [columns[n] for n in layout["keys"]]
-        self._groups = group_rows(keys, len(self._timeline.ticks))
+        self._groups, self.doubts = groups, self._timeline.doubts
         self._keys = {key.name: key.array.take(self._groups.first_rows()) for key in keys}
         self.offsets = self._groups.offsets()
         self.series = len(self.offsets) - 1
@@ -55,14 +56,17 @@ class Table:
         _check_size(offsets[-1], self.layout["most_rows"], "rows")
         columns = [column[rows] for column in self._doubles]
         doubles = columns[0][None] if len(columns) == 1 else np.array(columns)
-        texts = [_runs(column[rows]) for column in self._texts]
+        texts = [column.runs(rows) for column in self._texts]
         block = frame.encode(Frame(offsets, self._timeline.ticks[rows][None], doubles, texts, head))
         _check_size(len(block), self.layout["most_bytes"], "bytes")
         return block
 
-    def result(self, replies: Sequence[tuple[range, Frame]]) -> pd.DataFrame:
-        """The replies cover every series once."""
-        parts = [reply for _, reply in sorted(replies, key=lambda reply: reply[0].start)]
+    def about(self, series: int, text: str) -> str:
+        keys = ", ".join(f"{name}={values[series]}" for name, values in self._keys.items())
+        return f"The series {printable(keys)}: {text}" if keys else text
+
+    def result(self, parts: Sequence[Frame]) -> pd.DataFrame:
+        """The replies, which cover every series in order."""
         counts = np.concatenate([np.diff(part.offsets) for part in parts])
         integers = iter(np.concatenate([part.integers for part in parts], axis=1))
         doubles = iter(np.concatenate([part.doubles for part in parts], axis=1))
@@ -87,11 +91,25 @@ def _check_size(count: int, limit: int, what: str) -> None:
         )
 
 
-def _runs(values: Any) -> Texts:
-    texts = np.array(list(map(str, values)), object)
-    texts[pd.isna(values)] = None
-    starts = np.flatnonzero(np.append(len(texts) > 0, texts[1:] != texts[:-1]))
-    return Texts.of(texts[starts], np.diff(starts, append=len(texts)))
+class _Coded:
+    """A column as text, with each distinct value encoded once."""
+
+    def __init__(self, column: pd.Series) -> None:
+        try:
+            self._codes, distinct = pd.factorize(column)
+        except TypeError:
+            self._codes, distinct = pd.factorize(column.map(str, na_action="ignore"))
+        # NULL has the code -1.
+        texts = Texts.of([*map(str, distinct), None], [])
+        self._sizes, self._data = texts.sizes, np.frombuffer(texts.data, np.uint8)
+        self._starts = starts_of(texts.sizes.clip(0))
+
+    def runs(self, rows: Counts | slice) -> Texts:
+        codes = self._codes[rows]
+        firsts = np.flatnonzero(np.diff(codes, prepend=-2))
+        sizes = self._sizes[codes[firsts]]
+        data = self._data[spans(self._starts[codes[firsts]], sizes.clip(0))]
+        return Texts(np.diff(firsts, append=len(codes)), sizes, data.data)
 
 
 def _nullable(integers: Counts) -> Any:
@@ -100,7 +118,9 @@ def _nullable(integers: Counts) -> Any:
 
 def _text_column(parts: Sequence[Texts]) -> pd.Series:
     values = np.array([text for part in parts for text in part.values()], object)
-    return _repeated(pd.Series(values).array, np.concatenate([part.counts for part in parts]))
+    # pandas 3 has a type for text, which it cannot infer from no values.
+    typed = pd.Series(values, dtype=pd.Series([""]).dtype)
+    return _repeated(typed.array, np.concatenate([part.counts for part in parts]))
 
 
 def _repeated(values: Any, counts: Counts) -> pd.Series:

@@ -14,21 +14,32 @@ from iotdb.ainode.core.inference.wire.frame import NULL
 
 from .error import FleetError
 
-_UNITS = ("s", "ms", "us", "ns")
+_NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
+_UNITS = tuple(_NANOSECONDS)
+# From 2001 to 2033 as seconds. As milliseconds, twelve days of January 1970.
+_FIRST_SECOND, _LAST_SECOND = 10**9, 2 * 10**9
 
 
 class Timeline:
     def __init__(self, column: pd.Series, integer_unit: str) -> None:
         if integer_unit not in _UNITS:
             raise FleetError(f"time_unit must be one of {', '.join(_UNITS)}, not {integer_unit!r}.")
-        column = _integers_or_datetimes(column)
-        self.integers = pd.api.types.is_integer_dtype(column)
-        self.unit = integer_unit if self.integers else column.dt.unit
-        self.tz = None if self.integers else column.dt.tz
+        column = _numbers_or_datetimes(column)
+        self.numbers, self._fractions = column.dtype.kind != "M", column.dtype.kind == "f"
+        self.unit = integer_unit if self.numbers else column.dt.unit
+        self.tz = None if self.numbers else column.dt.tz
+        self.described = {"unit": self.unit, "zone": self._zone(), "numbers": self.numbers}
         # The node counts in nothing coarser than milliseconds.
-        self._ticks_per_unit = 1000 if self.unit == "s" else 1
+        tick = "ms" if self.unit == "s" else self.unit
+        if self._fractions:
+            # Finer than a float's own steps would be jitter.
+            exact = column.abs().max() * _NANOSECONDS[self.unit] < 2**50 or self.unit == "ns"
+            tick = self.described["finer"] = "ns" if exact else "us"
+        self._ticks_per_unit = _NANOSECONDS[self.unit] // _NANOSECONDS[tick]
         self.ticks = self._ticks(column)
-        self.described = {"unit": self.unit, "zone": self._zone(), "numbers": self.integers}
+        seconds = self.numbers and self.unit == "ms" and column.notna().any()
+        seconds = seconds and _FIRST_SECOND <= column.min() <= column.max() < _LAST_SECOND
+        self.doubts = ["The times look like seconds. If so, set time_unit='s'."] * bool(seconds)
 
     def _zone(self) -> str | None:
         if self.tz is None:
@@ -44,17 +55,22 @@ class Timeline:
         return f"{'-' if offset < timedelta() else '+'}{hours:02}:{minutes:02}"
 
     def _ticks(self, column: pd.Series) -> Counts:
+        if self._fractions:
+            ticks = np.rint(column.to_numpy(float, na_value=np.nan) * self._ticks_per_unit)
+            return np.where(np.isnan(ticks), NULL, ticks.clip(-9e18, 9e18)).astype(np.int64)
         if column.dtype == np.int64:
             units = column.to_numpy()
         else:
-            units = column.to_numpy(np.int64, na_value=NULL) if self.integers else column.array.asi8
+            units = column.to_numpy(np.int64, na_value=NULL) if self.numbers else column.array.asi8
         if self._ticks_per_unit == 1:
             return units
         most = (2**63 - 1) // self._ticks_per_unit
         return np.where(units == NULL, NULL, units.clip(-most, most) * self._ticks_per_unit)
 
     def column(self, ticks: Counts) -> Any:
-        if self.integers:
+        if self._fractions:
+            return np.where(ticks == NULL, np.nan, ticks / self._ticks_per_unit)
+        if self.numbers:
             units, missing = ticks // self._ticks_per_unit, ticks == NULL
             return pd.arrays.IntegerArray(units, missing) if missing.any() else units
         times = pd.DatetimeIndex(ticks.view("M8[ms]" if self.unit == "s" else f"M8[{self.unit}]"))
@@ -63,18 +79,21 @@ class Timeline:
         return (times if self.tz is None else times.tz_localize("UTC").tz_convert(self.tz)).array
 
 
-def _integers_or_datetimes(column: pd.Series) -> pd.Series:
+def _numbers_or_datetimes(column: pd.Series) -> pd.Series:
     try:
         if pd.api.types.is_float_dtype(column):
-            return column.astype("Int64")
+            finite = column.where(np.isfinite(column))
+            return finite if (finite.dropna() % 1).any() else finite.astype("Int64")
         if isinstance(column.dtype, pd.PeriodDtype):
             return column.dt.to_timestamp()
         if pd.api.types.is_integer_dtype(column):
             return column
+        if column.dtype == object and pd.api.types.infer_dtype(column) == "integer":
+            return column.astype("Int64")
         return column if isinstance(column.array, pd.arrays.DatetimeArray) else _parsed(column)
     except (TypeError, ValueError):
         raise FleetError(
-            f"The time column {column.name!r} must hold datetimes, whole numbers or ISO 8601 text. "
+            f"The time column {column.name!r} must hold datetimes, numbers or ISO 8601 text. "
             "Convert it with pandas.to_datetime."
         ) from None
 

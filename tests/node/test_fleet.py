@@ -125,6 +125,24 @@ def test_a_backtest_and_a_late_start_are_plain_forecasts_from_earlier_data(node)
     assert_within_bound(series, late.kw.to_numpy(), ask(node, "timer_xl", series, 34)[:, 10:])
 
 
+@pytest.mark.parametrize("targets", [["kw"], ["kw", "volts"]])
+def test_text_covariates_are_encoded_as_the_makers_do(node, weights, targets):
+    kinds = np.random.default_rng(0).choice(np.array(["sale", "", "été", None]), 124)
+    kinds[110] = "never seen"
+    data = readings(sensor(0, 124)).assign(volts=sensor(1, 124), kind=pd.Categorical(kinds))
+    data.loc[100:, ["kw", "volts"]] = np.nan
+    result = forecast(node, "chronos2", data, targets=targets, covariates="kind")
+    past = data[targets][:100].to_numpy().T
+    covariates = {
+        "past_covariates": {"kind": kinds[:100]},
+        "future_covariates": {"kind": kinds[100:]},
+    }
+    makers = Chronos2Pipeline.from_pretrained(weights["chronos2"])
+    (expected,) = makers.predict([{"target": past, **covariates}], 24)
+    median = expected[:, makers.quantiles.index(0.5)].numpy()
+    assert_within_bound(past, result[targets].to_numpy().T, median)
+
+
 def test_chronos2_with_gaps_covariates_and_quantiles_agrees_with_its_makers(node, weights):
     kw, volts, heat = (sensor(n, 124) for n in range(3))
     kw[[30, 31]] = kw[100:] = volts[100:] = np.nan

@@ -1,7 +1,7 @@
 """Fleets, and a run of one through the fleet logic with a model that repeats its last value."""
 
 import contextlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -9,9 +9,11 @@ import pandas as pd
 
 from iotdb.ainode.core.inference.api import ModelFacts
 from iotdb.ainode.core.inference.api.call import Answer, Call
+from iotdb.ainode.core.inference.fleet.arguments import Arguments
 from iotdb.ainode.core.inference.fleet.dispatch import accept
 from iotdb.ainode.core.inference.fleet.forecaster import Forecaster
-from iotdb.ainode.core.inference.fleet.series import Arguments, Fleet
+from iotdb.ainode.core.inference.fleet.series import Fleet
+from iotdb.ainode.core.inference.fleet.wall_clock import Duration
 from iotdb.ainode.core.inference.wire import frame
 from iotdb.ainode.core.inference.wire.structs import ForecastRequest
 
@@ -27,10 +29,11 @@ def ms(times, zone="UTC"):
     return times.as_unit("ms").asi8
 
 
-def fleet_of(*series, **arguments):
+def fleet_of(*series, interval_ticks=0, interval_months=0, **arguments):
     """Each series is times, or (times, values). Values count from 0 unless given."""
     pairs = [each if isinstance(each, tuple) else (each, range(len(each))) for each in series]
-    given = Arguments(**arguments)
+    interval = Duration(interval_ticks, interval_months)
+    given = Arguments(interval=interval if any(interval) else None, **arguments)
     return Fleet(
         given,
         np.concatenate([np.zeros(0, np.int64), *(np.array(t, np.int64) for t, _ in pairs)]),
@@ -73,6 +76,15 @@ class Run:
     parts: list
     numbers: list
     """Of each part's windows, counted through the fleet."""
+    job: Forecaster
+
+    @property
+    def notes(self):
+        return self.job.report.notes()
+
+    @property
+    def doubts(self):
+        return set(self.job.report.doubts().get("doubts", ()))
 
     @property
     def times(self):
@@ -109,16 +121,18 @@ def turns(job, fleet, answer=lambda part: Answer(answer_to(part), {})):
 
 
 def run(fleet, horizon=3, model=ANY_MODEL, max_horizon=2880, **answer):
+    fleet = replace(fleet, arguments=replace(fleet.arguments, details=True))
     job = Forecaster(fleet, horizon, model, max_horizon)
     numbers, settle = [], job._settle
-    job._settle = lambda *given: numbers.append(given[2]) or settle(*given)
+    job._settle = lambda *given: numbers.append(given[1].numbers) or settle(*given)
     parts = [part for part, _ in turns(job, fleet, **answer) if part]
-    result = job.forecasts()
+    given, kept = fleet.arguments, ~job.report.failed.any(axis=0)
+    rows, columns = given.windows * horizon, given.targets * given.columns_per_target
     forecasts = SimpleNamespace(
-        times=result.integers[0],
-        origins=result.integers[1] if fleet.arguments.backtest else None,
-        values=result.doubles,
-        row_counts=np.diff(result.offsets),
-        failures=job.failures,
+        times=job.times[kept, 1:].ravel(),
+        origins=job.times[kept, :-1:horizon].repeat(horizon) if given.backtest else None,
+        values=job.values.reshape(columns, len(kept), rows)[:, kept].reshape(columns, -1),
+        row_counts=kept * rows,
+        failures=job.report.statuses(),
     )
-    return Run(forecasts, parts, numbers)
+    return Run(forecasts, parts, numbers, job)

@@ -8,9 +8,9 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from iotdb.ainode.core.inference.api import InvalidRequest, ModelFacts
+from iotdb.ainode.core.inference.api import ModelFacts
 from iotdb.ainode.core.inference.api.call import Answer
-from iotdb.ainode.core.inference.api.errors import TimedOut
+from iotdb.ainode.core.inference.api.errors import Overloaded, TimedOut, Unfinished
 from iotdb.ainode.core.inference.fleet import forecaster
 from iotdb.ainode.core.inference.node.fleet_call import FleetCalls
 from iotdb.ainode.core.inference.wire import frame
@@ -59,12 +59,14 @@ def gridding(monkeypatch):
     """Each untidy series waits at a gate, takes a while, and fails, so that no model is asked."""
     gridding = SimpleNamespace(begun=0, gate=threading.Event())
 
-    def slowly(*_):
+    def slowly(fleet, series, horizon, report):
         gridding.begun += 1
         gridding.gate.wait(60)
         time.sleep(0.002)
-        raise InvalidRequest("It is hopeless.")
+        report.fail_each(series, "It is hopeless.")
+        return []
 
+    monkeypatch.setattr(forecaster, "_BLOCK_VALUES", 1)
     monkeypatch.setattr(forecaster, "untidy_series", slowly)
     yield gridding
     gridding.gate.set()
@@ -128,3 +130,78 @@ def test_every_call_to_the_model_has_the_frames_own_timeout(monkeypatch):
             assert call.options == {"timeout_ms": "40000"} and before_s <= call.began_s <= after_s
 
     asyncio.run(scenario())
+
+
+class SlowNode(Node):
+    """Each window takes 5 ms, unless its call is refused as scripted."""
+
+    def __init__(self, refusals=()):
+        super().__init__()
+        self.refusals, self.answered = list(refusals), 0
+
+    def submit(self, spec, call, reply):
+        if self.refusals and (refusal := self.refusals.pop(0)):
+            return reply(refusal)
+        time.sleep(0.005 * len(call.points))
+        self.answered += len(call.points)
+        return super().submit(spec, call, reply)
+
+
+LONG_BACKTEST = fleet_of(range(400), backtest=300)
+
+
+@pytest.mark.parametrize(
+    "refusals",
+    [
+        [],
+        [TimedOut("slowly")],
+        [None, TimedOut("slowly")],
+        [None, Overloaded("full"), Overloaded("full")],
+    ],
+)
+def test_a_backtest_longer_than_the_timeout_ends_and_repeats_nothing(refusals):
+    async def scenario():
+        node, codes = SlowNode(refusals), []
+        while not codes or codes[-1] in (Unfinished.code, Overloaded.code):
+            reply = await node.send(LONG_BACKTEST, 1, timeout_ms="1000")[0]
+            codes.append(reply.status.code)
+            await asyncio.sleep(0.01)
+        assert len(codes) > 1 and codes[-1] == OK
+        assert frame.decode(reply.blocks[0]).doubles[0].tolist() == list(range(99, 399))
+        assert node.answered == 300 and not node.held_bytes
+
+    asyncio.run(scenario())
+
+
+def test_a_series_that_makes_no_progress_times_out_and_is_logged(caplog):
+    async def scenario():
+        node = SlowNode([TimedOut("slowly")] * 2)
+        assert (await node.send(LONG_BACKTEST, 1)[0]).status.code == Unfinished.code
+        await asyncio.sleep(0.01)
+        assert (await node.send(LONG_BACKTEST, 1)[0]).status.code == TimedOut.code
+        await until(lambda: not node.held_bytes)
+        assert "A fleet frame for m failed: Timed out" in caplog.text
+
+    asyncio.run(scenario())
+
+
+def test_unfinished_work_is_given_up_if_nobody_asks_again():
+    async def scenario():
+        node = SlowNode([None, TimedOut("slowly")])
+        node.fleets.settings = Impatient(settings_with())
+        assert (await node.send(LONG_BACKTEST, 1)[0]).status.code == Unfinished.code
+        await asyncio.sleep(0.01)
+        assert node.held_bytes
+        await until(lambda: not node.held_bytes)
+
+    asyncio.run(scenario())
+
+
+class Impatient:
+    timeout_s = 2
+
+    def __init__(self, settings):
+        self.settings = settings
+
+    def __getitem__(self, key):
+        return self.settings[key]

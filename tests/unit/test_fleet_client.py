@@ -4,6 +4,7 @@ import contextlib
 import datetime
 import decimal
 import io
+import re
 import socket
 import socketserver
 import threading
@@ -12,12 +13,13 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 import pandas as pd
+import polars
 import pytest
 
 from ainode_batching._client import call, pacing
 from ainode_batching._client.connection import NodeConnection
 from ainode_batching._harness.local.processes import free_port
-from ainode_batching.client import FleetError, fleet_forecast
+from ainode_batching.client import FleetError, FleetWarning, fleet_forecast
 from iotdb.ainode.core.inference.api import InvalidRequest
 from iotdb.ainode.core.inference.fleet import limits
 from iotdb.ainode.core.inference.fleet.function import Layout
@@ -480,3 +482,154 @@ def test_only_a_long_job_shows_a_bar(node, capsys, monkeypatch, after_s, progres
     node.forecast(meters(), keys="meter", progress=progress)
     output = capsys.readouterr()
     assert not output.out and bool(output.err) == ("2/2" in output.err) == shown
+
+
+def two_meters(names=("a", "b"), late=0):
+    hours = pd.date_range("2026-01-01", periods=30, freq="h")
+    data = meters(names, hours).assign(kw=lambda data: 1 + 1000 * data.kw)
+    jitter = np.random.default_rng(0).integers(0, late + 1, len(data))
+    return data.assign(time=data.time + pd.to_timedelta(jitter, "s"))
+
+
+@pytest.mark.parametrize("targets", [None, "kw"])
+@pytest.mark.parametrize(
+    "data",
+    [
+        two_meters(),
+        two_meters(late=60),
+        two_meters(list("abcdefgh"), late=60),
+        two_meters([7, 8]),
+        two_meters(["007", "008"]),
+        two_meters().astype({"meter": "category"}),
+        two_meters().set_index("meter"),
+        two_meters([7, 8]).set_index(["meter", "time"]),
+        two_meters()[:40].sample(frac=1, random_state=0),
+    ],
+)
+def test_a_forgotten_key_is_named(node, data, targets):
+    (status,) = node.forecast(data, targets=targets).status
+    assert status.startswith("The column meter changes within this series. Add it to keys")
+
+
+@pytest.mark.filterwarnings("error")
+def test_rows_at_one_time_combine_if_that_is_asked_for(node):
+    assert node.forecast(two_meters(), aggregate="sum").kw[0] == pytest.approx(1002.001)
+
+
+@pytest.mark.filterwarnings("error")
+def test_columns_that_only_describe_a_row_or_a_series_are_left_alone(node):
+    data = two_meters()
+    more = {"hour": data.time.dt.strftime("%I %p"), "remark": [f"r{n}" for n in range(60)]}
+    more |= {"zip": ["01234"] * 30 + ["5678a"] * 30, "tags": [[1]] * 60}
+    clean = node.forecast(data, keys="meter")
+    pd.testing.assert_frame_equal(node.forecast(data.assign(**more), keys="meter"), clean)
+
+
+@pytest.mark.parametrize("stray", ["Null", "#DIV/0!", "no data", "-"])
+@pytest.mark.parametrize("rows", [1, 9])
+def test_a_column_with_a_stray_text_does_not_vanish(node, stray, rows):
+    data = meters().assign(kvar=[*[stray] * rows, *map(str, np.arange(rows, 12) / 4)])
+    for arguments in {}, {"covariates": "kvar"}:
+        with pytest.raises(FleetError, match=f"'kvar' holds '{stray}'.*null_values"):
+            node.forecast(data, keys="meter", **arguments)
+    result = node.forecast(data, keys="meter", null_values=[stray])
+    assert result.kvar.iloc[-1] == pytest.approx(2.752)
+
+
+@pytest.mark.parametrize("written", ["{},5", "1,00{}.5", "{} kW", "{}%", "${}.50", "1 00{},5"])
+def test_numbers_in_other_formats_are_named(node, written):
+    data = meters().assign(kvar=[written.format(n % 7) for n in range(12)])
+    with pytest.raises(FleetError, match="'kvar' holds"):
+        node.forecast(data, keys="meter")
+
+
+@pytest.mark.parametrize("kind", [decimal.Decimal, str, " {} ".format])
+def test_numbers_of_any_type_are_targets(node, kind):
+    data = meters().assign(kvar=np.arange(12) / 4)
+    result = node.forecast(data.assign(kvar=list(map(kind, data.kvar))), keys="meter")
+    pd.testing.assert_frame_equal(result, node.forecast(data, keys="meter"))
+
+
+@pytest.mark.parametrize("first", [0, 1_767_225_600])
+def test_times_in_fractions_of_a_second(node, first):
+    data = pd.DataFrame({"time": first + np.arange(50) / 10, "kw": np.arange(50) % 3})
+    result = node.forecast(data, time_unit="s", details=True)
+    np.testing.assert_allclose(result.time - first, [5.0, 5.1], atol=1e-6)
+    assert result.step[0] == "100ms"
+    assert list(node.forecast(data, time_unit="s", output_interval=1).time) == [
+        first + 5,
+        first + 6,
+    ]
+
+
+def test_seconds_that_are_taken_for_milliseconds_are_warned_of(node):
+    with pytest.warns(FleetWarning, match="time_unit='s'"):
+        node.forecast(meters(times=1_767_225_600 + 3600 * np.arange(6)), keys="meter")
+
+
+@pytest.mark.parametrize("library", ["polars", "pyarrow"])
+@pytest.mark.parametrize("dates", [False, True])
+@pytest.mark.parametrize("key", ["String", "Categorical", "UInt8"])
+def test_polars_and_arrow_come_back_as_they_came(node, library, dates, key):
+    days = pd.date_range("2026-03-25", periods=6, tz=None if dates else "Europe/Berlin", unit="us")
+    data = meters(["1", "2", None], days)
+    table = polars.from_pandas(data).cast({"meter": getattr(polars, key)})
+    table = table.cast({"time": polars.Date}) if dates else table
+    result = node.forecast(table if library == "polars" else table.to_arrow(), keys="meter")
+    assert type(result).__module__.startswith(library)
+    result, expected = polars.DataFrame(result), node.forecast(data, keys="meter")
+    assert result.schema == {**table.schema, "status": polars.String}
+    assert result["kw"].to_list() == list(expected.kw)
+    assert result["time"].to_list() == list(expected.time.dt.date if dates else expected.time)
+    assert result["meter"].cast(polars.String).to_list() == ["1", "1", "2", "2", None, None]
+
+
+def test_other_data_is_refused_by_its_full_name(node):
+    with pytest.raises(FleetError, match=r"not polars\.LazyFrame"):
+        node.forecast(polars.LazyFrame({"time": [1]}))
+
+
+def test_doubts_give_one_warning_that_names_a_series_and_the_remedy(node):
+    data = meters(range(100), pd.date_range("2026-01-01", periods=30, freq="h"))
+    data["kw"] = np.where(data.meter < 40, np.arange(3000), np.arange(3000) % 3)
+    data.loc[2999, "kw"] = -9999
+    with pytest.warns(FleetWarning) as caught:
+        node.forecast(data, keys="meter")
+    (warning,) = caught
+    assert warning.filename == __file__
+    assert re.match(
+        r"41 of 100 series .*meter=0: .*counter => true.*meter=99: .*null_values",
+        str(warning.message),
+    )
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"aggregate": "median"}, "aggregate must be one of mean, sum, min, max, last"),
+        ({"fill": "linear"}, "fill must be one of"),
+        ({"counter": "maybe"}, "counter must be one of true, false"),
+        ({"bounds": 0}, "bounds must be a lowest and a highest"),
+        ({"bounds": (5, 1)}, "bounds must be"),
+        ({"bounds": "a,"}, "bounds must be"),
+        ({"context_length": 1}, "context_length must be"),
+        ({"context_length": 9, "model_options": "context_length=8"}, "given twice"),
+        ({"max_staleness": "1d"}, "needs an output_start_time"),
+        ({"known_covariates": "kw"}, "no numeric column"),
+    ],
+)
+def test_a_bad_way_to_read_the_data_is_refused(node, arguments, message):
+    with pytest.raises(FleetError, match=message):
+        node.forecast(meters(), keys="meter", **arguments)
+
+
+@pytest.mark.parametrize("bounds", [(None, 0.5), [-np.inf, 0.5], ",0.5", " [0, 0.5] ", "0;.5"])
+def test_bounds_as_people_type_them(node, bounds):
+    assert node.forecast(meters(), keys="meter", bounds=bounds).kw.max() == 0.5
+
+
+def test_the_first_chunks_of_a_backtest_are_few_series_and_unfinished_ones_go_again(node, clock):
+    node.refuse = lambda fleet: fleet.series and len(node.calls) < 700 and (1523, "Not finished.")
+    result = node.forecast(meters(times=range(99)), keys="meter", backtest=20)
+    assert len(result) == 80 and not clock.now
+    assert {fleet.series for _, fleet in node.calls} == {0, 1}

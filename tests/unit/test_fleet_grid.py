@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from iotdb.ainode.core.inference.api import InvalidRequest
 from iotdb.ainode.core.inference.fleet import forecaster
+from iotdb.ainode.core.inference.fleet.arguments import AGGREGATES, FILLS
 from iotdb.ainode.core.inference.fleet.wall_clock import clock_of
 from support.fleets import ANY_MODEL, DAY, HOUR, MINUTE, NO_GAPS, SECOND, fleet_of, ms, run
 
@@ -37,9 +38,9 @@ def test_a_tidy_fleet_reaches_the_model_without_a_copy():
 def test_one_untidy_series_takes_the_slow_path_alone(monkeypatch):
     slow, untidy_series = [], forecaster.untidy_series
     monkeypatch.setattr(
-        forecaster, "untidy_series", lambda *a: slow.append(a[1]) or untidy_series(*a)
+        forecaster, "untidy_series", lambda *a: slow.extend(a[1]) or untidy_series(*a)
     )
-    result = run(fleet_of(hourly(4), hours(0, 1, 3, 4), (hourly(9), [1, NAN, *range(7)])), 1)
+    result = run(fleet_of(hourly(4), hours(0, 1, 3, 4), (hourly(9), [NAN, 1, *range(7)])), 1)
     assert slow == [1] and len(result.parts) == 1
     assert result.times == hours(4, 5, 9)
     np.testing.assert_allclose(result.forecasts.values, [[3.001, 3.001, 6.001]])
@@ -110,13 +111,13 @@ def test_rows_that_hold_only_other_fields_do_not_set_the_step():
 def test_a_coarser_interval_averages_from_round_times():
     times = T0 + 15 * MINUTE * np.arange(2, 41) + np.random.default_rng(0).integers(-900, 900, 39)
     result = run(fleet_of((times, range(2, 41)), interval_ticks=HOUR), 2)
-    assert result.inputs == [[[2.5, *(4 * n + 1.5 for n in range(1, 10)), 40]]]
-    assert result.times == hours(11, 12)
+    assert result.inputs == [[[4 * n + 1.5 for n in range(1, 10)]]]
+    assert result.times == hours(10, 11) and "last step is not finished" in result.notes[0]
 
 
-def test_a_finer_interval_leaves_gaps():
+def test_a_finer_interval_joins_the_values():
     result = run(fleet_of(hourly(3), interval_ticks=30 * MINUTE), 2)
-    assert (result.inputs, result.times) == ([[[0, None, 1, None, 2]]], hours(2.5, 3))
+    assert (result.inputs, result.times) == ([[[0, 0.5, 1, 1.5, 2]]], hours(2.5, 3))
 
 
 @pytest.mark.parametrize(
@@ -134,7 +135,7 @@ def test_averages_agree_with_pandas(interval, rule, zone):
     first = "2025-11-12" if rule == "6h" else "2025-02-12"
     index = pd.date_range(f"{first} 05:00", "2026-02-20 09:00", freq="h", tz=zone)
     values = pd.Series(np.random.default_rng(0).normal(size=len(index)), index)
-    means = values.resample(rule, closed="left", label="left").mean()
+    means = values.resample(rule, closed="left", label="left").mean()[1:-1]
     result = run(fleet_of((ms(index), values), zone=zone, **interval))
     np.testing.assert_allclose(result.inputs[0][0], means, atol=1e-12)
     assert result.times == ms(pd.date_range(means.index[-1], periods=4, freq=rule))[1:].tolist()
@@ -202,10 +203,20 @@ def test_equally_long_months_are_still_months():
     assert run(fleet_of(times[:3])).times == times[3:].tolist()
 
 
-def test_last_working_days_become_month_ends():
-    result = run(fleet_of(ms(pd.date_range("2020-01-01", "2025-12-31", freq="BME"))))
+@pytest.mark.parametrize("rows", [12, 72])
+@pytest.mark.parametrize(
+    "rule", ["BME", "BMS", "BQE", "WOM-3FRI", "WOM-1MON", pd.offsets.LastWeekOfMonth(weekday=3)]
+)
+def test_months_keep_to_their_days_of_the_week(rule, rows):
+    times = ms(pd.date_range("2012-01-01", periods=rows + 24, freq=rule))
+    result = run(fleet_of(times[:rows]), 24)
+    assert (result.times, result.inputs) == (times[rows:].tolist(), counting(rows))
+
+
+def test_without_a_calendar_last_working_days_become_month_ends():
+    times = ms(pd.date_range("2020-01-01", "2025-12-31", freq="BME"))
+    result = run(fleet_of(times, calendar=False))
     assert result.times == ms(pd.date_range("2026-01-01", periods=3, freq="ME")).tolist()
-    assert result.inputs == counting(72)
 
 
 @pytest.mark.parametrize("stray", [0, ms("2199-01-01"), 2**63 - 1, -(2**63), 4 * 10**18])
@@ -268,9 +279,12 @@ TIMES = st.one_of(
     ),
     st.sampled_from([None, 0, T0, -4 * 10**18, 4 * 10**18]),
     st.sampled_from([0, 2]),
+    st.sampled_from(
+        [{}, {"counter": True}, {"aggregate": "sum"}, {"fill": "zero"}, {"fill": "previous"}]
+    ),
 )
-def test_any_times_give_rising_times_or_a_reason(series, ticks, interval, start, backtest):
-    arguments = {"ticks_per_second": ticks, "start_time": start, "backtest": backtest}
+def test_any_times_give_rising_times_or_a_reason(series, ticks, interval, start, backtest, more):
+    arguments = {"ticks_per_second": ticks, "start_time": start, "backtest": backtest, **more}
     forecasts = run(fleet_of(*series, zone="Europe/Berlin", **arguments, **interval)).forecasts
     assert set(np.flatnonzero(forecasts.row_counts == 0)) == set(forecasts.failures)
     times = forecasts.times.reshape(-1, 3 * (backtest or 1))
@@ -282,8 +296,10 @@ def test_the_fast_path_and_the_slow_path_agree(data):
     def pick(*choices):
         return data.draw(st.sampled_from(choices))
 
-    rule, rows = pick("15min", "h", "D", "7D"), pick(2, 9, 40)
-    index = pd.date_range(pick("2026-01-05", "2026-03-20 04:00"), periods=rows, freq=rule)
+    rule, rows = pick("15min", "h", "8h", "D", "7D"), pick(2, 9, 40)
+    index = pd.date_range(
+        pick("2026-01-05", "2026-03-20 04:00", "2026-03-26 01:00"), periods=rows, freq=rule
+    )
     times, step = ms(index.tz_localize(pick("UTC", "Europe/Berlin"))), index.freq.nanos // 10**6
     values = np.arange(3.0 * rows).reshape(3, rows)
     values[:2, data.draw(st.lists(st.integers(0, rows - 1), max_size=3))] = NAN
@@ -303,17 +319,8 @@ def test_the_fast_path_and_the_slow_path_agree(data):
     np.testing.assert_equal([p.future for p in fast.parts], [p.future for p in slow.parts])
 
 
-def test_gaps_repeats_and_jitter_do_not_take_the_slow_path(monkeypatch):
-    monkeypatch.setattr(forecaster, "untidy_series", None)
-    noise = np.random.default_rng(0).integers(-MINUTE, MINUTE, 60)
-    gappy, repeated = np.delete(hourly(60), [5, 30, 31]), hourly(60).repeat(2)
-    result = run(fleet_of(gappy, hourly(60) + noise, repeated), 1)
-    assert result.times == hours(60) * 3
-    assert [len(window[0]) for window in result.inputs] == [60] * 3
-
-
 @pytest.mark.parametrize("seed", range(60))
-def test_many_nearly_tidy_series_get_what_each_would_get_alone(seed, monkeypatch):
+def test_untidy_series_get_together_what_each_would_get_alone(seed, monkeypatch):
     random = np.random.default_rng(seed)
     pick, ticks = random.choice, int(random.choice([1, 10**6]))
     usual = int(pick([SECOND, 433 * SECOND, HOUR, DAY, 7 * DAY]))
@@ -341,16 +348,18 @@ def test_many_nearly_tidy_series_get_what_each_would_get_alone(seed, monkeypatch
         ticks_per_second=1000 * ticks,
         zone=str(pick(["", "+05:45", "Europe/Berlin"])),
         backtest=int(pick([0, 2])),
-        interval_ticks=int(pick([0, 0, usual])) * ticks,
+        interval_ticks=int(pick([0, 0, usual, 4 * usual, usual // 4])) * ticks,
+        aggregate=pick([None, None, *AGGREGATES]),
+        fill=str(pick(["gap", *FILLS])),
+        counter=bool(pick([0, 0, 1])),
         start_time=pick([None, None, *((T0 + n * usual // 3) * ticks for n in (-8, 0, 31))]),
     )
-    together, quickly = run(fleet), forecaster.nearly_tidy_series
-    monkeypatch.setattr(
-        forecaster, "nearly_tidy_series", lambda f, s, *rest: quickly(f, s[:0], *rest)
-    )
+    together = run(fleet)
+    monkeypatch.setattr(forecaster, "_BLOCK_VALUES", 1)
     alone = run(fleet)
     np.testing.assert_equal(vars(together.forecasts), vars(alone.forecasts))
     np.testing.assert_equal(by_window(together), by_window(alone))
+    assert together.notes == alone.notes
 
 
 def by_window(result):

@@ -21,17 +21,21 @@ from .picture import draw
 MODEL = default_model()
 DATABASE, METERS = "energy", 64
 STATEMENT = f"""INSERT INTO forecasts
-SELECT time, site, meter, kw, kw_p10, kw_p90, status FROM fleet_forecast(
+SELECT time, site, meter, IF(status = 'ok', 'ok', 'failed') AS outcome,
+  CAST(now() AS TIMESTAMP) AS issued, kw, kw_p10, kw_p90, status, note
+FROM fleet_forecast(
   data => (SELECT time, site, meter, kw, temperature FROM readings WHERE time > now() - 14d)
           ORDER BY (site, meter, time),
   model_id => '{MODEL}', targets => 'kw', covariates => 'temperature',
-  output_length => 24, quantiles => '0.1,0.9')"""
+  output_start_time => now(), align_to => 1d, max_staleness => 2d,
+  output_length => 24, quantiles => '0.1,0.9', details => true)"""
 _BAD_METERS = 2
 _PICTURE = Path("fleet-forecast.png")
 _TABLES = (
     "readings (site STRING TAG, meter STRING TAG, kw DOUBLE FIELD, temperature DOUBLE FIELD)",
-    "forecasts (site STRING TAG, meter STRING TAG, kw DOUBLE FIELD, kw_p10 DOUBLE FIELD, "
-    "kw_p90 DOUBLE FIELD, status STRING FIELD)",
+    "forecasts (site STRING TAG, meter STRING TAG, outcome STRING TAG, issued TIMESTAMP FIELD, "
+    "kw DOUBLE FIELD, kw_p10 DOUBLE FIELD, kw_p90 DOUBLE FIELD, status STRING FIELD, "
+    "note STRING FIELD)",
 )
 
 
@@ -42,7 +46,11 @@ def forecast_the_fleet(cluster: LocalCluster) -> bool:
     forecasts = _in_iotdb(cluster, history)
     good, bad = (forecasts[(forecasts["status"] == "ok") == ok] for ok in (True, False))
     print(f"{good['meter'].nunique()} meters have {len(good):,} rows of forecast, which begin:\n")
-    print(good.head(3).to_string(index=False, float_format="{:.1f}".format))
+    print(
+        good.drop(columns=["outcome", "issued", "note"])
+        .head(3)
+        .to_string(index=False, float_format="{:.1f}".format)
+    )
     print(f"\n{_BAD_METERS} meters were made unusable. Each that failed has a row that says why:")
     for meter, status in zip(bad["meter"], bad["status"], strict=True):
         print(f"  {meter}: {status}")

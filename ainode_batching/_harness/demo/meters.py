@@ -7,7 +7,7 @@ import pandas as pd
 
 SITES = ("north", "south")
 _HISTORY_HOURS = 14 * 24 - 2
-_FUTURE_HOURS = 24
+_FUTURE_HOURS = 50
 _JITTER_MS = 90_000
 
 

@@ -1,5 +1,8 @@
 package ainodebatching.fleet;
 
+import com.google.gson.JsonArray;
+import com.google.gson.JsonObject;
+import java.util.Arrays;
 import java.util.Collections;
 import java.util.List;
 import java.util.Map;
@@ -23,6 +26,7 @@ final class AINode {
   private static final int OK = 200;
   private static final int OVERLOADED = 1521;
   private static final int TIMED_OUT = 1522;
+  private static final int UNFINISHED = 1523;
   private static final long LAYOUT_PATIENCE_MS = 30_000;
   private static final long FIRST_PAUSE_MS = 100;
   private static final long LONGEST_PAUSE_MS = 1600;
@@ -63,6 +67,8 @@ final class AINode {
       if (status.getCode() == OK) {
         share(Frame.read(reply), chunk);
         return;
+      } else if (status.getCode() == UNFINISHED) {
+        pauseMs = FIRST_PAUSE_MS;
       } else if (status.getCode() == OVERLOADED) {
         statement.pause(pauseMs);
         pauseMs = Math.min(2 * pauseMs, LONGEST_PAUSE_MS);
@@ -130,6 +136,11 @@ final class AINode {
             && reply.integers.length == layout.count(Type.TIMESTAMP, Type.INT64, Type.BOOLEAN)
             && reply.doubles.length == layout.count(Type.DOUBLE)
             && reply.texts.length == layout.count(Type.STRING));
+    JsonArray error = Frame.JSON.fromJson(reply.head, JsonObject.class).getAsJsonArray("error");
+    if (error != null) {
+      Object[] keys = chunk.get(error.get(0).getAsInt()).keys;
+      throw Refusal.ofRun("the series %s: %s", Arrays.toString(keys), error.get(1).getAsString());
+    }
     for (int n = 0; n < chunk.size(); n++) {
       chunk.get(n).reply = reply;
       chunk.get(n).numberInReply = n;

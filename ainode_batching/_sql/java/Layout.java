@@ -16,6 +16,7 @@ final class Layout {
   long resultRows;
   long resultRowsPerRow;
   long resultTextBytes;
+  int callsPerSeries;
   int mostSeries;
   int mostRows;
   long mostBytes;

@@ -12,7 +12,7 @@ import java.util.concurrent.Future;
  */
 final class Pacer {
   private static final int IN_FLIGHT = 3;
-  private static final int FIRST_CHUNK_SERIES = 16;
+  private static final int FIRST_CHUNK_CALLS = 16;
   // However fast the model, so that the node holds no more for a large fleet than for a small one.
   private static final long CHUNK_VALUES = 131_072;
   // A chunk waits behind the others in flight, then takes its own second.
@@ -25,7 +25,7 @@ final class Pacer {
   private final Statement statement;
   private final Deque<Chunk> inFlight = new ArrayDeque<>();
   private Chunk open = new Chunk();
-  private int chunkSeries = FIRST_CHUNK_SERIES;
+  private int chunkSeries;
   private long chunkWork = Long.MAX_VALUE;
 
   /** Whole series that go to the node in one request. */
@@ -48,6 +48,7 @@ final class Pacer {
     this.layout = layout;
     this.limits = limits;
     this.statement = statement;
+    chunkSeries = FIRST_CHUNK_CALLS / Math.max(1, layout.callsPerSeries);
   }
 
   void add(Series series, Output output) {

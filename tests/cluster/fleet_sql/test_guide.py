@@ -27,7 +27,7 @@ STATEMENTS = {
 }
 METERS = [("north", "m1"), ("north", "m2"), ("south", "m1")]
 # Shorter than the guide's 14 days, so that no row leaves them while the tests run.
-HOURS = np.arange(-13 * 24, 25)
+HOURS = np.arange(-13 * 24, 50)
 LAST = -2
 
 
@@ -58,7 +58,8 @@ def readings():
         frames.append(pd.DataFrame({"site": site, "meter": meter, **columns}, index=HOURS))
     frames[0].loc[-40:-36, "kw"] = np.nan
     frames[0] = frames[0].drop(range(-70, -60))
-    frames.append(pd.DataFrame({"site": "south", "meter": "new", "kw": 1.0}, index=[LAST]))
+    for meter, hours in ("new", [LAST]), ("silent", HOURS[:200]), ("gone", [-500, -499]):
+        frames.append(pd.DataFrame({"site": "south", "meter": meter, "kw": 1.0}, index=hours))
     readings = pd.concat(frames)
     return readings.assign(time=this_hour + readings.index * HOUR_MS)
 
@@ -72,10 +73,18 @@ def sql(cluster, node, readings):
         yield sql
 
 
-@pytest.fixture(scope="module")
-def forecasts(sql):
-    sql.execute(STATEMENTS["The nightly job"][2])
-    return sql("SELECT * FROM forecasts")
+@pytest.fixture
+def nightly(sql):
+    """Runs the job, and gives what the guide reads of it and what it checks."""
+    _, _, job, latest, check = STATEMENTS["The nightly job"]
+    sql.execute("DELETE FROM forecasts")
+    assert set(sql(check)["status"]) == {"no forecast"}
+
+    def run(change=str):
+        sql.execute(change(job))
+        return sql(latest), sql(check).set_index("meter")["status"]
+
+    return run
 
 
 def of_meter(frame, number):
@@ -83,33 +92,62 @@ def of_meter(frame, number):
     return frame[(frame["site"] == site) & (frame["meter"] == meter)].sort_values("time")
 
 
-def assert_tomorrow(rows, readings):
+def assert_a_day(rows, readings, from_midnight=False):
     last_ms = readings.loc[LAST, "time"].iloc[0]
     for number in range(len(METERS)):
         forecast, steps = of_meter(rows, number), np.arange(1, 25)
+        if from_midnight:
+            first = forecast["time"].iloc[0]
+            assert first == first.normalize() and 0 < first.timestamp() - time.time() + 600 < 87_000
+            steps += (first.value // 10**6 - last_ms) // HOUR_MS - 1
         assert list(ticks(forecast["time"])) == list(last_ms + steps * HOUR_MS)
         assert np.abs(forecast["kw"] - usual_kw(number, LAST + steps)).max() < 1
 
 
 def test_the_tests_below_run_every_statement():
     assert {section: len(statements) for section, statements in STATEMENTS.items()} == {
-        "The nightly job": 4,
+        "The nightly job": 5,
+        "Kinds of data": 5,
         "Alerts from bands": 2,
-        "A backtest against seasonal naive": 1,
+        "Scoring": 2,
         "Tree-model data": 2,
         "IoTDB's own statements": 1,
     }
 
 
-def test_the_nightly_job(sql, forecasts, readings):
-    good = forecasts[forecasts["status"] == "ok"]
-    assert_tomorrow(good, readings)
+def test_the_nightly_job(nightly, readings):
+    latest, wrong = nightly()
+    good = latest[latest["status"] == "ok"]
+    assert_a_day(good, readings, from_midnight=True)
     assert ((good["kw_p10"] < good["kw"]) & (good["kw"] < good["kw_p90"])).all()
-    failed = sql(STATEMENTS["The nightly job"][3])
-    assert failed["meter"].tolist() == ["new"] and "one" in failed["status"][0]
+    assert len(wrong) == 3 and wrong["gone"] == "no forecast"
+    assert "only one value" in wrong["new"] and "max_staleness" in wrong["silent"]
 
 
-def test_alerts_from_bands(sql, forecasts, readings):
+def test_a_later_failure_is_not_hidden_and_harms_no_stored_forecast(sql, nightly):
+    nightly()
+    before = sql("SELECT * FROM forecasts WHERE outcome = 'ok'")
+    # Each meter's last input row then lies among the forecasts.
+    failing = "ORDER BY (site, meter, time)", "max_staleness => 2d"
+    until = f"AND time < {ticks(before['time']).max()}) {failing[0]}"
+    latest, wrong = nightly(
+        lambda job: re.sub(rf"\)\s+{re.escape(failing[0])}", f" {until}", job).replace(
+            failing[1], "max_staleness => 1h"
+        )
+    )
+    assert len(latest) == 5 and len(wrong) == 6 and latest["kw"].isna().all()
+    assert sql("SELECT * FROM forecasts WHERE outcome = 'ok'").equals(before)
+
+
+def two_days_ago(job):
+    """As if it had run two days ago, so that its forecasts have their readings."""
+    return job.replace("output_start_time => now()", "output_start_time => now() - 2d").replace(
+        "output_length => 24", "output_length => 48"
+    )
+
+
+def test_alerts_from_bands(sql, nightly, readings):
+    nightly(two_days_ago)
     when = readings.loc[LAST + 1, "time"].iloc[0]
     usual = usual_kw(2, LAST + 1)
     sql.execute(
@@ -121,16 +159,56 @@ def test_alerts_from_bands(sql, forecasts, readings):
     finally:
         sql.execute(f"DELETE FROM readings WHERE time = {when}")
         sql.store("readings", readings.loc[[LAST + 1]], ["site", "meter"])
-    assert stored[["site", "meter", "kw"]].to_numpy().tolist() == [["north", "m2", 500]]
-    assert 500 in backtested["kw_actual"].tolist() and len(backtested) <= 3
+    latest = stored[ticks(stored["time"]) == when]
+    assert latest[["site", "meter", "kw"]].to_numpy().tolist() == [["north", "m2", 500]]
+    assert "new" in stored["meter"].tolist()
+    failed = backtested[backtested["status"] != "ok"]
+    assert 500 in backtested["kw_actual"].tolist() and len(backtested) - len(failed) <= 3
+    assert sorted(failed["meter"]) == ["new", "silent"]
 
 
-def test_a_backtest_against_seasonal_naive(sql):
-    scores = sql(*STATEMENTS["A backtest against seasonal naive"])
+def test_scoring(sql, nightly):
+    nightly(two_days_ago)
+    stored, scores = map(sql, STATEMENTS["Scoring"])
+    scored = stored[stored["scored"] > 0]
+    assert len(stored) == 5 and len(scored) == 3 and scored["mean_error"].between(0.2, 0.8).all()
+    assert sorted(scores["meter"][scores["status"] != "ok"]) == ["gone", "new"]
+    scores = scores[(scores["status"] == "ok") & (scores["meter"] != "silent")]
     assert sorted(zip(scores["site"], scores["meter"], strict=True)) == METERS
     # Yesterday's noise adds to today's, so a perfect model scores 0.71.
     assert scores["relative_error"].between(0.6, 0.9).all()
     assert scores["coverage"].between(0.65, 0.95).all()
+
+
+def test_kinds_of_data(sql):
+    random = np.random.default_rng(0)
+    hours = pd.date_range(end=pd.Timestamp.now("UTC").floor("h"), periods=28 * 24, freq="h")
+    total = np.arange(len(hours)) % 500 * 2.0
+    sun = np.sin((hours.hour.to_numpy() - 6) * np.pi / 12).clip(0).round(9)
+    sold = hours[-1] - pd.to_timedelta(random.choice(400 * 24, 1600, replace=False), "h")
+    office = hours[(hours.dayofweek < 5) & (hours.hour >= 8) & (hours.hour < 18)]
+    changes = hours[hours.hour.isin([6, 22])]
+    tables = {
+        "totals meter kwh": (hours, np.where(np.arange(len(hours)) == 300, -9999, total)),
+        "yields panel kwh": (hours[sun > 0], sun[sun > 0]),
+        "rooms room setpoint": (changes, np.where(changes.hour == 6, 21, 17)),
+        "sales item units": (sold, np.full(1600, 2)),
+        "doors door visitors": (office, office.hour),
+    }
+    for names, (times, readings) in tables.items():
+        table, key, value = names.split()
+        names = np.arange(len(times)) % (8 if table == "sales" else 1)
+        rows = pd.DataFrame({"time": times, key: names.astype(str), value: readings})
+        sql.store(table, rows, [key])
+    results = totals, yields, rooms, sales, doors = [*map(sql, STATEMENTS["Kinds of data"])]
+    assert all(set(each["status"]) == {"ok"} for each in results)
+    np.testing.assert_allclose(totals["kwh"], 48, rtol=0.02)
+    np.testing.assert_allclose(yields["kwh"], sun[:24].sum(), rtol=0.02)
+    awake = rooms["time"].dt.hour.between(6, 21)
+    np.testing.assert_allclose(rooms["setpoint"], np.where(awake, 21, 17), atol=0.5)
+    assert sales["next_four_weeks"].mean() == pytest.approx(28, rel=0.15)
+    assert doors["time"].dt.dayofweek.max() == 4 and "Mon, Tue" in doors["note"][0]
+    np.testing.assert_allclose(doors["visitors"], doors["time"].dt.hour, atol=0.5)
 
 
 def test_tree_model_data(cluster, sql, readings):
@@ -145,7 +223,7 @@ def test_tree_model_data(cluster, sql, readings):
             )
     create, select = STATEMENTS["Tree-model data"]
     sql.execute(create)
-    assert_tomorrow(sql(select), readings)
+    assert_a_day(sql(select), readings)
 
 
 def test_the_gap_safe_recipe(sql, node, readings):

@@ -83,6 +83,12 @@ class TimedOut(InferenceError):
         super().__init__(f"Timed out {detail}")
 
 
+class Unfinished(InferenceError):
+    """The node keeps what it has done of a fleet frame, and goes on when that is sent again."""
+
+    code = 1523
+
+
 class Cancelled(InferenceError):
     outcome = "cancelled"
 

@@ -29,6 +29,8 @@ class FleetAnswered:
     model: str
     ok: int
     failed: int
+    doubtful: int = 0
+    """Those with a forecast whose data may mean something else than the call said."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -68,6 +68,10 @@ class ModelFacts:
     def check_quantiles(self, levels: Sequence[float]) -> None:
         """Raise InvalidRequest for a level that this model cannot give."""
 
+    def trained_levels(self) -> tuple[float, ...]:
+        """The quantiles that it predicts, if its point forecast is their median and not a mean."""
+        return ()
+
     def quantiles_of(self, distribution: Series, levels: Sequence[float]) -> Series:
         """[..., the model's own quantiles or samples, points] -> [..., levels, points]."""
         raise NotImplementedError("this model gives no quantiles")

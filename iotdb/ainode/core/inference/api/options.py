@@ -6,6 +6,8 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
+from .request import Priority
+
 Reader: TypeAlias = Callable[[str], Any]
 
 
@@ -32,3 +34,11 @@ def one_of(names: Sequence[str]) -> Callable[[str], str]:
         raise ValueError(f"one of {', '.join(names)}")
 
     return read
+
+
+ENGINE_OPTIONS: dict[str, Reader] = {
+    "priority": one_of([priority.name.lower() for priority in Priority]),
+    "timeout_ms": whole(1, 2**63 - 1),
+    "seed": whole(0, 2**63 - 1),
+}
+"""Those that every model takes."""

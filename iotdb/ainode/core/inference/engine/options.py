@@ -13,17 +13,11 @@ from ..api.batch import Params
 from ..api.call import Call
 from ..api.errors import printable
 from ..api.limits import MAX_OPTION_CHARS, MAX_OPTIONS
-from ..api.options import Reader, one_of, whole
+from ..api.options import ENGINE_OPTIONS, Reader
 from ..api.request import DEFAULT_SEED
 from ..families.registry import packed_models_that
 
 _log = logging.getLogger(__name__)
-
-_ENGINE_OPTIONS: dict[str, Reader] = {
-    "priority": one_of([priority.name.lower() for priority in Priority]),
-    "timeout_ms": whole(1, 2**63 - 1),
-    "seed": whole(0, 2**63 - 1),
-}
 
 
 @dataclass(frozen=True)
@@ -41,15 +35,21 @@ def read_options(call: Call, facts: ModelFacts, longest_timeout_s: float) -> Opt
             "The horizon cannot be set by the option output_length. Use FORECAST's output_length "
             "argument, or outputLength in CALL INFERENCE."
         )
-    own = _read_options(call.options, _ENGINE_OPTIONS)
+    own = _read_options(call.options, ENGINE_OPTIONS)
     options, targets = _model_options(call, facts), len(call.values) - call.covariates
     _check_columns(call, targets, facts)
     seed = own.get("seed", DEFAULT_SEED)
     return Options(
         Params(call.model_id, targets, call.covariates, options, seed, call.quantiles),
         Priority[own.get("priority", "normal").upper()],
-        min(own.get("timeout_ms", float("inf")) / 1000, longest_timeout_s),
+        timeout_of(call.options, longest_timeout_s),
     )
+
+
+def timeout_of(options: Mapping[str, str], longest_s: float) -> float:
+    """Raises InvalidRequest."""
+    own = _read_options(options, {"timeout_ms": ENGINE_OPTIONS["timeout_ms"]})
+    return min(own.get("timeout_ms", float("inf")) / 1000, longest_s)
 
 
 def find_option(options: Mapping[str, str], name: str) -> str | None:
@@ -94,10 +94,10 @@ def _model_options(call: Call, facts: ModelFacts) -> dict[str, Any]:
     if readers is None:
         return without(call.options, "priority", "timeout_ms")
     options = _read_options(call.options, readers)
-    unread = without(call.options, *readers, *_ENGINE_OPTIONS)
+    unread = without(call.options, *readers, *ENGINE_OPTIONS)
     facts.check_options(options, [_plain(name) for name in unread])
     for name in unread:
-        _warn_once(call.model_id, name, ", ".join([*readers, *_ENGINE_OPTIONS]))
+        _warn_once(call.model_id, name, ", ".join([*readers, *ENGINE_OPTIONS]))
     return options
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from ..api.errors import printable
 from .invocation import BadArgument, Invocation, Text, split
@@ -14,6 +14,7 @@ _TEXT = {"STRING", "TEXT"}
 # What read_csv calls a saved index, or the empty column after a trailing comma.
 _NO_HEADER = re.compile(r"Unnamed: \d+")
 _MOST_LISTED = 30
+_MOST_LABELS = 8
 
 
 class ColumnRoles:
@@ -40,14 +41,21 @@ class ColumnRoles:
 
     def numbers(self, argument: str) -> list[int]:
         """The numeric or boolean columns that an argument names."""
-        columns = self._take(argument, self._invocation.arguments.get(argument, []))
-        for column in columns:
-            if self._sql and (kind := self._columns[column].type) not in {*_NUMERIC, "BOOLEAN"}:
-                raise BadArgument(
-                    f"{argument} must be numeric or boolean columns, "
-                    f"and {self.listed([column])} is {kind}."
-                )
+        return self._take_typed(argument, {*_NUMERIC, "BOOLEAN"}, "numeric or boolean")
+
+    def covariates(self, argument: str, also: Sequence[int] = ()) -> list[int]:
+        """`also`: those that it may name though they have a part."""
+        self._taken.difference_update(also)
+        types = {*_NUMERIC, "BOOLEAN", *_TEXT}
+        columns = self._take_typed(argument, types, "numeric, boolean or text")
+        self._taken.update(also)
         return columns
+
+    def texts_among(self, columns: Iterable[int]) -> list[int]:
+        return self._of_type(_TEXT, columns)
+
+    def is_boolean(self, column: int) -> bool:
+        return self._columns[column].type == "BOOLEAN"
 
     def other_numbers(self) -> list[int]:
         """Every numeric column that has no part yet."""
@@ -63,9 +71,13 @@ class ColumnRoles:
         self._taken.update(columns)
         return columns
 
-    def labels(self) -> list[int]:
-        """Text columns with no part. One that changes within a series may be a forgotten key."""
-        return self._of_type(_TEXT, self._free()) if self._sql else []
+    def labels(self, guessed: Sequence[int]) -> list[int]:
+        """Columns that may be forgotten keys: those with no part, or with one that we `guessed`."""
+        if self._sql:
+            return self._of_type(_TEXT, self._free())
+        free = [n for n, name in enumerate(self.names) if name and n not in self._taken]
+        texts = self._of_type({*_TEXT, "OBJECT"}, free)
+        return [*texts, *self._of_type({"INT64"}, [*free, *guessed])][:_MOST_LABELS]
 
     def check_result(self, outputs: Iterable[str]) -> None:
         """The names of its columns after the keys."""
@@ -128,6 +140,16 @@ class ColumnRoles:
             for text in references
         )
         return list(dict.fromkeys(self._find("ORDER BY", name) for name in names))
+
+    def _take_typed(self, argument: str, types: set[str], described: str) -> list[int]:
+        columns = self._take(argument, self._invocation.arguments.get(argument, []))
+        for column in columns:
+            if self._sql and (kind := self._columns[column].type) not in types:
+                raise BadArgument(
+                    f"{argument} must be {described} columns, "
+                    f"and {self.listed([column])} is {kind}."
+                )
+        return columns
 
     def _take(self, argument: str, text: Text) -> list[int]:
         columns = [self._find(argument, name) for name in self._split(text)]

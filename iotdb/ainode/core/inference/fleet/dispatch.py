@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 from ..api import ModelFacts
 from ..api.call import Call
@@ -15,6 +16,18 @@ from .function import FleetFunction, Layout, Routine
 from .functions import fleet_functions
 from .invocation import BadArgument, Invocation, read_invocation
 
+_CALLS_KEPT = 16
+_recent: dict[Hashable, tuple[Invocation, FleetFunction, list[tuple[str, ModelFacts]]]] = {}
+
+
+class Replied(NamedTuple):
+    """A reply, and the counts of its series."""
+
+    block: bytes
+    ok: int
+    failed: int
+    doubtful: int
+
 
 @dataclass(frozen=True)
 class Accepted:
@@ -22,23 +35,24 @@ class Accepted:
     live_series: int
     """Those that the pipe has not given up on."""
     held_bytes: int
-    steps: Routine[tuple[bytes, int, int]]
-    """To the reply, and how many series it answers and how many failed."""
+    steps: Routine[Replied]
+    resumable: bool
+    """Whether the pipe cannot divide it, and would send it again if asked to."""
+    calls_per_series: int
 
 
 def accept(
     request: ForecastRequest, facts_of: Callable[[str], ModelFacts], max_horizon: int
 ) -> Accepted:
     """Quick. Raises InferenceError for what is wrong with the whole call."""
-    if frame.version_of(request.block) == 1:
-        rows, encode = version1.decode(request.block, request.model_id, request.horizon)
+    if old := frame.version_of(request.block) == 1:
+        rows, encode = version1.decode(request)
     else:
         rows, encode = frame.decode(request.block), frame.encode
     limits.check(rows.series, limits.MAX_SERIES, "series in one frame")
     limits.check(rows.offsets[-1], limits.MAX_ROWS, "rows in one frame")
     limits.check(rows.doubles.size, limits.MAX_INPUT_VALUES, "input values in one frame")
-    invocation = read_invocation(rows.head)
-    function = _find(invocation)(invocation, facts_of, max_horizon)
+    invocation, function = _prepared(rows.head, facts_of, max_horizon)
     widths = 1, len(function.layout.doubles), len(function.layout.texts)
     if not rows.series:
         rows = frame.no_series({}, *widths)
@@ -46,14 +60,32 @@ def accept(
         raise frame.damaged("its columns or series are not those of its call")
     working_bytes, steps = function.begin(rows)
 
-    def to_reply() -> Routine[tuple[bytes, int, int]]:
+    def to_reply() -> Routine[Replied]:
         result, failed = yield from steps
         if not rows.series:
             result = replace(result, head=vars(_within_limits(function.layout)))
-        return encode(result), rows.series - failed, failed
+        return Replied(encode(result), rows.series - failed, failed, result.head.get("doubtful", 0))
 
     live_series = rows.series - len(invocation.abandoned)
-    return Accepted(function.checks, live_series, len(request.block) + working_bytes, to_reply())
+    held_bytes, resumable = len(request.block) + working_bytes, rows.series == 1 and not old
+    calls = function.layout.calls_per_series
+    return Accepted(function.checks, live_series, held_bytes, to_reply(), resumable, calls)
+
+
+def _prepared(
+    head: Any, facts_of: Callable[[str], ModelFacts], max_horizon: int
+) -> tuple[Invocation, FleetFunction]:
+    """All the frames of a call have one head, which is read once while its models stay."""
+    key = repr(head), max_horizon
+    if (known := _recent.get(key)) and all(facts_of(name) is old for name, old in known[2]):
+        return known[:2]
+    invocation = read_invocation(head)
+    function = _find(invocation)(invocation, facts_of, max_horizon)
+    if len(_recent) >= _CALLS_KEPT:
+        _recent.clear()
+    facts = [(check.model_id, facts_of(check.model_id)) for check in function.checks]
+    _recent[key] = invocation, function, facts
+    return invocation, function
 
 
 def _find(invocation: Invocation) -> type[FleetFunction]:

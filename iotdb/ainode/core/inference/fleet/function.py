@@ -37,6 +37,10 @@ class Layout:
     result_rows_per_row: int = 0
     result_text_bytes: int = 0
     """In a usual row."""
+    null_texts: Sequence[str] = ()
+    """What stands for NULL, where a pipe must read a column of text as doubles."""
+    calls_per_series: int = 1
+    """How often a model runs for each, so that a pipe's first chunks are not too large."""
     most_series: int = limits.MAX_SERIES
     most_rows: int = limits.MAX_ROWS
     most_bytes: int = limits.MAX_INPUT_BYTES
@@ -51,7 +55,9 @@ It runs on a thread, and is dropped at a yield once its call has ended, so it mu
 
 
 class FleetFunction(Protocol):
-    """One call of it. Whatever raises InferenceError fails the whole statement."""
+    """One call of it, which serves any number of frames at once. Whatever raises InferenceError
+    fails the whole statement.
+    """
 
     parameters: ClassVar[Sequence[Parameter]]
     """After the data, in the order of SQL's positional arguments."""

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from typing import TypeAlias
-
 import numpy as np
-from numpy.typing import NDArray
 
 from ..api import Series
-from ..api.ragged import Counts
+from ..api.ragged import Counts, Flags
 
-Flags: TypeAlias = NDArray[np.bool_]
+
+def any_known(values: Series) -> Flags:
+    """Whether some row has a value at each position."""
+    return ~np.asarray(np.isnan(values).all(axis=0))
 
 
 def known_between(values: Series, begins: Counts, ends: Counts) -> tuple[Counts, Counts, Counts]:

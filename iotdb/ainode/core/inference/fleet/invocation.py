@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple, TypeAlias
@@ -11,7 +12,7 @@ from typing import Any, NamedTuple, TypeAlias
 from ..api import InvalidRequest
 from ..api.errors import printable
 from ..wire.frame import damaged
-from .wall_clock import clock_of
+from .wall_clock import Duration, clock_of
 
 Text: TypeAlias = str | list[str] | dict[str, str]
 """An argument as it was typed. Python's lists and dicts keep their shape."""
@@ -38,11 +39,13 @@ class TimeScale(NamedTuple):
     """None if the times have none, and empty for UTC."""
     numbers: bool = True
     """Whether a bare number is a time or a duration, in `unit`."""
+    finer: str | None = None
+    """The unit in which the times travel, if they have fractions of their own."""
 
     @property
     def tick(self) -> str:
         """Of the times that travel."""
-        return "ms" if self.unit == "s" else self.unit
+        return self.finer or ("ms" if self.unit == "s" else self.unit)
 
     @property
     def ticks_per_second(self) -> int:
@@ -69,17 +72,41 @@ class Invocation:
         return str(self.arguments.get(name, default)).strip()
 
     def whole(self, name: str, default: int, lowest: int) -> int:
-        value = _number(text := self.text(name, str(default)))
+        value = number(text := self.text(name, str(default)))
         if not (value.is_integer() and lowest <= value < 2**31):
             raise _wrong(name, f"a small whole number from {lowest} up", text)
         return int(value)
 
+    def flag(self, name: str) -> bool:
+        return self.choice(name, ["true", "false", "1", "0"]) in ("true", "1")
+
+    def choice(self, name: str, choices: Sequence[str]) -> str | None:
+        if (text := self.text(name)) and text.lower() not in choices:
+            raise _wrong(name, f"one of {', '.join(choices)}", text)
+        return text.lower() or None
+
+    def words(self, name: str) -> list[str]:
+        given = self.arguments.get(name, "")
+        return re.findall(r"[^\s,;\[\]()]+", given) if isinstance(given, str) else list(given)
+
+    def bounds(self, name: str) -> tuple[float, float]:
+        """Either may be left out."""
+        given = self.arguments.get(name, "") or ","
+        ends = re.split("[,;]", given.strip("[]() ")) if isinstance(given, str) else list(given)
+        values = [
+            open_end if end.strip().lower() in ("", "none", "null") else number(end)
+            for end, open_end in zip(ends, (-math.inf, math.inf), strict=False)
+        ]
+        if len(ends) != 2 or not -math.inf < values[1] >= values[0] < math.inf:
+            expected = "a lowest and a highest value, such as '0,100', or '0,' for no highest"
+            raise _wrong(name, expected, given if isinstance(given, str) else ",".join(given))
+        return values[0], values[1]
+
     def levels(self, name: str) -> tuple[float, ...]:
         """In ascending order."""
-        given = self.arguments.get(name, "")
         levels: set[float] = set()
-        for word in re.findall(r"[^\s,;\[\]()]+", given) if isinstance(given, str) else given:
-            if not 0 < (level := _number(word)) < 1:
+        for word in self.words(name):
+            if not 0 < (level := number(word)) < 1:
                 raise _wrong(name, "levels between 0 and 1, such as '0.1,0.9'", word)
             if level in levels:
                 raise BadArgument(f"{name} has {level:g} twice.")
@@ -98,19 +125,21 @@ class Invocation:
             options[option.strip()] = value.strip()
         return options
 
-    def duration(self, name: str) -> tuple[int, int]:
-        """As ticks and months, of which at least one is 0. Zero is the same as none."""
+    def duration(self, name: str) -> Duration | None:
+        """Zero is the same as none."""
         if not (found := re.fullmatch("([0-9]{1,30})(mo|ns|)", self.text(name, "0mo"))):
             raise BadArgument(f"{name} must be a positive duration, such as 15m or 1d.")
         count, unit, times = int(found[1]), found[2], self.times
-        if unit == "mo" or not times:
-            return 0, count * (unit == "mo")
-        if count and not (unit or times.numbers):
+        if not (count and times):
+            return None
+        if unit == "mo":
+            return Duration(0, count)
+        if not (unit or times.numbers):
             raise BadArgument(f"{name} needs a unit, as in '{count}s' or '{count}h'.")
         nanoseconds = count * NANOSECONDS[unit or times.unit]
-        if nanoseconds % NANOSECONDS[times.unit if times.numbers else times.tick]:
+        if nanoseconds % NANOSECONDS[times.finer or (times.unit if times.numbers else times.tick)]:
             raise BadArgument(f"{name} must be a whole number of the times' {times.unit}.")
-        return nanoseconds // NANOSECONDS[times.tick], 0
+        return Duration(nanoseconds // NANOSECONDS[times.tick])
 
     def time(self, name: str) -> int | None:
         """In ticks."""
@@ -130,12 +159,13 @@ def read_invocation(head: Any) -> Invocation:
         abandoned = {int(series): why for series, why in head.get("abandoned", {}).items()}
         read = Invocation(**head | {"columns": columns, "times": times, "abandoned": abandoned})
         scale = times or TimeScale()
+        known_units = scale.unit in NANOSECONDS and scale.finer in (None, "us", "ns")
         texts = [read.function, scale.zone or "", *abandoned.values()]
         for each in [read.keys, read.partition_by, *read.arguments.values()]:
             texts += [each] if isinstance(each, str) else each
             texts += each.values() if isinstance(each, dict) else []
         texts += [text for column in columns for text in (column.name or "", column.type)]
-        if scale.unit in NANOSECONDS and all(isinstance(text, str) for text in texts):
+        if known_units and all(isinstance(text, str) for text in texts):
             return read
     except (TypeError, ValueError, KeyError, AttributeError):
         pass
@@ -149,7 +179,7 @@ def split(text: str, separator: str) -> list[str]:
     ]
 
 
-def _number(text: str) -> float:
+def number(text: str) -> float:
     try:
         return float(text)
     except ValueError:

@@ -17,7 +17,7 @@ MAX_GRID_VALUES = 4_000_000
 MAX_OPEN_BYTES = 1024**3
 """Of all the frames that a node is working on."""
 CONTEXT_STEPS = 2_880
-"""What a forecast reads, as in IoTDB's FORECAST."""
+"""What a forecast reads by default, as in IoTDB's FORECAST."""
 
 # Together these keep every difference of two times inside an int64.
 MAX_TIME = 4 * 10**18

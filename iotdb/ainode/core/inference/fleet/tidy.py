@@ -1,65 +1,73 @@
-"""Finds the series whose rows already are their grid, all at once and without copying them."""
+"""Finds the series whose rows already are their slots, all at once and without copying them."""
 
 from __future__ import annotations
 
 import numpy as np
 
 from ..api.ragged import Counts
-from .gaps import Flags, known_between
-from .limits import CONTEXT_STEPS, MAX_TIME
-from .series import Fleet, Gridded
-from .wall_clock import WallClock
+from .gaps import known_between
+from .limits import MAX_TIME
+from .series import Fleet, Gridded, Placed
+from .slots import Even, Slots, follows_the_clock
 
 # Even steps of this length may still be calendar months: July and August both have 31 days.
 _SHORTEST_MONTH_DAYS = 26
 
 
-def tidy_series(fleet: Fleet, horizon: int, clock: WallClock) -> Gridded:
+def tidy_series(fleet: Fleet, horizon: int) -> Placed:
     """Gives what `untidy_series` would give for each of them."""
-    given = fleet.arguments
-    series = np.flatnonzero(fleet.offsets[1:] - fleet.offsets[:-1] >= 2)
+    given, start = fleet.arguments, fleet.arguments.start
+    as_they_are = not (given.counter or (given.align_to if start is None else given.filled))
+    series = np.flatnonzero((fleet.offsets[1:] - fleet.offsets[:-1] >= 2) & as_they_are)
     begins, ends = fleet.offsets[series], fleet.offsets[series + 1]
-    steps, firsts, local = _steps(fleet.times, begins, ends, clock)
-    tidy = (steps > 0) & (steps < _SHORTEST_MONTH_DAYS * clock.day)
-    if given.interval_ticks or given.interval_months:
-        tidy &= steps == given.interval_ticks
-    steps = np.where(tidy, steps, 1)
+    slots = _even_slots(fleet, begins, ends)
+    tidy = slots.steps < _SHORTEST_MONTH_DAYS * given.clock.day
+    if given.interval:
+        tidy &= slots.steps == given.interval.ticks
 
-    if given.start_time is None:
-        _, stops, _ = known = known_between(fleet.values[: given.targets], begins, ends)
-        anchors = firsts + (stops - begins) * steps
+    targets, reach = fleet.values[: given.targets], given.context + given.windows * horizon
+    labels: Slots
+    if start is None:
+        known = known_between(targets, begins, ends)
+        stops, labels = known[1] - begins, slots
     else:
-        anchors = np.where(local, clock.wall_at(given.start_time), given.start_time)
-        rows_before = -((firsts - anchors + steps // 2) // steps)
-        # Further out changes nothing, and could overflow.
-        reach = CONTEXT_STEPS + given.windows * horizon
-        stops = begins + np.clip(rows_before, 0, ends - begins + reach)
-        known = known_between(fleet.values[: given.targets], begins, np.minimum(stops, ends))
+        stops = slots.ceil(starts := np.full_like(begins, start))
+        labels = slots.named_from(starts)
+        known = known_between(targets, begins, begins + stops.clip(0, ends - begins))
     known_begins, known_ends, counts = known
-    # With more NULLs than this, the values may have a longer step than the rows.
-    tidy &= (counts >= 2) & (4 * counts > 3 * (known_ends - known_begins))
-    tidy &= np.abs(anchors) + steps * float(given.windows * horizon + 1) < MAX_TIME
+    # NULLs between the values may follow a schedule, or make a longer step.
+    tidy &= (counts >= 2) & (counts == known_ends - known_begins)
+    if given.filled:
+        # One column's NULL is a step without a row.
+        for column in fleet.values:
+            tidy &= known_between(column[None], known_begins, known_ends)[2] == counts
+    tidy &= np.abs(slots.anchors + 1.0 * slots.steps * stops) + 1.0 * slots.steps * reach < MAX_TIME
 
-    slots = np.arange(-1, given.windows * horizon) - given.backtest * horizon
-    times = anchors[tidy, None] + steps[tidy, None] * slots
-    if (local := local[tidy]).any():
-        times[local] = clock.times(times[local])
-    starts = stops - given.backtest * horizon
-    return Gridded(series[tidy], fleet.values, begins[tidy], ends[tidy], starts[tidy], times)
+    before = given.backtest * horizon
+    # Further out changes nothing, and could overflow.
+    places = begins + np.minimum(stops, ends - begins + reach) - before
+    gridded = Gridded(
+        series[tidy], fleet.values, begins[tidy], ends[tidy], places[tidy], ~tidy[tidy]
+    )
+    return Placed(gridded, labels.of(tidy), stops[tidy] - before)
 
 
-def _steps(
-    times: Counts, begins: Counts, ends: Counts, clock: WallClock
-) -> tuple[Counts, Counts, Flags]:
-    """Each series' one step or 0, its first time, and whether both are by the wall clock."""
+def _even_slots(fleet: Fleet, begins: Counts, ends: Counts) -> Even:
+    """Slot 0 is the first row. A series with no one step gets the longest that there is."""
+    times, clock = fleet.times, fleet.arguments.clock
     steps, firsts = _even_steps(times, begins, ends), times[begins]
-    if not ((times[begins + 1] - firsts > clock.day * 3 // 4).any() and clock.changes):
-        return steps, firsts, np.zeros(len(steps), bool)
+    if not (clock.changes and (times[begins + 1] - firsts > clock.hour).any()):
+        local = steps % clock.day == 0
+        return Even(clock, local, np.where(local, clock.wall(firsts), firsts), steps)
     wall = clock.wall(times)
     wall_steps, wall_firsts = _even_steps(wall, begins, ends), wall[begins]
-    utc_days = (steps > 0) & (firsts % clock.day == 0) & (wall_firsts % clock.day != 0)
-    local = (wall_steps > 0) & (wall_steps % clock.day == 0) & ~utc_days
-    return np.where(local, wall_steps, steps), np.where(local, wall_firsts, firsts), local
+    units = np.minimum(wall_steps, clock.day)
+    round_in_utc = (steps < MAX_TIME) & (firsts % units == 0) & (wall_firsts % units != 0)
+    local = follows_the_clock(wall_steps, clock, fleet.arguments.calendar) & ~round_in_utc
+    local &= wall_steps < MAX_TIME
+    return Even(
+        clock, local, np.where(local, wall_firsts, firsts), np.where(local, wall_steps, steps)
+    )
 
 
 def _even_steps(times: Counts, begins: Counts, ends: Counts) -> Counts:
@@ -70,4 +78,4 @@ def _even_steps(times: Counts, begins: Counts, ends: Counts) -> Counts:
     # Gaps that overflowed can look even.
     even &= (firsts >= -MAX_TIME) & (firsts < lasts) & (lasts <= MAX_TIME)
     even &= (lasts - firsts) // (ends - begins - 1) == steps
-    return np.where(even, steps, 0)
+    return np.where(even, steps, MAX_TIME)

@@ -1,140 +1,193 @@
-"""Puts one series of any shape on its grid."""
+"""Finds the slots of series of any shape, many at once."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from dataclasses import replace
+
 import numpy as np
 
-from ..api import InvalidRequest, Series
-from ..api.ragged import Counts
+from ..api.ragged import Counts, Flags
 from ..wire.frame import NULL
-from .gaps import Flags
-from .grid import Grid, round_grid
-from .limits import CONTEXT_STEPS, MAX_STEP, MAX_TIME
-from .series import Arguments, Fleet, Gridded
-from .usual_step import common_gap, splits_months, usual_grid
-from .wall_clock import WallClock
+from . import doubts
+from .arguments import Arguments
+from .gaps import any_known
+from .limits import MAX_STEP, MAX_TIME
+from .months import monthly_slots, split_months
+from .placing import Reading, placed
+from .report import Report
+from .schedules import schedule_text, weekly_slots
+from .series import Block, Fleet, Placed
+from .slots import Even, Monthly, Slots, Weekly, round_even, round_slots
+from .times import Times
+from .usual_step import common_gaps, first_rates, usual_slots, without_strays
+from .wall_clock import Duration
 
-MOST_STRAYS = 3
-NEAREST_STRAY_STEPS = 100
 
-
-def untidy_series(fleet: Fleet, series: int, horizon: int, clock: WallClock) -> Gridded:
-    """Raises InvalidRequest with the reason why this series has no forecast."""
-    given = fleet.arguments
-    rows = slice(*fleet.offsets[series : series + 2])
-    times, values = _in_range(fleet.times[rows], fleet.values[:, rows])
-    known = known_rows(times, values, given)
-    stamps = _distinct(times[known])
-    if len(stamps) < 2:
-        raise InvalidRequest(_too_few(len(stamps), given))
-    gap = common_gap(stamps)
+def untidy_series(fleet: Fleet, series: Counts, horizon: int, report: Report) -> Iterator[Placed]:
+    """Those that have no forecast fail in the report."""
+    given, clock = fleet.arguments, fleet.arguments.clock
+    block, stamps = _with_values(_in_order(fleet, series, report), given, report)
+    if not len(stamps):
+        return
+    common = common_gaps(stamps, clock, given.filled)
+    if given.interval:
+        common[stamps.counts == 1] = given.interval.size(clock)
     # Of two times that are decades apart, one is a stray.
-    if gap > MAX_STEP // 2 or (len(stamps) == 2 and gap > 3660 * clock.day):
-        raise InvalidRequest("The series' times lie too far apart to give a step.")
-    stamps = _without_strays(stamps, gap, given.start_time is None)
-    known &= (times >= stamps[0]) & (times <= stamps[-1])
-    grid, slots = _slots(times, stamps, usual_grid(stamps, gap, clock), given, clock)
+    far = (common > MAX_STEP // 2) | ((stamps.counts == 2) & (common > 3660 * clock.day))
+    report.fail_each(block.series[far], "The series' times lie too far apart to give a step.")
+    if not len(near := np.flatnonzero(~far)):
+        return
+    block, stamps, common = block.of(near), stamps.of(near), common[near]
+    stamps = _drop_strays(block, stamps, common, given, report)
+    even, regular = usual_slots(stamps, common, clock, given.calendar)
+    earlier = first_rates(stamps, even.steps) * (not given.filled)
 
-    known_slots = slots[known]
-    stop = int(known_slots.max()) + 1 if given.start_time is None else 0
-    start = stop - given.backtest * horizon
-    wanted = range(start - 1, start + given.windows * horizon)
-    if any(abs(grid.anchor + slot * grid.step) > MAX_TIME for slot in (wanted[0], wanted[-1])):
-        raise InvalidRequest(f"The forecast's times would pass ±{MAX_TIME:.0e} ticks.")
-    begin = max(start - CONTEXT_STEPS, int(known_slots.min()))
-    end = min(wanted.stop if given.covariates else stop, int(slots.max()) + 1)
-    length = max(end - begin, 1)
-    return Gridded(
-        np.array([series]),
-        averaged(values, slots - begin, known, given.targets, length),
-        np.array([0]),
-        np.array([length]),
-        np.array([start - begin]),
-        grid.times(np.arange(wanted.start, wanted.stop))[None],
-    )
-
-
-def known_rows(times: Counts, values: Series, given: Arguments) -> Flags:
-    """Those with a target's value that the forecast may read."""
-    known = np.asarray(~np.isnan(values[: given.targets]).all(axis=0))
-    return known if given.start_time is None else known & (times < given.start_time)
-
-
-def _in_range(times: Counts, values: Series) -> tuple[Counts, Series]:
-    if (times == NULL).all():
-        raise InvalidRequest("The series has no rows.")
-    inside = (times >= -MAX_TIME) & (times <= MAX_TIME)
-    if not inside.any():
-        raise InvalidRequest(f"The series' times lie beyond ±{MAX_TIME:.0e} ticks.")
-    return (times, values) if inside.all() else (times[inside], values[:, inside])
-
-
-def _distinct(times: Counts) -> Counts:
-    times = np.sort(times)
-    return np.concatenate((times[:1], times[1:][times[1:] != times[:-1]]))
-
-
-def _too_few(count: int, given: Arguments) -> str:
-    before = "" if given.start_time is None else " before output_start_time"
-    if count:
-        return f"The series has only one value{before}; a forecast needs at least two."
-    return f"The series has no value{before}." if before else "The series holds only NULL."
-
-
-def _without_strays(stamps: Counts, gap: int, at_the_end: bool) -> Counts:
-    """Drops a few times at either end that lie far from all the others."""
-    most = min(MOST_STRAYS, (len(stamps) - 1) // 2)
-    if not most:
-        return stamps
-    head, tail = stamps[: most + 1].tolist(), stamps[-most - 1 :].tolist()
-    span = max(tail[0] - head[-1], gap)
-
-    def strays(inward: list[int], spans: int) -> int:
-        far = min(max(spans * span, NEAREST_STRAY_STEPS * gap), CONTEXT_STEPS * gap)
-        counts = (n for n in range(1, most + 1) if abs(inward[n] - inward[n - 1]) > far)
-        return max(counts, default=0)
-
-    # Late rows may be a device that came back, so they get more benefit of the doubt.
-    late = strays(tail[::-1], 10) if at_the_end else 0
-    kept = stamps[strays(head, 1) : len(stamps) - late]
-    return kept if len(kept) >= 2 else stamps
-
-
-def _slots(
-    times: Counts, stamps: Counts, own: Grid, given: Arguments, clock: WallClock
-) -> tuple[Grid, Counts]:
-    """The grid of the forecast, and each row's slot on it. `own` is the series' usual grid."""
-    start = given.start_time
-    asked = own
-    if given.interval_ticks or given.interval_months:
-        asked = round_grid(clock, given.interval_ticks, given.interval_months, int(stamps[-1]))
-    elif splits_months(stamps, own, clock):
-        raise InvalidRequest(
+    kinds: list[tuple[Slots, list[int]]]
+    kinds = [*monthly_slots(stamps, even, clock, given.calendar).items()]
+    if given.calendar and not given.filled:
+        kinds += weekly_slots(stamps, even, clock).items()
+    plain = np.ones(len(stamps), bool)
+    for slots, own in kinds:
+        plain[members := np.array(own)] = False
+        _note_calendar(block.series[members], slots, report)
+        keep = np.ones(len(members), bool)
+        for part, reading in _readings(
+            Reading(slots, slots, keep, ~keep), stamps.lasts[members], given
+        ):
+            yield from placed(block.of(members[part]), reading, horizon, given, report)
+    if not given.interval:
+        split = plain & split_months(stamps, even, clock)
+        report.fail_each(
+            block.series[split],
             "The series has a few fixed days in each month, which no even step follows. "
-            "Set output_interval, for example to one month."
+            "Set output_interval, for example to one month.",
         )
-    if asked.same_step(own):
-        if start is None:
-            return own, own.nearest(times)
-        # Move the series as a whole, so that jitter cannot make two rows round differently.
-        grid = own.through(start)
-        return grid, own.nearest(times) + grid.nearest(np.array([own.time(0)]))
-    recent = stamps[-CONTEXT_STEPS:]
-    if np.count_nonzero(own.distances(recent) <= own.step // 4) >= 0.9 * len(recent):
-        # A reading meant for 13:00 belongs to that hour, also if it came a second early.
-        times = own.times(own.nearest(times))
-    if asked.step > 1.05 * own.step:
-        grid = asked if start is None else asked.through(start)
-        return grid, grid.containing(times)
-    grid = asked.through(own.time(0) if start is None else start)
-    return grid, grid.nearest(times)
+        plain &= ~split
+    _note_rates(block.series, earlier * plain, even.steps, given, report)
+    doubts.about_rows(block, stamps, even.steps, plain & (earlier == 0), given, report)
+    members = np.flatnonzero(plain)
+    own_even = even.of(members)
+    as_it_is = Reading(own_even, own_even, regular[members], (earlier > even.steps)[members])
+    for part, reading in _readings(as_it_is, stamps.lasts[members], given):
+        yield from placed(block.of(members[part]), reading, horizon, given, report)
 
 
-def averaged(values: Series, positions: Counts, known: Flags, targets: int, length: int) -> Series:
-    """[columns, length]: the mean of the rows at each position, or NaN."""
-    counted = ~np.isnan(values) & ((positions >= 0) & (positions < length))
-    counted[:targets] &= known
-    size = len(values) * length
-    cells = (positions + length * np.arange(len(values))[:, None])[counted]
-    means = np.bincount(cells, values[counted], size) / np.bincount(cells, minlength=size)
-    return means.reshape(len(values), length)
+def _in_order(fleet: Fleet, series: Counts, report: Report) -> Block:
+    """With a copy of the values. Rows with no time, or an impossible one, are left out."""
+    everyone = Times(fleet.times, fleet.offsets)
+    times, values = everyone.of(series), fleet.values[:, everyone.rows_of(series)].copy()
+    if not (inside := (times.all >= -MAX_TIME) & (times.all <= MAX_TIME)).all() or not all(
+        times.counts
+    ):
+        report.fail_each(series[times.count(times.all != NULL) == 0], "The series has no rows.")
+        times, values = times.where(inside), values[:, inside]
+        beyond = f"The series' times lie beyond ±{MAX_TIME:.0e} ticks."
+        report.fail_each(series[times.counts == 0], beyond)
+    if (times.gaps < 0).any():
+        order = np.lexsort((times.all, times.owners))
+        times, values = Times(times.all[order], times.offsets), values[:, order]
+    return Block(series, times, values)
+
+
+def _with_values(block: Block, given: Arguments, report: Report) -> tuple[Block, Times]:
+    """The series that have enough, and the distinct times of those values."""
+    targets, before = block.values[: given.targets], ""
+    if given.start is not None:
+        targets[:, block.times.all >= given.start], before = np.nan, " before output_start_time"
+    stamps = block.times.where(any_known(targets)).apart(1)
+    none = f"The series has no value{before}." if before else "The series holds only NULL."
+    report.fail_each(block.series[stamps.counts == 0], none)
+    least = 1 if given.filled and given.interval and given.start is not None else 2
+    one = f"The series has only one value{before}; a forecast needs at least two."
+    report.fail_each(block.series[stamps.counts < least], one)
+    enough = np.flatnonzero(stamps.counts >= least)
+    return block.of(enough), stamps.of(enough)
+
+
+def _drop_strays(
+    block: Block, stamps: Times, common: Counts, given: Arguments, report: Report
+) -> Times:
+    # Where silence is data, a long one is nothing strange.
+    usual = np.maximum(common, given.interval.size(given.clock) if given.interval else 0)
+    usual = usual if given.filled else common
+    farthest = np.minimum(usual * float(given.context), 2 * MAX_TIME).astype(np.int64)
+    nearest = np.maximum(usual, farthest // 100) if given.filled else usual
+    kept = without_strays(stamps, nearest, farthest, late=given.start is None)
+    if kept is not stamps:
+        times, owners = block.times.all, block.times.owners
+        outside = (times < kept.firsts[owners]) | (times > kept.lasts[owners])
+        block.values[: given.targets, outside] = np.nan
+        report.note(
+            block.series[kept.counts < stamps.counts],
+            "A stray time, far from all the others, was dropped.",
+        )
+    return kept
+
+
+def _readings(own: Reading, lasts: Counts, given: Arguments) -> Iterator[tuple[Counts, Reading]]:
+    """Divides series by whether they are forecast on their own slots, or on steps that we lay."""
+    slots, clock, interval = own.own, given.clock, given.interval
+    if interval:
+        asked = _asked(interval, lasts, given)
+        alike = isinstance(slots, Monthly) and slots.months == interval.months
+        stay = own.regular & (alike if isinstance(slots, Monthly) else slots.step == interval.ticks)
+        if isinstance(slots, Weekly):
+            asked = _on_schedule(slots, asked, interval.ticks, given.start)
+            stay |= isinstance(asked, Weekly) and len(asked.phases) == len(slots.phases)
+    elif isinstance(slots, Even) and (given.filled or given.counter or given.aggregate):
+        asked, stay = round_even(slots.steps, lasts, clock, given.calendar), own.regular
+    else:
+        asked, stay = slots, np.ones(len(lasts), bool)
+    if len(members := np.flatnonzero(stay)):
+        yield members, own.of(members)
+    if len(members := np.flatnonzero(~stay)):
+        finer = (1.05 * asked.step < slots.step) & np.full(len(lasts), not given.filled)
+        yield members, replace(own, grid=asked, lines=finer).of(members)
+
+
+def _asked(interval: Duration, lasts: Counts, given: Arguments) -> Slots:
+    """Round steps, or those through the start."""
+    slots = round_slots(interval, lasts, given.clock, given.calendar)
+    if given.start is None:
+        return slots
+    if isinstance(slots, Even):
+        return replace(slots, anchors=slots.wall(np.full_like(lasts, given.start)))
+    return Monthly.through(given.start, interval.months, given.clock)
+
+
+def _on_schedule(own: Weekly, asked: Slots, step: int, start: int | None) -> Slots:
+    """Of the asked steps, those in which the schedule has a time."""
+    clock = own.clock
+    if not isinstance(asked, Even) or step < own.unit or clock.day % step:
+        return asked
+    phase = 0 if start is None else clock.wall_at(start) % step
+    phases = np.unique(((own.phases - phase) // step * step + phase) % (7 * clock.day))
+    return Weekly(clock, phases, step) if len(phases) * step < 7 * clock.day else asked
+
+
+def _note_calendar(series: Counts, slots: Slots, report: Report) -> None:
+    if isinstance(slots, Weekly):
+        report.note(
+            series,
+            f"It keeps to a weekly schedule ({schedule_text(slots)}), and is forecast on that. "
+            "calendar => 'continuous' reads it on even steps, and fill says what the others mean.",
+        )
+    elif isinstance(slots, Monthly) and "0" in slots.weekdays:
+        report.note(
+            series, "Its day of the month keeps to a schedule of weekdays, as do its forecasts."
+        )
+
+
+def _note_rates(
+    series: Counts, earlier: Counts, steps: Counts, given: Arguments, report: Report
+) -> None:
+    changed: Flags = earlier > 0
+    before, now, clock = earlier[changed], steps[changed], given.clock
+    report.note(
+        series[changed],
+        lambda n: (
+            f"Its rate changed from a row every {Duration(int(before[n])).text(clock)} "
+            f"to one every {Duration(int(now[n])).text(clock)}. output_interval sets the step."
+        ),
+    )

@@ -10,6 +10,7 @@ import numpy as np
 
 from ..api import InvalidRequest
 from ..wire.frame import MAGIC, NULL, Frame, FrameReader, stored
+from ..wire.structs import ForecastRequest
 from . import limits
 from .functions.forecast import OK
 
@@ -18,9 +19,9 @@ _REPLY = struct.Struct("<4s5I")
 _UNITS = {10**3: "ms", 10**6: "us", 10**9: "ns"}
 
 
-def decode(block: bytes, model_id: str, horizon: int) -> tuple[Frame, Callable[[Frame], bytes]]:
+def decode(request: ForecastRequest) -> tuple[Frame, Callable[[Frame], bytes]]:
     """The request, and what encodes its reply. Raises InvalidRequest."""
-    reader = FrameReader(block)
+    reader = FrameReader(request.block)
     _, _, series, rows, targets, covariates, quantiles, backtest, *rest = reader.fields(_REQUEST)
     ticks_per_second, ticks, start_time, months, zone_bytes = rest
     limits.check(targets + covariates, limits.MAX_COLUMNS, "targets and covariates")
@@ -40,14 +41,15 @@ def decode(block: bytes, model_id: str, horizon: int) -> tuple[Frame, Callable[[
     head = {
         "function": "fleet_forecast",
         "arguments": {
-            "model_id": model_id,
+            "model_id": request.model_id,
             "targets": names[:targets],
             "covariates": names[targets:],
-            "output_length": str(horizon),
+            "output_length": str(request.horizon),
             "quantiles": list(map(repr, levels.tolist())),
             "output_interval": f"{months}mo" if months else str(ticks),
             "output_start_time": "" if start_time == NULL else str(start_time),
             "backtest": str(backtest),
+            "model_options": request.options or {},
         },
         "columns": [("time", "TIMESTAMP"), *((name, "DOUBLE") for name in names)],
         "times": {"unit": _UNITS[ticks_per_second], "zone": reader.last_text(zone_bytes)},

@@ -6,6 +6,7 @@ import bisect
 import functools
 import re
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
+from typing import NamedTuple
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import numpy as np
@@ -16,8 +17,34 @@ from ..api.ragged import Counts
 
 _DAY_S = 86_400
 _WEEK_S = 7 * _DAY_S
+_MEAN_MONTH_S = 2_629_746
+_UNITS_NS = {"d": 86_400 * 10**9, "h": 3_600 * 10**9, "m": 60 * 10**9, "s": 10**9}
+_UNITS_NS |= {"ms": 10**6, "us": 10**3, "ns": 1}
 # Outside these years the nearest offset holds.
 _FIRST_S, _LAST_S = (int(datetime(year, 1, 1, tzinfo=UTC).timestamp()) for year in (1900, 2200))
+
+
+class Duration(NamedTuple):
+    """One of the two is 0."""
+
+    ticks: int
+    months: int = 0
+
+    def size(self, clock: WallClock) -> int:
+        """In ticks. For months, the mean."""
+        return self.ticks + self.months * clock.month
+
+    def rounded(self, clock: WallClock) -> Duration:
+        """Down, to the largest unit of which it has several."""
+        units = clock.day, clock.hour, 60 * clock.second, clock.second
+        unit = next((unit for unit in units if self.ticks >= 3 * unit), 1)
+        return Duration(self.ticks // unit * unit)
+
+    def text(self, clock: WallClock) -> str:
+        """As in SQL."""
+        ns = self.ticks * (10**9 // clock.second)
+        unit = next(unit for unit, size in _UNITS_NS.items() if not ns % size)
+        return f"{self.months}mo" if self.months else f"{ns // _UNITS_NS[unit]}{unit}"
 
 
 class WallClock:
@@ -25,6 +52,9 @@ class WallClock:
 
     def __init__(self, zone: tzinfo, ticks_per_second: int) -> None:
         self.second, self.day = ticks_per_second, _DAY_S * ticks_per_second
+        self.hour, self.month = self.day // 24, _MEAN_MONTH_S * ticks_per_second
+        self.monday = 4 * self.day
+        """The first in 1970."""
         self.zone = zone
 
     @property
@@ -34,6 +64,13 @@ class WallClock:
     @property
     def changes(self) -> bool:
         return len(self._table[0]) > 0
+
+    @property
+    def skipped(self) -> tuple[Counts, Counts]:
+        """The beginnings and ends of the wall times that it never shows."""
+        changes, ends, offsets = self._table
+        forward = offsets[1:] > offsets[:-1]
+        return (changes + offsets[:-1])[forward], ends[forward]
 
     def wall(self, times: Counts) -> Counts:
         changes, _, offsets = self._table

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import functools
+import logging
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -14,24 +15,28 @@ import numpy as np
 
 from ..api import InferenceError, ModelFacts
 from ..api.call import Answer, Call, Result
-from ..api.errors import Cancelled, TimedOut
+from ..api.errors import Cancelled, Overloaded, TimedOut, Unfinished
 from ..api.events import FleetAnswered, Listener, RequestsEnded
 from ..engine.engine import Engine
-from ..engine.options import read_options, without
-from ..fleet.dispatch import accept
+from ..engine.options import timeout_of, without
+from ..fleet.dispatch import Replied, accept
 from ..store.spec import ModelSpec
 from ..tuning import keys
 from ..tuning.settings import Settings
 from ..wire.structs import BlocksReply, ForecastRequest, Status
+from .fleet_work import UnfinishedWork
 from .memory import CallMemory
 from .server import Cancel, Respond, status_of
+
+_log = logging.getLogger(__name__)
 
 _THREADS = 2
 # Frames take turns of this length on the threads, so that heavy ones cannot hold up the others.
 _TURN_S = 0.02
+_PART_S = 1.0
 
-_Next: TypeAlias = Call | tuple[bytes, int, int] | None
-"""After a turn: what to ask a model, or the reply and its counts, or just another turn."""
+_Next: TypeAlias = Call | Replied | None
+"""After a turn: what to ask a model, or the reply, or just another turn."""
 
 
 class FleetCalls:
@@ -42,18 +47,17 @@ class FleetCalls:
     ) -> None:
         self.settings, self.engine, self.notify = settings, engine, notify
         self.threads = ThreadPoolExecutor(_THREADS)
-        self._memory, self._tasks = memory, set[asyncio.Task[None]]()
+        self.unfinished, self._tasks = UnfinishedWork(memory), set[asyncio.Task[None]]()
 
     def serve(
         self, spec_of: Callable[[str], ModelSpec], request: ForecastRequest, respond: Respond
     ) -> Cancel:
         """Raises InferenceError for what is wrong with the whole call."""
         run = _FrameRun(self, request, functools.cache(spec_of))
-        release = self._memory.reserve(run.held_bytes)
         task = asyncio.create_task(run.reply_to(respond))
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
-        task.add_done_callback(lambda _: run.end(release))
+        task.add_done_callback(lambda _: run.end())
 
         def cancel() -> None:
             task.cancel()
@@ -62,7 +66,7 @@ class FleetCalls:
 
 
 class _FrameRun:
-    """One frame, turn after turn, under one timeout. The engine counts the calls it is given."""
+    """One request, turn after turn, under one timeout. The engine counts the calls it is given."""
 
     def __init__(
         self, node: FleetCalls, request: ForecastRequest, spec_of: Callable[[str], ModelSpec]
@@ -75,45 +79,70 @@ class _FrameRun:
             return node.engine.facts(spec_of(model_id))
 
         accepted = accept(request, facts_of, node.settings[keys.MAX_HORIZON])
-        self._checks, self._steps = accepted.checks, accepted.steps
-        self.held_bytes = accepted.held_bytes
-        timeouts_s = [
-            read_options(self._call(check), facts_of(check.model_id), longest_s).timeout_s
-            for check in self._checks
-        ]
+        self._checks = accepted.checks
+        timeouts_s = [timeout_of(self._options_of(check), longest_s) for check in self._checks]
         # A pipe must get its layout, and the row of a series that timed out, whatever the option.
         self._timeout_s = min(timeouts_s) if timeouts_s and accepted.live_series else longest_s
         self._turn: asyncio.Future[_Next] | None = None
-        self._ended = False
+        self._ended = self._goes_on = False
+        specs = [spec_of(check.model_id) for check in self._checks]
+        self._work = node.unfinished.resume_or_begin((request.block, specs), accepted)
+        self._answers_before = self._work.answers
 
     async def reply_to(self, respond: Respond) -> None:
         try:
             reply = BlocksReply(Status(), [await self._reply()])
         except Exception as error:
-            reply = BlocksReply(status_of(error))
+            reply = BlocksReply(status_of(self._explained(error)))
         respond(reply)
 
-    def end(self, release: Callable[[], None]) -> None:
+    def end(self) -> None:
         """A thread cannot be interrupted, so the memory is free only when its turn has ended."""
         self._ended = True
         if self._turn and not self._turn.done():
-            self._turn.add_done_callback(lambda _: self.end(release))
+            self._turn.add_done_callback(lambda _: self.end())
+            return
+        self._turn = None
+        if self._goes_on:
+            # A pipe may first wait for its other frames.
+            self._node.unfinished.keep(self._work, 2 * self._node.settings.timeout_s)
         else:
-            self._steps.close()
-            self._turn = None
-            release()
+            self._work.close()
+
+    @property
+    def _has_advanced(self) -> bool:
+        return self._work.resumable and self._work.answers > self._answers_before
+
+    def _explained(self, error: Exception) -> Exception:
+        """What the pipe is told. It also decides whether the work is kept."""
+        work, models = self._work, " and ".join(check.model_id for check in self._checks)
+        late = isinstance(error, TimedOut) and work.next_call() is not None
+        if isinstance(error, Unfinished) or (late and (work.shrink() or self._has_advanced)):
+            self._goes_on = True
+            _log.info("A series needs more than one request of %s, and goes on", models)
+            return Unfinished("The series is not finished. Send it again.")
+        if isinstance(error, TimedOut):
+            _log.warning("A fleet frame for %s failed: %s", models, error)
+        self._goes_on = isinstance(error, Overloaded) and work.resumable and work.answers > 0
+        return error
 
     async def _reply(self) -> bytes:
-        answer, asked = None, False
-        while not isinstance(step := await self._advance(answer), tuple):
-            answer = await self._submit(step) if step else None
-            asked |= answer is not None
+        work, part_s = self._work, min(_PART_S, self._timeout_s / 8)
+        while True:
+            while part := work.next_call():
+                sent_s = self._loop.time()
+                if self._has_advanced and sent_s > self._began_s + self._timeout_s / 2:
+                    raise Unfinished
+                work.answered(part, await self._submit(part), (self._loop.time() - sent_s) / part_s)
+            if isinstance(step := await self._advance(work.answer()), Replied):
+                break
+            work.ask(step)
         for check in self._checks:
-            if not asked:
+            if not work.answers:
                 # With nothing to forecast, the engine still checks the call and counts it.
                 await self._submit(check)
-            self._node.notify(FleetAnswered(check.model_id, *step[1:]))
-        return step[0]
+            self._node.notify(FleetAnswered(check.model_id, step.ok, step.failed, step.doubtful))
+        return step.block
 
     async def _advance(self, answer: Answer | None) -> _Next:
         self._turn = self._loop.run_in_executor(self._node.threads, self._take_turn, answer)
@@ -137,7 +166,7 @@ class _FrameRun:
         try:
             with np.errstate(all="ignore"):
                 while not self._ended:
-                    step, answer = self._steps.send(answer), None
+                    step, answer = self._work.steps.send(answer), None
                     if step or time.monotonic() > until_s:
                         return step
         except StopIteration as finished:
@@ -148,10 +177,9 @@ class _FrameRun:
         for check in self._checks:
             self._node.notify(RequestsEnded(check.model_id, ending.outcome))
 
-    def _call(self, step: Call) -> Call:
+    def _options_of(self, step: Call) -> dict[str, str]:
         """The RPC's options are defaults for the function's own."""
-        options = without(self._options, *step.options) | dict(step.options)
-        return replace(step, options=options, began_s=self._began_s)
+        return without(self._options, *step.options) | dict(step.options)
 
     async def _submit(self, step: Call) -> Answer:
         future: asyncio.Future[Result] = self._loop.create_future()
@@ -160,7 +188,8 @@ class _FrameRun:
             if not future.done():
                 future.set_result(result)
 
-        cancel = self._node.engine.submit(self._spec_of(step.model_id), self._call(step), reply)
+        call = replace(step, options=self._options_of(step), began_s=self._began_s)
+        cancel = self._node.engine.submit(self._spec_of(step.model_id), call, reply)
         try:
             result = await future
         except asyncio.CancelledError:

@@ -41,6 +41,9 @@ class Definition:
 DEFINITIONS = {
     "requests_total": Definition("counter", "CORE", ("model", "outcome"), "Requests that ended."),
     "fleet_series_total": Definition("counter", "CORE", ("model", "outcome"), "Series answered."),
+    "fleet_doubtful_series_total": Definition(
+        "counter", "CORE", ("model",), "Series whose data may have been misread."
+    ),
     "request_seconds": Definition("histogram", "CORE", _POOL, "From admission to the answer."),
     "queue_seconds": Definition("histogram", "IMPORTANT", _POOL, "The part spent waiting."),
     "compute_seconds": Definition("histogram", "IMPORTANT", _POOL, "The part spent in steps."),
@@ -99,6 +102,7 @@ class Metrics:
             case FleetAnswered():
                 counts["fleet_series_total", model, "ok"] += event.ok
                 counts["fleet_series_total", model, "failed"] += event.failed
+                counts["fleet_doubtful_series_total", model] += event.doubtful
             case BatchRan(device=device):
                 self._histogram("batch_size", model, device).add([event.series])
                 counts["batches_total", model, device, event.trigger] += 1
@@ -153,6 +157,7 @@ class Metrics:
             self._counts["requests_total", model, outcome] += 0
         for outcome in ("ok", "failed"):
             self._counts["fleet_series_total", model, outcome] += 0
+        self._counts["fleet_doubtful_series_total", model] += 0
         for trigger in Trigger:
             self._counts["batches_total", model, device, trigger] += 0
         # A pool that has gone reads zero, rather than vanishing with its last value.

@@ -67,6 +67,9 @@ class Chronos2Facts(PackableFacts):
         if not all(lowest <= level <= highest for level in levels):
             raise InvalidRequest(f"This model gives quantiles from {lowest:g} to {highest:g} only.")
 
+    def trained_levels(self) -> tuple[float, ...]:
+        return self.quantiles if 0.5 in self.quantiles else ()
+
     def quantiles_of(self, distribution: Series, levels: Sequence[float]) -> Series:
         """Linear between the levels that the model was trained on."""
         places = np.interp(levels, self.quantiles, np.arange(len(self.quantiles)))

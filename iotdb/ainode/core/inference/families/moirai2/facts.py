@@ -32,6 +32,9 @@ class Moirai2Facts(ModelFacts):
     def option_readers(self) -> Mapping[str, Reader]:
         return {}
 
+    def trained_levels(self) -> tuple[float, ...]:
+        return (0.5,)
+
     def forecasts_jointly(self, horizon: int) -> bool:
         return horizon <= self.pass_points
 

@@ -10,15 +10,17 @@ import numpy as np
 
 from ...api import InvalidRequest, ModelFacts
 from ...api.call import Call
+from ...api.errors import printable
+from ...api.options import ENGINE_OPTIONS
 from ...wire.frame import NULL, Frame, Texts
 from .. import limits
-from ..columns import ColumnRoles
 from ..forecaster import Forecaster
 from ..function import Layout, Parameter, Routine
-from ..invocation import BadArgument, Invocation, TimeScale
-from ..series import Arguments, Fleet
+from ..invocation import Invocation
+from ..reading import FleetReader
 
 OK = "ok"
+_USUAL_NOTE_BYTES = 300
 
 
 class FleetForecast:
@@ -33,87 +35,128 @@ class FleetForecast:
         Parameter("backtest", "INT64"),
         Parameter("timecol"),
         Parameter("model_options"),
+        Parameter("aggregate"),
+        Parameter("fill"),
+        Parameter("counter", "BOOLEAN"),
+        Parameter("null_values"),
+        Parameter("bounds"),
+        Parameter("point"),
+        Parameter("calendar"),
+        Parameter("context_length", "INT64"),
+        Parameter("known_covariates"),
+        Parameter("align_to", "INT64"),
+        Parameter("max_staleness", "INT64"),
+        Parameter("on_error"),
+        Parameter("details", "BOOLEAN"),
     )
 
     def __init__(
         self, invocation: Invocation, facts_of: Callable[[str], ModelFacts], max_horizon: int
     ) -> None:
-        self._abandoned = invocation.abandoned
-        self._roles = roles = ColumnRoles(invocation)
-        covariates, targets = roles.numbers("covariates"), roles.numbers("targets")
-        if not targets and (invocation.sql or "targets" not in invocation.arguments):
-            targets = roles.other_numbers()
-        if not targets:
-            raise BadArgument(
-                "There is no numeric column to forecast, besides the keys and covariates. "
-                f"The data has {roles.listed()}."
-            )
+        self._reader = reader = FleetReader(invocation)
         self._horizon = horizon = invocation.whole("output_length", 96, lowest=1)
-        times = invocation.times or TimeScale()
-        self._given = given = Arguments(
-            len(targets),
-            len(covariates),
-            invocation.levels("quantiles"),
-            invocation.whole("backtest", 0, lowest=0),
-            times.ticks_per_second,
-            *invocation.duration("output_interval"),
-            invocation.time("output_start_time"),
-            times.zone or "",
-        )
+        self._stops = invocation.choice("on_error", ["row", "fail"]) == "fail"
+        self._facts = facts = facts_of(model_id := invocation.text("model_id"))
+        self._given, self._max_horizon = reader.arguments(facts), max_horizon
+        given = self._given
         self.layout = Layout(
-            roles.keys,
-            roles.time,
-            [*targets, *covariates],
-            roles.labels(),
-            self._outputs(targets),
+            reader.roles.keys,
+            reader.roles.time,
+            reader.doubles,
+            reader.texts,
+            self._outputs(),
             result_rows=given.windows * horizon,
-            result_text_bytes=len(OK),
+            result_text_bytes=len(OK) + _USUAL_NOTE_BYTES * given.details,
+            null_texts=reader.null_texts,
+            calls_per_series=given.windows,
             most_series=limits.MAX_REPLY_VALUES // given.reply_values(horizon),
         )
-        model_id, options = invocation.text("model_id"), invocation.options("model_options")
-        facts = facts_of(model_id)
         if facts.labels_rows:
             raise InvalidRequest(
                 f"Model {model_id} is a detector, not a forecaster: it labels one series, "
                 "through CALL INFERENCE or CLASSIFY. For a fleet's anomalies, run a backtest with "
                 "quantiles, which shows the values that lie outside their band."
             )
-        self._facts, self._max_horizon = facts, max_horizon
         together = given.targets if facts.forecasts_jointly(horizon) else 1
-        empty = np.empty((together + given.covariates, 0))
+        empty, options = np.empty((together + given.covariates, 0)), reader.options(facts)
         check = Call(model_id, empty, [], [], options, given.covariates, None, given.quantiles)
         self.checks: Sequence[Call] = [check]
 
     def begin(self, rows: Frame) -> tuple[int, Routine[tuple[Frame, int]]]:
-        fleet = Fleet(self._given, rows.integers[0], rows.doubles, rows.offsets)
+        fleet = self._reader.fleet(rows, self._given)
         forecaster = Forecaster(fleet, self._horizon, self._facts, self._max_horizon)
-        return forecaster.working_bytes, self._steps(rows, forecaster)
+        copied = fleet.values.nbytes * (fleet.values is not rows.doubles)
+        return forecaster.working_bytes + copied, self._steps(rows, forecaster)
 
-    def _outputs(self, targets: list[int]) -> list[Any]:
-        names, backtest = self._roles.names, self._given.backtest > 0
-        suffixes = ["", *map(_quantile_suffix, self._given.quantiles), *["_actual"] * backtest]
+    def _outputs(self) -> list[Any]:
+        given, roles = self._given, self._reader.roles
+        suffixes = [
+            "",
+            *map(_quantile_suffix, given.quantiles),
+            *["_actual"] * (given.backtest > 0),
+        ]
+        names = [roles.names[target] for target in self._reader.targets]
         outputs = [
-            (f"{names[self._roles.time]}", "timestamp"),
-            *[("origin", "timestamp")] * backtest,
-            *((f"{names[target]}{suffix}", "double") for target in targets for suffix in suffixes),
+            (f"{roles.names[roles.time]}", "timestamp"),
+            *[("origin", "timestamp")] * (given.backtest > 0),
+            *((f"{name}{suffix}", "double") for name in names for suffix in suffixes),
             ("status", "text"),
         ]
-        self._roles.check_result(name for name, _ in outputs)
+        if given.details:
+            outputs += [("origin", "timestamp")] * (not given.backtest)
+            outputs += [("step", "text"), ("points", "integer"), ("note", "text")]
+        roles.check_result(name for name, _ in outputs)
         return outputs
 
     def _steps(self, rows: Frame, forecaster: Forecaster) -> Routine[tuple[Frame, int]]:
-        for column, labels in zip(self.layout.texts, rows.texts, strict=True):
-            for series in _changing(labels, rows):
-                forecaster.fail(
-                    series,
-                    f"The column {self._roles.names[column]} changes within this series. Add it to "
-                    "ORDER BY if it tells series apart, or leave it out of data.",
+        report, (check,) = forecaster.report, self.checks
+        yield from self._reader.check_keys(rows, report)
+        if (readers := self._facts.option_readers()) is not None:
+            known = {name.lower() for name in [*readers, *ENGINE_OPTIONS]}
+            for name in [name for name in check.options if name.lower() not in known]:
+                report.note(
+                    np.arange(rows.series),
+                    f"{check.model_id} ignores the option {printable(name)}. "
+                    f"It takes {', '.join([*readers, *ENGINE_OPTIONS])}.",
+                    doubt="option",
                 )
-            yield None
-        for series, reason in self._abandoned.items():
-            forecaster.fail(series, reason)
-        yield from forecaster.steps(self.checks[0])
-        return _result(forecaster.forecasts(), forecaster.failures, rows), len(forecaster.failures)
+        yield from forecaster.steps(check)
+        statuses, head = report.statuses(), report.doubts()
+        if self._stops and statuses:
+            head["error"] = next(iter(statuses.items()))
+        return self._result(forecaster, statuses, rows, head), len(statuses)
+
+    def _result(self, done: Forecaster, statuses: dict[int, str], rows: Frame, head: Any) -> Frame:
+        """A series with no forecast gets one row. It has its last time, so INSERT can store it."""
+        given, horizon, failed = self._given, self._horizon, done.report.failed
+        length = given.windows * horizon
+        values = done.values.reshape(given.targets, given.columns_per_target, rows.series, length)
+        integers = [done.times[:, 1:]]
+        if given.backtest:
+            integers.append(done.times[:, :-1:horizon].repeat(horizon, axis=1))
+        elif given.details:
+            integers.append(done.origins[:, None].repeat(length, axis=1))
+        if given.details:
+            integers.append(done.points.repeat(horizon).reshape(rows.series, length))
+        times, counts = np.stack(integers), np.full(rows.series, length)
+        if statuses:
+            values.transpose(0, 2, 1, 3)[failed] = np.nan
+            counts[lost := np.flatnonzero(failed.all(axis=0))] = 1
+            times[:, lost] = NULL
+            for n in lost.tolist():
+                last = rows.integers[0, slice(*rows.offsets[n : n + 2])].max(initial=NULL)
+                times[: 1 + (given.backtest > 0), n] = last
+            kept = np.arange(length) < counts[:, None]
+            times, values = times[:, kept], values[..., kept]
+            texts = [Texts.of((statuses.get(n, OK) for n in range(rows.series)), counts)]
+        else:
+            texts = [Texts.of([OK], [counts.sum()]) if rows.series else Texts.of([], [])]
+        if given.details:
+            texts.append(Texts.of(map(done.step_texts.get, range(rows.series)), counts))
+            texts.append(Texts.of(done.report.notes(), counts))
+        offsets, columns = np.append(0, np.cumsum(counts)), given.targets * given.columns_per_target
+        shaped = times.reshape(len(times), offsets[-1]), values.reshape(columns, offsets[-1])
+        return Frame(offsets, *shaped, texts, head)
 
 
 FUNCTION = FleetForecast
@@ -122,26 +165,3 @@ FUNCTION = FleetForecast
 def _quantile_suffix(level: float) -> str:
     """0.1 gives _p10, and 0.025 gives _p2_5."""
     return f"_p{(Decimal(repr(level)) * 100).normalize():f}".replace(".", "_")
-
-
-def _changing(labels: Texts, rows: Frame) -> list[int]:
-    """The series inside which a run ends."""
-    ends = np.cumsum(labels.counts)
-    series = rows.offsets.searchsorted(ends, "right") - 1
-    return np.unique(series[rows.offsets[series] != ends]).tolist()
-
-
-def _result(forecasts: Frame, failures: dict[int, str], rows: Frame) -> Frame:
-    """A series that failed gets one row. It has its last time, so that INSERT INTO can store it."""
-    times, values, counts = forecasts.integers, forecasts.doubles, np.diff(forecasts.offsets)
-    if failed := sorted(failures):
-        lasts = [
-            rows.integers[0, slice(*rows.offsets[n : n + 2])].max(initial=NULL) for n in failed
-        ]
-        places = forecasts.offsets[failed]
-        times, values = np.insert(times, places, lasts, 1), np.insert(values, places, np.nan, 1)
-        counts = np.maximum(counts, 1)
-        statuses = Texts.of((failures.get(n, OK) for n in range(rows.series)), counts)
-    else:
-        statuses = Texts.of([OK], [counts.sum()]) if rows.series else Texts.of([], [])
-    return Frame(np.append(0, np.cumsum(counts)), times, values, [statuses])
