@@ -20,8 +20,8 @@ _OBJECT_TYPES |= dict.fromkeys(["floating", "mixed-integer-float", "decimal"], "
 _SAMPLE_ROWS = 300
 # A number as any country writes it, perhaps with a currency or a unit.
 _LIKE_A_NUMBER = re.compile(
-    r"\s*[(<>$€£]?\s*[-+\u2212]?[$€£]?[.,]?[0-9]([0-9.,'\s]*[0-9])?([eE][-+]?[0-9]+)?"
-    r"(\s*[%$€£)]|\s*°[CF]?|\s+(?![AaPp][Mm])[^\W\d]{1,4}[23²³]?(/\w)?|[kM]?Wh?)?\s*"
+    r"\s*[(<>$€£]?\s*[-+\u2212]?[$€£]?[.,]?\d([\d.,'\s\uff0e]*\d)?([eE][-+]?\d+)?"
+    r"(\s*[-%$€£)]|\s*°[CF]?|\s+(?![AaPp][Mm])[^\W\d]{1,4}[23²³]?(/\w)?|[kM]?Wh?)?\s*"
 )
 
 

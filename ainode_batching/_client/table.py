@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import unicodedata
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -37,10 +38,11 @@ class Table:
         self._doubles = as_doubles([columns[n] for n in layout["doubles"]], layout["null_texts"])
         self._texts = [_Coded(columns[n]) for n in layout["texts"]]
         keys = [columns[n] for n in layout["keys"]]
-        self._groups, self.doubts = groups, self._timeline.doubts
+        self._groups = groups
         self._keys = {key.name: key.array.take(self._groups.first_rows()) for key in keys}
         self.offsets = self._groups.offsets()
         self.series = len(self.offsets) - 1
+        self.doubts = [*self._timeline.doubts, *filter(None, map(_spellings, self._keys.items()))]
 
     def block(self, series: range, abandoned_for: str | None) -> bytes:
         """With each series' rows in order of time, which the node reads fastest."""
@@ -82,6 +84,19 @@ class Table:
         for name, kind in self.layout["outputs"]:
             result[self._labels.get(name, name)] = readers[kind]()
         return pd.DataFrame(result, copy=False)
+
+
+def _spellings(key: tuple[Any, Any]) -> str | None:
+    """Of a key column, two values that a person would take for one."""
+    name, values = key
+    if values.dtype.kind != "O":
+        return None
+    seen: dict[str, str] = {}
+    for text in dict.fromkeys(each for each in np.asarray(values) if isinstance(each, str)):
+        first = seen.setdefault(unicodedata.normalize("NFKC", text).strip().casefold(), text)
+        if first != text:
+            return f"The key {name} holds both {first!a} and {text!a}, which are different series."
+    return None
 
 
 def _check_size(count: int, limit: int, what: str) -> None:

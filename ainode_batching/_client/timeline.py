@@ -16,8 +16,12 @@ from .error import FleetError
 
 _NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 _UNITS = tuple(_NANOSECONDS)
-# From 2001 to 2033 as seconds. As milliseconds, twelve days of January 1970.
-_FIRST_SECOND, _LAST_SECOND = 10**9, 2 * 10**9
+# As milliseconds, all of these would lie in January 1970.
+_OTHER_NUMBERS = {
+    (10**9, 2 * 10**9): "The times look like seconds. If so, set time_unit='s'.",
+    (36_526, 54_789): "The times look like a spreadsheet's days. If so, convert them with "
+    "pandas.to_datetime(times, unit='D', origin='1899-12-30').",
+}
 
 
 class Timeline:
@@ -37,9 +41,10 @@ class Timeline:
             tick = self.described["finer"] = "ns" if exact else "us"
         self._ticks_per_unit = _NANOSECONDS[self.unit] // _NANOSECONDS[tick]
         self.ticks = self._ticks(column)
-        seconds = self.numbers and self.unit == "ms" and column.notna().any()
-        seconds = seconds and _FIRST_SECOND <= column.min() <= column.max() < _LAST_SECOND
-        self.doubts = ["The times look like seconds. If so, set time_unit='s'."] * bool(seconds)
+        self.doubts = []
+        if self.numbers and self.unit == "ms" and column.notna().any():
+            first, last = column.min(), column.max()
+            self.doubts = [why for (a, b), why in _OTHER_NUMBERS.items() if a <= first <= last < b]
 
     def _zone(self) -> str | None:
         if self.tz is None:
@@ -92,8 +97,11 @@ def _numbers_or_datetimes(column: pd.Series) -> pd.Series:
             return column.astype("Int64")
         return column if isinstance(column.array, pd.arrays.DatetimeArray) else _parsed(column)
     except (TypeError, ValueError):
+        texts = column.dropna().astype(str)
+        strays = texts[pd.to_datetime(texts, format="ISO8601", utc=True, errors="coerce").isna()]
+        held = f", not {strays.iloc[0][:40]!r}" if len(strays) else ""
         raise FleetError(
-            f"The time column {column.name!r} must hold datetimes, numbers or ISO 8601 text. "
+            f"The time column {column.name!r} must hold datetimes, numbers or ISO 8601 text{held}. "
             "Convert it with pandas.to_datetime."
         ) from None
 

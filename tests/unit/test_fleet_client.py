@@ -29,7 +29,7 @@ from iotdb.ainode.core.inference.wire.envelope import FRAME_SIZE, Incoming
 from support.fleets import reply_to
 from support.nodes import eventually
 
-TIMES = pd.date_range("2026-03-28 18:00", periods=8, freq="h")
+TIMES = pd.date_range("2026-03-28 18:00", periods=8, freq="h", unit="ns")
 
 
 class Connection(socketserver.StreamRequestHandler):
@@ -68,7 +68,7 @@ def meters(keys=("a", "b"), times=TIMES[:6]):
     rows = np.repeat(np.arange(len(keys)), len(times))
     return pd.DataFrame(
         {
-            "meter": pd.Series(keys).array.take(rows),
+            "meter": pd.Series(keys).iloc[rows].reset_index(drop=True),
             "time": pd.Index(times).take(np.tile(np.arange(len(times)), len(keys))),
             "kw": rows.astype(float),
         }
@@ -130,7 +130,7 @@ def test_any_row_order_gives_one_result_and_tidy_frames(node):
         pd.Series(["a", "b", None], dtype="string"),
         pd.Series([2**62, 2**62 + 1, None], dtype="Int64"),
         pd.Series(pd.Categorical(["b", "a", None], ["unused", "b", "a"])),
-        pd.Series(["a", "a\0b", "a\0c", "\udc80", "\udc81"]),
+        pd.Series(["a", "a\0b", "a\0c", "\udc80", "\udc81"], dtype=object),
         pd.Series(["a", "b", pd.NA]),
         pd.Series([0.5, 1.5, np.nan]),
         pd.Series([False, True]),
@@ -197,7 +197,9 @@ def test_counted_steps(node):
 )
 def test_other_shapes_of_the_same_data(node, reshape):
     result, expected = (node.forecast(data, keys="meter") for data in (reshape(meters()), meters()))
-    pd.testing.assert_frame_equal(result.set_axis(expected.columns, axis=1), expected)
+    result = result.set_axis(expected.columns, axis=1)
+    # pandas chooses the unit of times that it converts.
+    pd.testing.assert_frame_equal(result.assign(time=result.time.dt.as_unit("ns")), expected)
 
 
 @pytest.mark.parametrize(
@@ -324,7 +326,7 @@ def test_a_start_that_a_clock_change_skips_is_refused(node):
     [
         ({"targets": "meter"}, "must be numeric or boolean, but 'meter' holds 'a'"),
         ({"targets": []}, "no numeric column to forecast"),
-        ({"timecol": "meter"}, "must hold datetimes"),
+        ({"timecol": "meter"}, "must hold datetimes.*, not 'a'"),
         ({"output_length": 2.5}, "output_length must be a small whole number"),
         ({"backtest": True}, "backtest must be a small whole number"),
         ({"output_interval": 60}, "needs a unit"),
@@ -536,7 +538,9 @@ def test_a_column_with_a_stray_text_does_not_vanish(node, stray, rows):
     assert result.kvar.iloc[-1] == pytest.approx(2.752)
 
 
-@pytest.mark.parametrize("written", ["{},5", "1,00{}.5", "{} kW", "{}%", "${}.50", "1 00{},5"])
+@pytest.mark.parametrize(
+    "written", ["{},5", "1,00{}.5", "{} kW", "{}%", "${}.50", "1 00{},5", "{}.5-", "({})"]
+)
 def test_numbers_in_other_formats_are_named(node, written):
     data = meters().assign(kvar=[written.format(n % 7) for n in range(12)])
     with pytest.raises(FleetError, match="'kvar' holds"):
@@ -562,9 +566,26 @@ def test_times_in_fractions_of_a_second(node, first):
     ]
 
 
-def test_seconds_that_are_taken_for_milliseconds_are_warned_of(node):
-    with pytest.warns(FleetWarning, match="time_unit='s'"):
-        node.forecast(meters(times=1_767_225_600 + 3600 * np.arange(6)), keys="meter")
+@pytest.mark.parametrize(
+    ("first", "step", "remedy"),
+    [(1_767_225_600, 3600, "time_unit='s'"), (46_034, 0.25, "unit='D'")],
+)
+def test_times_that_are_no_milliseconds_are_warned_of(node, first, step, remedy):
+    with pytest.warns(FleetWarning, match=remedy):
+        node.forecast(meters(times=first + step * np.arange(6)), keys="meter")
+
+
+@pytest.mark.parametrize("other", ["SÜD", "süd ", "su\u0308d"])
+def test_two_spellings_of_a_key_are_warned_of(node, other):
+    with pytest.warns(FleetWarning, match="The key meter holds both"):
+        assert len(node.forecast(meters(["süd", other]), keys="meter")) == 4
+
+
+def test_spaces_after_the_commas_of_a_csv_change_nothing(node):
+    spaced = pd.read_csv(io.StringIO(meters().to_csv(index=False).replace(",", ", ")))
+    result = node.forecast(spaced, keys="meter", targets="kw")
+    expected = node.forecast(pd.read_csv(io.StringIO(meters().to_csv(index=False))), keys="meter")
+    pd.testing.assert_frame_equal(result.rename(columns=str.strip), expected)
 
 
 @pytest.mark.parametrize("library", ["polars", "pyarrow"])

@@ -235,7 +235,7 @@ def test_a_start_never_moves_a_value_to_another_slot(seed):
     wall = pd.date_range("2016-01-04", periods=60, freq=rule) + pd.Timedelta(shift) * (seed % 2)
     times = ms(wall.tz_localize(zone))
     start = int(random.integers(times[37], times[43]))
-    if random.random() < 0.6:
+    if is_round := random.random() < 0.6:
         local = pd.Timestamp(start, unit="ms", tz="UTC").tz_convert(zone).tz_localize(None)
         whole = (
             local.floor(period) if rule in ("15min", "h") else local.to_period(period).start_time
@@ -244,13 +244,23 @@ def test_a_start_never_moves_a_value_to_another_slot(seed):
     order = slice(None, None, int(random.choice([1, -1])))
     series = times[:40][order], np.arange(40)[order]
     result, first = run(fleet_of(series, zone=zone, start_time=start), 5), times.searchsorted(start)
-    assert result.inputs == [[[n if n < 40 else None for n in range(first)]]]
+    (inputs,) = result.inputs[0]
+    assert inputs[:40] == list(range(min(first, 40))) and len(inputs) in (first - 1, first)
+    first = len(inputs)
     named = pd.to_datetime(result.times, unit="ms", utc=True).tz_convert(zone).tz_localize(None)
     periods = (
         each.floor(period) if rule in ("15min", "h") else each.to_period(period)
         for each in (named, wall[first : first + 5])
     )
     assert next(periods).equals(next(periods)) and result.times[0] >= start
+    assert result.times[0] == start or not is_round
+
+
+@pytest.mark.parametrize(("days", "first"), [(30, 30 * DAY + 2 * HOUR), (31, 31 * DAY)])
+def test_a_start_later_in_the_day_forecasts_that_day_unless_it_is_known(days, first):
+    for times in (T0 + DAY * np.arange(days))[::-1], T0 + DAY * np.arange(days):
+        result = run(fleet_of(times, start_time=T0 + 30 * DAY + 2 * HOUR), 1)
+        assert result.times == [T0 + first] and len(result.inputs[0][0]) == days
 
 
 def test_totals_stored_just_before_midnight_belong_to_their_day():

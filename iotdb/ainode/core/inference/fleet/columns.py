@@ -33,7 +33,7 @@ class ColumnRoles:
         for column, name in enumerate(self.names):
             if name is not None:
                 self._exact[name].append(column)
-                self._any_case[name.lower()].append(column)
+                self._any_case[name.strip().lower()].append(column)
         self.time = self._find_time()
         self._taken = {self.time}
         self.keys = self._order_keys() if self._sql else self._take("keys", invocation.keys)
@@ -186,8 +186,8 @@ class ColumnRoles:
         )
 
     def _named(self, name: str) -> list[int]:
-        """Case does not matter unless it has to."""
-        return self._exact.get(name) or self._any_case.get(name.lower(), [])
+        """Case and outer spaces do not matter unless they have to."""
+        return self._exact.get(name) or self._any_case.get(name.strip().lower(), [])
 
     def _free(self) -> list[int]:
         return [

@@ -17,7 +17,7 @@ from .gaps import any_known, known_between
 from .limits import MAX_TIME
 from .report import Report
 from .series import Block, Gridded, Placed
-from .slots import Slots, Weekly, round_slots
+from .slots import Even, Slots, Weekly, round_slots
 from .times import runs
 
 _MOST_VALUES = 500_000
@@ -112,8 +112,12 @@ class _Rows:
             whole = round_slots(given.align_to, self._times[lasts], given.clock, shifts=True)
             after = whole.floor(grid.times(complete)) if given.backtest else None
             starts = whole.times(whole.ceil(self._times[lasts] + 1) if after is None else after)
-        labels = grid if starts is None else grid.named_from(starts)
-        stops = complete if starts is None else grid.ceil(starts)
+        if starts is None:
+            labels, stops = grid, complete
+        elif self._reading.binned or (given.start is None and not isinstance(grid, Even)):
+            labels, stops = grid, grid.ceil(starts)
+        else:
+            labels, stops = grid.starting(starts, np.minimum(complete, grid.ceil(starts)))
         if given.filled and given.start_time is not None:
             until = labels.floor(np.full_like(lasts, given.start_time))
             complete = np.maximum(until, self._slots[lasts] + (not self._reading.binned))

@@ -88,24 +88,29 @@ class FleetReader:
         return {name: text for name, text in options.items() if passes or name.lower() != _CONTEXT}
 
     def fleet(self, rows: Frame, given: Arguments) -> Fleet:
-        """Quick, unless there are sentinels or categories."""
-        times, values, scale = rows.integers[0], rows.doubles, self._invocation.times
-        if scale and scale.numbers:
-            refuse_numbered_dates(times, scale)
-        if self.null_texts:
+        """Quick. Its values are ready once `read` has run."""
+        copies = self.null_texts or self._categories
+        values = np.empty((given.columns, rows.offsets[-1])) if copies else rows.doubles
+        return Fleet(given, rows.integers[0], values, rows.offsets)
+
+    def read(self, rows: Frame, fleet: Fleet, report: Report) -> Iterator[None]:
+        """Yields after each column."""
+        if (scale := self._invocation.times) and scale.numbers:
+            refuse_numbered_dates(fleet.times, scale)
+        if fleet.values is not rows.doubles:
             nulls = np.array(list(map(number, self.null_texts)))
             # A FLOAT column holds the nearest that it can.
-            with np.errstate(over="ignore"):
-                found = np.isin(values, [*nulls, *nulls.astype(np.float32)])
-            found[[self.roles.is_boolean(column) for column in self.doubles]] = False
-            values = np.where(found, np.nan, values)
-        if self._categories:
-            texts = rows.texts[: len(self._categories)]
-            values = np.vstack([values, *map(categories.numbered, texts)])
-        return Fleet(given, times, values, rows.offsets)
+            nulls = np.append(nulls, nulls.astype(np.float32))
+            for place, (column, values) in enumerate(zip(self.doubles, rows.doubles, strict=True)):
+                missing = np.isin(values, nulls) & (not self.roles.is_boolean(column))
+                fleet.values[place] = np.where(missing, np.nan, values)
+                yield None
+            for place, texts in enumerate(rows.texts[: len(self._categories)], len(self.doubles)):
+                fleet.values[place] = categories.numbered(texts)
+                yield None
+        yield from self._check_keys(rows, report)
 
-    def check_keys(self, rows: Frame, report: Report) -> Iterator[None]:
-        """Yields after each column."""
+    def _check_keys(self, rows: Frame, report: Report) -> Iterator[None]:
         sql = self._invocation.sql
         for column, labels in zip(self._labels, rows.texts[len(self._categories) :], strict=True):
             advice = (

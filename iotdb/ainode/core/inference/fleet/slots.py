@@ -54,12 +54,13 @@ class Slots(ABC):
     def ceil(self, times: Counts) -> Counts:
         return self.floor(times - 1) + 1
 
-    def named_from(self, starts: Counts) -> Slots:
-        """The same slots, named by the beginning of their hour, day or month if a start is one.
+    def starting(self, starts: Counts, unread: Counts) -> tuple[Slots, Counts]:
+        """The slots as a forecast from these times names them, and the first of each series.
 
-        So December's total is December's, whether it is stored on the 1st or on the 31st.
+        The slot in a start's hour, day or month takes the start's name, unless it lies before
+        `unread`. So December's total is December's, whether it is stored on the 1st or the 31st.
         """
-        return self
+        return self, self.ceil(starts)
 
     def durations(self, count: int) -> list[Duration]:
         return [Duration(step) for step in np.broadcast_to(self.step, count).tolist()]
@@ -79,9 +80,9 @@ class Even(Slots):
         return self.steps
 
     def of(self, members: Counts | Flags) -> Self:
-        local = self.local[members]
-        clock = self.clock if self.local.any() else self.clock.utc
-        return type(self)(clock, local, self.anchors[members], self.steps[members])
+        return type(self)(
+            self.clock, self.local[members], self.anchors[members], self.steps[members]
+        )
 
     def along(self, counts: Counts) -> Self:
         def spread(each: Any) -> Any:
@@ -98,12 +99,16 @@ class Even(Slots):
         wall = self.anchors + slots * self.steps
         return np.where(self.local, self.clock.times(wall), wall) if self.local.any() else wall
 
-    def named_from(self, starts: Counts) -> Slots:
-        day, steps = self.clock.day, self.steps
-        wall = np.where(steps < day, self.clock.wall(starts), self.wall(starts))
-        is_round = ((wall - self.clock.monday) % steps == 0) & (7 * day % steps == 0)
-        moved = self.wall(starts) - self.ceil(starts) * steps
-        return replace(self, anchors=np.where(is_round, moved, self.anchors))
+    def starting(self, starts: Counts, unread: Counts) -> tuple[Slots, Counts]:
+        day, steps, wall = self.clock.day, self.steps, self.wall(starts)
+        since = (np.where(steps < day, self.clock.wall(starts), wall) - self.clock.monday) % steps
+        # An odd step has no hour or day of its own.
+        beside = np.where(
+            7 * day % steps, self.nearest(starts), self._last_until(wall - since - 1) + 1
+        )
+        moves = beside >= unread
+        named = replace(self, anchors=np.where(moves, wall - beside * steps, self.anchors))
+        return named, np.where(moves, beside, self.ceil(starts))
 
     def _last_until(self, wall: Counts) -> Counts:
         return (wall - self.anchors) // self.steps
@@ -135,11 +140,14 @@ class Monthly(Slots):
     def times(self, slots: Counts) -> Counts:
         return self.clock.times(self._walls(slots))
 
-    def named_from(self, starts: Counts) -> Slots:
-        firsts = Monthly(self.clock, self.months)
-        if (firsts.times(firsts.floor(starts)) != starts).any():
-            return self
-        return firsts if (firsts.floor(starts) == self.ceil(starts)).all() else self
+    def starting(self, starts: Counts, unread: Counts) -> tuple[Slots, Counts]:
+        """The starts must all be one."""
+        named = Monthly.through(int(starts[0]), self.months, self.clock)
+        beside = named.floor(starts)
+        # A start on one of its own dates says nothing about the later ones.
+        moves = (beside >= unread) & (self.times(beside) != starts)
+        firsts = np.where(beside >= unread, beside, self.ceil(starts))
+        return _Renamed(**vars(self), named=named, moves=moves), firsts
 
     def durations(self, count: int) -> list[Duration]:
         return [Duration(0, self.months)] * count
@@ -154,6 +162,19 @@ class Monthly(Slots):
     def _last_until(self, wall: Counts) -> Counts:
         slots = (month_of(wall // self.clock.day) - self.first_month) // self.months
         return slots - (self._walls(slots) > wall) + (self._walls(slots + 1) <= wall)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _Renamed(Monthly):
+    named: Monthly
+    moves: Flags
+    """The series that have the times of `named`."""
+
+    def of(self, members: Counts | Flags) -> Self:
+        return replace(self, moves=self.moves[members])
+
+    def _walls(self, slots: Counts) -> Counts:
+        return np.where(self.moves, self.named._walls(slots), super()._walls(slots))
 
 
 @dataclass(frozen=True, eq=False)

@@ -18,6 +18,7 @@ from ..forecaster import Forecaster
 from ..function import Layout, Parameter, Routine
 from ..invocation import Invocation
 from ..reading import FleetReader
+from ..series import Fleet
 
 OK = "ok"
 _USUAL_NOTE_BYTES = 300
@@ -86,7 +87,7 @@ class FleetForecast:
         fleet = self._reader.fleet(rows, self._given)
         forecaster = Forecaster(fleet, self._horizon, self._facts, self._max_horizon)
         copied = fleet.values.nbytes * (fleet.values is not rows.doubles)
-        return forecaster.working_bytes + copied, self._steps(rows, forecaster)
+        return forecaster.working_bytes + copied, self._steps(rows, fleet, forecaster)
 
     def _outputs(self) -> list[Any]:
         given, roles = self._given, self._reader.roles
@@ -108,9 +109,11 @@ class FleetForecast:
         roles.check_result(name for name, _ in outputs)
         return outputs
 
-    def _steps(self, rows: Frame, forecaster: Forecaster) -> Routine[tuple[Frame, int]]:
+    def _steps(
+        self, rows: Frame, fleet: Fleet, forecaster: Forecaster
+    ) -> Routine[tuple[Frame, int]]:
         report, (check,) = forecaster.report, self.checks
-        yield from self._reader.check_keys(rows, report)
+        yield from self._reader.read(rows, fleet, report)
         if (readers := self._facts.option_readers()) is not None:
             known = {name.lower() for name in [*readers, *ENGINE_OPTIONS]}
             for name in [name for name in check.options if name.lower() not in known]:
