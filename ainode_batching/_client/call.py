@@ -66,9 +66,11 @@ def _lay_out(pacer: Pacer, head: dict[str, Any], columns: list[pd.Series]) -> tu
     """Text that looks like numbers is taken for values, unless it only labels each series."""
     layout = pacer.probe(frame.encode(frame.no_series(head))).head
     groups = group_rows([columns[n] for n in layout["keys"]], len(columns[layout["time"]]))
-    labels = [n for n in layout["doubles"] if is_text(columns[n]) and groups.share(columns[n])]
+    changes = {n: groups.changes(columns[n]) for n in layout["doubles"] if is_text(columns[n])}
+    # One that hardly changes, such as a version, is no target unless it is named.
+    labels = [n for n, count in changes.items() if 50 * count <= len(columns[n])]
     for number in labels:
-        head["columns"][number][1] = "STRING"
+        head["columns"][number][1] = "OBJECT" if changes[number] else "STRING"
     return pacer.probe(frame.encode(frame.no_series(head))).head if labels else layout, groups
 
 

@@ -22,6 +22,7 @@ _SAMPLE_ROWS = 300
 _LIKE_A_NUMBER = re.compile(
     r"\s*[(<>$€£]?\s*[-+\u2212]?[$€£]?[.,]?\d([\d.,'\s\uff0e]*\d)?([eE][-+]?\d+)?"
     r"(\s*[-%$€£)]|\s*°[CF]?|\s+(?![AaPp][Mm])[^\W\d]{1,4}[23²³]?(/\w)?|[kM]?Wh?)?\s*"
+    r"|\D{0,3}\d+[.,]\d+\D{0,4}"
 )
 
 
@@ -54,7 +55,8 @@ def as_doubles(columns: list[pd.Series], null_texts: Sequence[str]) -> list[Seri
         raise FleetError(
             f"The values must be numeric or boolean, but {'; '.join(reasons[:5])}. Give text that "
             "means no reading as null_values, read other number formats with read_csv's decimal "
-            "and thousands, or name the targets."
+            "and thousands, or name the targets. "
+            "A covariate that is meant as text can be a category."
         )
     return doubles
 

@@ -34,10 +34,10 @@ class Groups:
         """As `bounds`, but counted in rows."""
         return self.bounds if self.lengths is None else _bounds(self.lengths)[self.bounds]
 
-    def share(self, column: pd.Series) -> bool:
-        """Whether all the rows of each series have one value in it."""
+    def changes(self, column: pd.Series) -> int:
+        """How often its value changes within a series."""
         codes = pd.factorize(column)[0][self.rows(range(len(self.bounds) - 1))]
-        return bool(np.isin(np.flatnonzero(codes[1:] != codes[:-1]) + 1, self.offsets()).all())
+        return int((~np.isin(np.flatnonzero(codes[1:] != codes[:-1]) + 1, self.offsets())).sum())
 
     def rows(self, series: range) -> Counts | slice:
         runs = slice(self.bounds[series.start], self.bounds[series.stop])

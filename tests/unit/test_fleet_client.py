@@ -505,12 +505,28 @@ def two_meters(names=("a", "b"), late=0):
         two_meters().astype({"meter": "category"}),
         two_meters().set_index("meter"),
         two_meters([7, 8]).set_index(["meter", "time"]),
+        two_meters().drop(range(31, 60, 2)).drop(range(40, 60, 2)),
         two_meters()[:40].sample(frac=1, random_state=0),
     ],
 )
 def test_a_forgotten_key_is_named(node, data, targets):
     (status,) = node.forecast(data, targets=targets).status
     assert status.startswith("The column meter changes within this series. Add it to keys")
+
+
+def test_a_column_that_takes_turns_is_warned_of(node):
+    data = two_meters()
+    data.loc[30:, "time"] += pd.Timedelta("30min")
+    with pytest.warns(FleetWarning, match="The column meter changes within"):
+        node.forecast(data)
+
+
+@pytest.mark.parametrize(("form", "stray"), [("%Y%m%d", 0), ("%Y%m%d", 99991231), ("%y%m%d", 0)])
+def test_dates_written_as_numbers_are_refused_but_a_count_is_not(node, form, stray):
+    numbers = [*pd.date_range("2026-01-01", periods=60).strftime(form).astype(int), stray]
+    with pytest.raises(FleetError, match=f"format='{form}'"):
+        node.forecast(meters(["a"], numbers))
+    assert node.forecast(meters(["a"], range(2_000_001, 2_000_100))).time[0] == 2_000_100
 
 
 @pytest.mark.filterwarnings("error")
@@ -523,6 +539,7 @@ def test_columns_that_only_describe_a_row_or_a_series_are_left_alone(node):
     data = two_meters()
     more = {"hour": data.time.dt.strftime("%I %p"), "remark": [f"r{n}" for n in range(60)]}
     more |= {"zip": ["01234"] * 30 + ["5678a"] * 30, "tags": [[1]] * 60}
+    more |= {"firmware": ["1.2"] * 50 + ["1.3"] * 10}
     clean = node.forecast(data, keys="meter")
     pd.testing.assert_frame_equal(node.forecast(data.assign(**more), keys="meter"), clean)
 
@@ -539,7 +556,8 @@ def test_a_column_with_a_stray_text_does_not_vanish(node, stray, rows):
 
 
 @pytest.mark.parametrize(
-    "written", ["{},5", "1,00{}.5", "{} kW", "{}%", "${}.50", "1 00{},5", "{}.5-", "({})"]
+    "written",
+    ["{},5", "1,00{}.5", "{} kW", "{}%", "${}.50", "1 00{},5", "{}.5-", "({})", "{}.0V", "R$ {}.5"],
 )
 def test_numbers_in_other_formats_are_named(node, written):
     data = meters().assign(kvar=[written.format(n % 7) for n in range(12)])

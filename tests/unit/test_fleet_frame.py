@@ -169,14 +169,13 @@ def test_a_damaged_reply_is_consistent_or_refused(block):
         ("Rows in a frame", "MAX_ROWS"),
         ("Input values in a frame", "MAX_INPUT_VALUES"),
         ("Reply values in a frame", "MAX_REPLY_VALUES"),
-        ("Values of one series on its grid", "MAX_GRID_VALUES"),
+        ("Values of one series on its slots", "MAX_GRID_VALUES"),
         ("Targets and covariates", "MAX_COLUMNS"),
         ("Quantiles", "MAX_QUANTILES"),
         ("`backtest`", "MAX_BACKTEST"),
         ("Memory for all open frames; further ones wait", "MAX_OPEN_BYTES"),
-        ("Steps read before a forecast", "CONTEXT_STEPS"),
         ("Ticks from 1970, either way", "MAX_TIME"),
-        ("Ticks in `output_interval`", "MAX_STEP"),
+        ("Ticks in a duration", "MAX_STEP"),
     ],
 )
 def test_the_manual_gives_each_limit(what, name):

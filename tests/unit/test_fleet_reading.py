@@ -170,7 +170,9 @@ def test_a_counter_read_at_any_times_gives_its_rate():
 WAVE = 10 + np.sin(np.arange(200) * np.pi / 12) + np.random.default_rng(0).normal(0, 0.1, 200)
 
 
-@pytest.mark.parametrize("sentinel", [-9999, -999.9, 9999, 65535, -32768, -127, 3.4e38, -500])
+@pytest.mark.parametrize(
+    "sentinel", [-9999, -999.9, 9999, 65535, -32768, -127, 3.4e38, -500, -273.15, 655.35, 85]
+)
 def test_a_sentinel_is_in_doubt(sentinel):
     result = run(fleet_of((hourly(200), np.where(np.arange(200) % 50 == 7, sentinel, WAVE))))
     assert result.doubts == {"sentinel"} and f"null_values => '{sentinel:g}'" in result.notes[0]
@@ -183,6 +185,8 @@ def test_a_sentinel_is_in_doubt(sentinel):
         (WAVE - 10).clip(0),
         np.rint(WAVE * 9),
         WAVE > 10,
+        np.where(WAVE > 9.2, 99.99, 79.99),
+        np.where(np.arange(200) % 7, 100 + WAVE, 0),
         np.full(200, 99),
         np.repeat([1, 2, 3, 4], 50),
         np.random.default_rng(0).poisson(0.15, 200) * 3,
@@ -377,3 +381,82 @@ def test_no_backtest_window_depends_on_a_later_value(reading, interval):
         for window, start in enumerate(whole.times[::5]):
             other = backtest(np.where(times < start, values, random.random(len(times)) * 1e4))
             assert other.inputs[: window + 1] == whole.inputs[: window + 1]
+
+
+def test_rows_between_slots_count_for_the_step_that_they_lie_in():
+    days, ones = T0 + DAY * np.arange(60), np.full(60, 24.0)
+    summed = {"interval_ticks": DAY, "aggregate": "sum"}
+    for hours in 3, 48, 51:
+        times = [*days, *(T0 + 60 * DAY + HOUR * np.arange(hours))]
+        got = read((times, [*ones, *np.ones(hours)]), **summed)
+        assert got.tolist() == [24] * (60 + hours // 24)
+    late = [*days, days[30] + 20 * HOUR], [*ones, 1]
+    assert read(late, fill="zero", **summed).tolist() == [24] * 30 + [25] + [24] * 29
+    heartbeat = [*hourly(40), T0 + 20 * HOUR + 20 * MINUTE], [*[0] * 21, *[90] * 20]
+    assert read(heartbeat, fill="previous", interval_ticks=HOUR)[20] == pytest.approx(60)
+
+
+@pytest.mark.parametrize(("before", "now"), [(10, 15), (120, 180), (30, 20), (5, 6), (15, 20)])
+@pytest.mark.parametrize("rows", [13, 150, 400])
+def test_two_rates_that_lie_close_together_are_no_jitter(before, now, rows):
+    times = T0 + MINUTE * np.append(before * np.arange(-1440, 0), now * np.arange(rows + 2))
+    result = run(fleet_of((times[:-2], np.ones(len(times) - 2))), 2)
+    assert result.times == times[-2:].tolist() and "rate changed" in result.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("rows", "change"),
+    [
+        (slice(200, None), lambda totals: totals + 45_000),
+        (slice(170, 210), lambda totals: 0),
+        (slice(200, 201), lambda totals: 10 * totals),
+        (slice(200, 201), lambda totals: totals - 2000),
+        (slice(3), lambda totals: 0),
+    ],
+)
+def test_a_counters_jump_is_no_use(rows, change):
+    totals = TOTAL.copy()
+    totals[rows] = change(totals[rows])
+    assert np.nanmax(read((hourly(240), totals), counter=True)) < 7
+
+
+def test_a_counter_that_is_read_less_often_than_another_has_its_use():
+    values = [TOTAL, np.where(np.arange(240) % 4, NAN, np.arange(240))]
+    result = run(fleet_of((hourly(240), values), targets=2, counter=True))
+    assert set(result.inputs[0][1]) == {None, 1}
+
+
+def test_a_short_counter_with_a_reset_and_two_sentinels_are_in_doubt():
+    assert run(fleet_of((hourly(14), np.arange(20, 34) % 30))).doubts == {"counter"}
+    values = WAVE.copy()
+    values[[5, 9]] = -9999, -8888
+    assert run(fleet_of((hourly(200), values))).doubts == {"sentinel"}
+
+
+def test_a_day_that_lacks_most_rows_is_a_gap_also_for_a_covariate():
+    times = np.delete(hourly(6 * 24 + 2), range(76, 93))
+    values = [np.where(times < T0 + 6 * DAY, 1, NAN), np.ones(len(times))]
+    fleet = fleet_of((times, values), covariates=1, interval_ticks=DAY)
+    result = run(fleet, 1)
+    assert result.inputs == [[[1, 1, 1, None, 1, 1]] * 2] and np.isnan(result.parts[0].future).all()
+
+
+def test_rows_that_are_there_twice_are_in_doubt_for_a_sum():
+    times = np.sort([*hourly(96), *hourly(24)])
+    assert run(fleet_of((times, np.ones(120)), interval_ticks=DAY, aggregate="sum")).doubts == {
+        "twice"
+    }
+
+
+@pytest.mark.parametrize(("aggregate", "day"), [("mean", 1), ("min", 0), ("max", 2)])
+def test_missing_hours_are_zeros_within_a_day(aggregate, day):
+    times = hourly(240)[np.arange(240) % 24 < 12]
+    arguments = {"interval_ticks": DAY, "fill": "zero", "aggregate": aggregate}
+    assert set(read((times, np.full(120, 2)), **arguments)) == {day}
+
+
+@pytest.mark.parametrize(("step", "silent"), [(HOUR, 168), (DAY, 21), (MINUTE, 600)])
+def test_a_long_silence_is_in_doubt_whatever_the_horizon(step, silent):
+    series = T0 + step * np.arange(200), WAVE
+    assert run(fleet_of(series, start_time=T0 + step * (200 + silent)), 96).doubts == {"stale"}
+    assert not run(fleet_of(series, start_time=T0 + step * 202, align_to=A_DAY)).doubts

@@ -169,3 +169,21 @@ def test_random_gaps_are_not_taken_for_a_schedule(step, rows, outage, lost):
         kept[[0, 1, -2, -1]] = True
         series.append(ms("2026-01-05") + step * (random.integers(168) + np.flatnonzero(kept)))
     assert not any("schedule" in note for note in run(fleet_of(*series)).notes)
+
+
+@pytest.mark.parametrize("holiday", range(1, 9))
+def test_two_working_weeks_may_have_a_holiday(holiday):
+    times = on_schedule(daily([0], WORKING_DAYS), 3)
+    assert run(fleet_of(np.delete(times[:10], holiday)), 5).times == times[10:].tolist()
+
+
+@pytest.mark.parametrize("days", [range(6), [0, 1, 2, 3, 6]])
+def test_other_usual_weeks_take_four(days):
+    times = on_schedule(daily([0], days), 5)
+    assert run(fleet_of(times[: -len(days)]), len(days)).times == times[-len(days) :].tolist()
+
+
+def test_longer_opening_hours_hold_after_two_weeks():
+    old = on_schedule(daily(range(540, 1020, 60), WORKING_DAYS), 14)
+    new = on_schedule(daily(range(540, 1200, 60), WORKING_DAYS), 3, first="2026-04-13")
+    assert run(fleet_of([*old, *new[:110]]), 55).times == new[110:].tolist()

@@ -7,9 +7,6 @@ import numpy as np
 from ..api import Series
 from ..api.ragged import Counts
 
-_RISES_READ = 24
-_MOST_TIMES_A_RISE = 3
-
 
 class Cells:
     """The steps of several series, side by side. Columns have NaN for NULL."""
@@ -17,7 +14,7 @@ class Cells:
     def __init__(self, of_rows: Counts, places: Counts, lengths: Counts) -> None:
         self.of_rows, self.size = of_rows, int(lengths.sum())
         self.owners = np.arange(len(lengths)).repeat(lengths)
-        self._places = places
+        self._places, self.spares = places, np.append(places, places + lengths - 1)
 
     def counts(self, values: Series) -> Counts:
         return np.bincount(self._known(values)[0], minlength=self.size)
@@ -62,41 +59,3 @@ class Cells:
         return (
             (self.of_rows[~missing], values[~missing]) if missing.any() else (self.of_rows, values)
         )
-
-
-def rises(totals: Series, owners: Counts) -> tuple[Series, Counts, Counts]:
-    """For each row of counters: its rise or NaN, and the row before. Then the rows that fell."""
-    rows = np.flatnonzero(~np.isnan(totals))
-    totals, series = totals[rows], owners[rows]
-    rise = np.diff(totals, prepend=np.nan)
-    rise[1:][series[1:] != series[:-1]] = np.nan
-    if len(falls := np.flatnonzero(rise < 0)):
-        _mend_falls(rise, totals, series, falls)
-    every, before = np.full(len(owners), np.nan), np.arange(len(owners))
-    every[rows], before[rows[1:]] = rise, rows[:-1]
-    return every, before, rows[falls]
-
-
-def _mend_falls(rise: Series, totals: Series, series: Counts, falls: Counts) -> None:
-    """A fall is a rollover, or else a reset to zero, if that gives a rise like those before it."""
-    near = np.arange(1, _RISES_READ + 1)
-    earlier = (falls[:, None] - near).clip(0)
-    own = np.where(series[earlier] == series[falls, None], rise[earlier], np.nan)
-    # What came back after an earlier fall is no ordinary rise.
-    own[np.isin(earlier - 1, falls) & (own >= totals[(earlier - 2).clip(0)] / 2)] = np.nan
-    most = _MOST_TIMES_A_RISE * np.fmax.reduce(own, axis=1, initial=0)
-    before, after = totals[falls - 1], totals[falls]
-    tops = (base ** np.ceil(np.log(before) / np.log(base) + 1e-12) for base in (10.0, 2.0))
-    mended = np.full(len(falls), np.nan)
-    for guess in [*(top - before + after for top in tops), after][::-1]:
-        # A counter that starts again each day is never near a top, however small it is.
-        fits = (guess >= 0) & (guess <= most) & ((guess == after) | (before > 10 * most))
-        mended = np.where(fits, guess, mended)
-    rise[falls] = mended
-    # A counter that drops out for a few rows comes back where it was.
-    later = np.minimum(falls[:, None] + near, len(rise) - 1)
-    back = (series[later] == series[falls, None]) & (later > falls[:, None])
-    back &= (totals[later] >= before[:, None]) & (rise[later] > most[:, None])
-    back &= (totals[later - 1] < before[:, None]) & (rise[later] >= before[:, None] / 2)
-    fall, place = np.nonzero(back)
-    rise[later[fall, place]] = totals[later[fall, place]] - before[fall]

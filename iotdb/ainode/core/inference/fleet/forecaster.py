@@ -20,7 +20,6 @@ from .series import Fleet, Gridded, Placed, joined
 from .tidy import tidy_series
 from .times import runs
 from .untidy import untidy_series
-from .wall_clock import Duration
 from .windows import Cutter, Windows
 
 # Grids and backtests can be far larger than the frame, so only this much exists at a time.
@@ -71,7 +70,8 @@ class Forecaster:
         call = replace(check, quantiles=self._outputs.levels)
         for column in range(given.columns - given.categories):
             doubts.about_values(fleet.values[column], fleet.offsets, column, given, self.report)
-            self._fail_stale(column)
+            if column < given.targets:
+                doubts.about_age(fleet, column, self.report)
             yield None
         pieces: list[Gridded] = []
         size = 0
@@ -106,20 +106,6 @@ class Forecaster:
                 f"One series could have {grid:,} values on its grid; "
                 f"the limit is {limits.MAX_GRID_VALUES:,}. {advice}"
             )
-
-    def _fail_stale(self, column: int) -> None:
-        fleet, given = self._fleet, self._given
-        if not given.max_staleness or given.start is None or column >= given.targets:
-            return
-        read = ~np.isnan(fleet.values[column]) & (fleet.times < given.start)
-        series = np.flatnonzero(np.diff(fleet.offsets))
-        lasts = np.maximum.reduceat(np.where(read, fleet.times, NULL), fleet.offsets[series])
-        stale = (lasts > NULL) & (lasts < given.start - given.max_staleness.size(given.clock))
-        limit = given.max_staleness.text(given.clock)
-        for each, last in zip(series[stale].tolist(), lasts[stale].tolist(), strict=True):
-            age = Duration(given.start - last).rounded(given.clock).text(given.clock)
-            reason = f"Its last value is {age} old at the start, and max_staleness is {limit}."
-            self.report.fail(each, reason, [column])
 
     def _pieces(self) -> Iterator[Placed | None]:
         """Each series by the quickest way that it allows, with None between them for a pause."""

@@ -4,29 +4,51 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..api.ragged import Counts
+from ..api.ragged import Counts, spans
 from ..wire.frame import Frame, Texts
 from .times import NO_GAP, Times
 
+_FEW_SERIES = 4
 
-def forgotten_keys(labels: Texts, rows: Frame, any_change: bool) -> Counts:
-    """Those in which the column changes, or else only those whose values it gives side by side."""
-    times, ends = Times(rows.integers[0], rows.offsets), np.cumsum(labels.counts)
+
+def changes_within(labels: Texts, rows: Frame) -> Counts:
+    """The series in which the column changes."""
+    return np.unique(_changes(labels, rows)[0])
+
+
+def side_by_side(labels: Texts, rows: Frame) -> tuple[Counts, Counts]:
+    """The series in which it tells apart rows at about one time, and those where it takes turns."""
+    series, lasts = _changes(labels, rows)
+    if not len(series):
+        return series, series
+    times = Times(rows.integers[0], rows.offsets)
+    gaps = np.where(times.gaps == NO_GAP, 0, times.gaps)
+    around = np.maximum(gaps[lasts - 1], gaps.take(lasts + 1, mode="clip"))
+    same, close, changes = (
+        np.bincount(series, each, len(times))
+        for each in (gaps[lasts] == 0, gaps[lasts] <= around // 8, None)
+    )
+    crowded = (close >= 2) & (
+        (same >= np.minimum(5, times.counts / 10)) | (3 * close >= times.counts)
+    )
+    found = np.flatnonzero(crowded | ((changes >= 10) & (5 * changes >= 4 * times.counts)))
+    # A key comes back at time after time, as a measurement or a remark does not.
+    texts, bounds = _hashes(labels), np.cumsum(labels.counts).searchsorted(rows.offsets, "right")
+    distinct = np.array([len({*texts[bounds[n] : bounds[n + 1]]}) for n in found.tolist()], int)
+    sure = crowded[found] & (2 * distinct <= np.minimum(times.counts[found], changes[found] + 3))
+    return found[sure], found[~sure & (distinct <= _FEW_SERIES)]
+
+
+def _changes(labels: Texts, rows: Frame) -> tuple[Counts, Counts]:
+    """For each: its series, and the row before it."""
+    ends = np.cumsum(labels.counts)
     series = rows.offsets.searchsorted(ends, "right") - 1
     inside = rows.offsets[series] != ends
-    if any_change or not inside.any():
-        return np.unique(series[inside])
-    lasts, gaps = ends[inside] - 1, np.where(times.gaps == NO_GAP, 0, times.gaps)
-    around = np.maximum(gaps[lasts - 1], gaps.take(lasts + 1, mode="clip"))
-    same, close = (
-        np.bincount(series[inside], each, len(times))
-        for each in (gaps[lasts] == 0, gaps[lasts] <= around // 8)
-    )
-    crowded = (close >= 2) & ((10 * same >= times.counts) | (3 * close >= times.counts))
-    if not crowded.any():
-        return np.flatnonzero(crowded)
-    # A key comes back at time after time, as a measurement or a remark does not.
-    texts, bounds = labels.values(), ends.searchsorted(rows.offsets, "right").tolist()
-    found = np.flatnonzero(crowded)
-    distinct = [len({*texts[bounds[n] : bounds[n + 1]]}) for n in found.tolist()]
-    return found[2 * np.array(distinct) <= times.counts[found]]
+    return series[inside], ends[inside] - 1
+
+
+def _hashes(labels: Texts) -> list[float]:
+    """One for each run, which is far quicker than its text."""
+    sizes, data = labels.sizes.clip(0), np.frombuffer(labels.data, np.uint8)
+    weights = np.sqrt(np.pi + spans(0, sizes))
+    return np.bincount(np.arange(len(sizes)).repeat(sizes), data * weights, len(sizes)).tolist()

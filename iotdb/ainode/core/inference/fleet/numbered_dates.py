@@ -15,6 +15,7 @@ _FORMS = {
     "%Y%m%d%H": [_MONTH, _DAY, _HOUR],
     "%Y%m%d%H%M": [_MONTH, _DAY, _HOUR, _SIXTY],
     "%Y%m%d%H%M%S": [_MONTH, _DAY, _HOUR, _SIXTY, _SIXTY],
+    "%y%m%d": [_MONTH, _DAY],
     "%Y%j": [(1000, 1, 366)],
     "a year and a week": [(100, 1, 53)],
     "a year and a quarter": [(10, 1, 4)],
@@ -23,15 +24,17 @@ _FORMS = {
 
 
 def refuse_numbered_dates(times: Counts, scale: TimeScale) -> None:
-    """Raises BadArgument if all the times have one such form."""
+    """Raises BadArgument if nearly all the times have one such form."""
     ticks = NANOSECONDS[scale.unit] // NANOSECONDS[scale.tick]
-    if not len(times) or not (
-        forms := [*filter(lambda f: _fits(int(times[-1]) // ticks, f), _FORMS)]
-    ):
+    some = (times[:: len(times) // 2 + 1] // ticks).tolist()
+    if not (forms := [form for form in _FORMS if any(_fits(each, form) for each in some)]):
         return
-    numbers = np.unique(times[times != NULL]) // ticks
-    for form in forms if len(numbers) >= 3 else ():
-        if all(_fits(each, form) for each in numbers.tolist()):
+    every = np.unique(times[times != NULL]) // ticks
+    for form in forms:
+        numbers = [each for each in every.tolist() if _fits(each, form)]
+        # The rarer forms also fit a plain count, which has no jumps.
+        likely = form.startswith("%Y%m") or len({*np.diff(numbers)}) > 1
+        if likely and len(numbers) >= max(3, 0.9 * len(every)):
             how = f"pandas.to_datetime(times.astype(str), format='{form}')"
             raise BadArgument(
                 f"Times such as {numbers[0]} and {numbers[-1]} look like dates written as numbers "
@@ -45,4 +48,4 @@ def _fits(number: int, form: str) -> bool:
         number, part = divmod(number, size)
         if not lowest <= part <= highest:
             return False
-    return 1900 <= number <= 2100
+    return 10 <= number <= 40 if form.startswith("%y") else 1900 <= number <= 2100

@@ -12,11 +12,10 @@ from ..api import ModelFacts
 from ..api.errors import printable
 from ..api.limits import MAX_POINTS
 from ..wire.frame import Frame
-from . import categories, limits
+from . import categories, keys, limits
 from .arguments import AGGREGATES, FILLS, Arguments
 from .columns import ColumnRoles
 from .invocation import BadArgument, Invocation, TimeScale, number
-from .keys import forgotten_keys
 from .numbered_dates import refuse_numbered_dates
 from .report import Report
 from .series import Fleet
@@ -113,13 +112,15 @@ class FleetReader:
     def _check_keys(self, rows: Frame, report: Report) -> Iterator[None]:
         sql = self._invocation.sql
         for column, labels in zip(self._labels, rows.texts[len(self._categories) :], strict=True):
-            advice = (
-                "Add it to ORDER BY if it tells series apart, or leave it out of data."
-                if sql
-                else "Add it to keys if it tells series apart, or else set aggregate."
-            )
-            reason = f"The column {self.roles.names[column]} changes within this series. {advice}"
-            report.fail_each(forgotten_keys(labels, rows, any_change=sql), reason)
+            changes = f"The column {self.roles.names[column]} changes within this series. Add it to"
+            if sql:
+                advice = "ORDER BY if it tells series apart, or leave it out of data."
+                report.fail_each(keys.changes_within(labels, rows), f"{changes} {advice}")
+            else:
+                sure, maybe = keys.side_by_side(labels, rows)
+                advice = "keys if it tells series apart, or else set aggregate."
+                report.fail_each(sure, f"{changes} {advice}")
+                report.note(maybe, f"{changes} {advice}", doubt="key")
             yield None
         for series, reason in self._invocation.abandoned.items():
             report.fail(series, reason)

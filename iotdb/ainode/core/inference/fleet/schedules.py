@@ -26,7 +26,8 @@ _MOST_STRAYS = 0.05
 _MINUTES_A_WEEK = 7 * 24 * 60
 _MOST_CELLS_A_ROW = 30
 _MOST_CELLS = 500_000
-_WORKING_DAYS = np.array([day == "1" for day in WORKING_DAYS])
+_USUAL_WEEKS = np.array([[*days] for days in (WORKING_DAYS, "1111110", "1111001")]) == "1"
+_WORKING_WEEK_BITS, _HOLIDAY_BITS = 8, 5
 _DAY_NAMES = "Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"
 
 
@@ -145,17 +146,18 @@ def _best_cells(
     seen = np.bincount(cells, minlength=count * week).reshape(count, 7, -1)
     # A time that is seen rarely, or only once, is a stray.
     free = 4 * seen > seen.max(axis=(1, 2), keepdims=True)
+    # Opening hours change.
+    lately = cells[units.all > (units.lasts - 2 * week).repeat(units.counts)]
+    free |= np.bincount(lately, minlength=count * week).reshape(seen.shape) == 2
     free &= seen.sum(axis=1, keepdims=True) > 1
     hours, days = free.any(axis=1), free.any(axis=2)
     first_day, last_day = (each // (week // 7) for each in (units.firsts, units.lasts))
     days |= (np.arange(7) - first_day[:, None]) % 7 > (last_day - first_day)[:, None]
     daily = np.tile(hours, 7)
     product = daily & days.repeat(week // 7, axis=1)
-    working = (days == _WORKING_DAYS).all(axis=1)
-    off = 7 - days.sum(axis=1)
-    day_bits = (_MARGIN_BITS + ~working * (np.log2(7) + _choices(np.full(count, 7), off))) * (
-        off > 0
-    )
+    working = (days == _USUAL_WEEKS[0]).all(axis=1)
+    usual, off = (days[:, None] == _USUAL_WEEKS).all(axis=2).any(axis=1), 7 - days.sum(axis=1)
+    day_bits = (_MARGIN_BITS + ~usual * (np.log2(7) + _choices(np.full(count, 7), off))) * (off > 0)
     free = free.reshape(count, week)
     free_bits = _pattern_bits(free, product)
     # In two weeks, two outages can easily fall on the same hours.
@@ -171,10 +173,15 @@ def _best_cells(
     described = np.zeros(count)
     for on, bits in levels:
         described = described + bits
-        if len(some := np.flatnonzero((bits > 0) & (described - 4 < least) & on.any(axis=1))):
+        if len(
+            some := np.flatnonzero(
+                (bits > 0) & (described - _WORKING_WEEK_BITS < least) & on.any(axis=1)
+            )
+        ):
             errors = _error_bits(units.of(some), on[some], most_strays)
-            # Two whole working weeks are enough.
-            total = described[some] + errors - 4 * (working[some] & (errors == 0))
+            # Two working weeks are enough, even with a holiday.
+            likely = working[some] & (errors <= _HOLIDAY_BITS)
+            total = described[some] + errors - _WORKING_WEEK_BITS * likely
             better = total < least[some]
             least = least.copy()
             least[some[better]], chosen[some[better]] = total[better], on[some[better]]

@@ -14,8 +14,9 @@ from .arguments import Arguments
 from .gaps import any_known
 from .limits import MAX_STEP, MAX_TIME
 from .months import monthly_slots, split_months
-from .placing import Reading, placed
+from .placing import placed
 from .report import Report
+from .rows import Reading
 from .schedules import schedule_text, weekly_slots
 from .series import Block, Fleet, Placed
 from .slots import Even, Monthly, Slots, Weekly, round_even, round_slots
@@ -40,22 +41,17 @@ def untidy_series(fleet: Fleet, series: Counts, horizon: int, report: Report) ->
         return
     block, stamps, common = block.of(near), stamps.of(near), common[near]
     stamps = _drop_strays(block, stamps, common, given, report)
-    even, regular = usual_slots(stamps, common, clock, given.calendar)
+    usual = usual_slots(stamps, common, clock, given.calendar)
+    even = usual.slots
     earlier = first_rates(stamps, even.steps) * (not given.filled)
 
-    kinds: list[tuple[Slots, list[int]]]
-    kinds = [*monthly_slots(stamps, even, clock, given.calendar).items()]
-    if given.calendar and not given.filled:
-        kinds += weekly_slots(stamps, even, clock).items()
     plain = np.ones(len(stamps), bool)
-    for slots, own in kinds:
-        plain[members := np.array(own)] = False
+    for slots, members in _calendars(stamps, even, earlier, given):
+        plain[members] = False
         _note_calendar(block.series[members], slots, report)
-        keep = np.ones(len(members), bool)
-        for part, reading in _readings(
-            Reading(slots, slots, keep, ~keep), stamps.lasts[members], given
-        ):
-            yield from placed(block.of(members[part]), reading, horizon, given, report)
+        regular, steps = np.ones(len(members), bool), np.full(len(members), slots.step)
+        reading = Reading(slots, slots, regular, steps // 4, steps, ~regular, ~regular)
+        yield from _placed(block.of(members), stamps.of(members), reading, horizon, given, report)
     if not given.interval:
         split = plain & split_months(stamps, even, clock)
         report.fail_each(
@@ -66,11 +62,34 @@ def untidy_series(fleet: Fleet, series: Counts, horizon: int, report: Report) ->
         plain &= ~split
     _note_rates(block.series, earlier * plain, even.steps, given, report)
     doubts.about_rows(block, stamps, even.steps, plain & (earlier == 0), given, report)
-    members = np.flatnonzero(plain)
-    own_even = even.of(members)
-    as_it_is = Reading(own_even, own_even, regular[members], (earlier > even.steps)[members])
-    for part, reading in _readings(as_it_is, stamps.lasts[members], given):
-        yield from placed(block.of(members[part]), reading, horizon, given, report)
+    if len(members := np.flatnonzero(plain)):
+        reading = Reading(even, even, *usual[1:], earlier > 0, earlier > even.steps).of(members)
+        yield from _placed(block.of(members), stamps.of(members), reading, horizon, given, report)
+
+
+def _calendars(
+    stamps: Times, even: Even, earlier: Counts, given: Arguments
+) -> Iterator[tuple[Slots, Counts]]:
+    """The slots that are not even, each with its series."""
+    found: list[tuple[Slots, list[int]]]
+    found = [*monthly_slots(stamps, even, given.clock, given.calendar).items()]
+    # Whoever asks for 30 days means no months.
+    excluded = even.steps == (given.interval.ticks if given.interval else 0)
+    excluded &= even.steps > 7 * given.clock.day
+    if given.calendar and not given.filled:
+        found += weekly_slots(stamps, even, given.clock).items()
+        # Two rates that lie close together have a pattern in common, but it is no schedule.
+        excluded |= (2 * earlier > even.steps) & (earlier < 2 * even.steps)
+    for slots, members in found:
+        if kept := [member for member in members if not excluded[member]]:
+            yield slots, np.array(kept)
+
+
+def _placed(
+    block: Block, stamps: Times, own: Reading, horizon: int, given: Arguments, report: Report
+) -> Iterator[Placed]:
+    for members, reading in _readings(own, stamps, given):
+        yield from placed(block.of(members), reading, horizon, given, report)
 
 
 def _in_order(fleet: Fleet, series: Counts, report: Report) -> Block:
@@ -125,18 +144,27 @@ def _drop_strays(
     return kept
 
 
-def _readings(own: Reading, lasts: Counts, given: Arguments) -> Iterator[tuple[Counts, Reading]]:
+def _readings(own: Reading, stamps: Times, given: Arguments) -> Iterator[tuple[Counts, Reading]]:
     """Divides series by whether they are forecast on their own slots, or on steps that we lay."""
-    slots, clock, interval = own.own, given.clock, given.interval
+    slots, clock, interval, lasts = own.own, given.clock, given.interval, stamps.lasts
+    combines, regular = bool(given.filled or given.counter or given.aggregate), own.regular
+    if isinstance(slots, Even) and (interval or combines):
+        # A row between two slots belongs to the step that it lies in, not to the nearest.
+        rows = slots.along(stamps.counts)
+        distances = np.abs(stamps.all - rows.times(rows.nearest(stamps.all)))
+        between = stamps.count(
+            distances > np.minimum(2 * own.jitter, slots.steps // 4)[stamps.owners]
+        )
+        regular = regular & (between <= (0 if combines else stamps.counts // 10))
     if interval:
         asked = _asked(interval, lasts, given)
         alike = isinstance(slots, Monthly) and slots.months == interval.months
-        stay = own.regular & (alike if isinstance(slots, Monthly) else slots.step == interval.ticks)
+        stay = regular & (alike if isinstance(slots, Monthly) else slots.step == interval.ticks)
         if isinstance(slots, Weekly):
             asked = _on_schedule(slots, asked, interval.ticks, given.start)
             stay |= isinstance(asked, Weekly) and len(asked.phases) == len(slots.phases)
-    elif isinstance(slots, Even) and (given.filled or given.counter or given.aggregate):
-        asked, stay = round_even(slots.steps, lasts, clock, given.calendar), own.regular
+    elif isinstance(slots, Even) and combines:
+        asked, stay = round_even(slots.steps, lasts, clock, given.calendar), regular
     else:
         asked, stay = slots, np.ones(len(lasts), bool)
     if len(members := np.flatnonzero(stay)):

@@ -14,7 +14,7 @@ from .times import NO_GAP, Times
 from .wall_clock import WallClock
 
 TIMES_FOR_PHASE = 32
-SIMILAR_GAPS = 1.49
+SIMILAR_GAPS, _STEADY_GAPS = 1.49, 1.03
 _GAPS_FOR_STEP = 511
 _GAPS_FOR_A_RATE = 12
 _MOST_STRAYS = 3
@@ -27,7 +27,11 @@ _ROUND_SECONDS = (86_400, 3_600, 1_800, 900, 300, 60, 30, 10, 5)
 class Usual(NamedTuple):
     slots: Even
     regular: Flags
-    """Whether the times keep to those slots."""
+    """Whether the recent times keep to those slots."""
+    jitter: Counts
+    """How far from its slot a row may lie that was meant for it."""
+    pace: Counts
+    """The gap after which the next row can be expected."""
 
 
 def common_gaps(times: Times, clock: WallClock, filled: bool) -> Counts:
@@ -42,7 +46,7 @@ def common_gaps(times: Times, clock: WallClock, filled: bool) -> Counts:
     if len(sparse := np.flatnonzero(filled | ~plain)):
         common[sparse] = _lattice(times.of(sparse), common[sparse], clock, filled)
     if not filled and recent.shape[1] > _GAPS_FOR_A_RATE:
-        latest = _rate_of(recent[:, -_GAPS_FOR_A_RATE:])
+        latest = _rate_of(recent[:, -_GAPS_FOR_A_RATE:], SIMILAR_GAPS)
         common = np.where(latest > SIMILAR_GAPS * common, latest, common)
     return common
 
@@ -50,8 +54,9 @@ def common_gaps(times: Times, clock: WallClock, filled: bool) -> Counts:
 def first_rates(times: Times, common: Counts) -> Counts:
     """The gap with which each series began, if that was plainly another, or else 0."""
     places = times.offsets[:-1, None] + np.arange(_GAPS_FOR_A_RATE)
-    rates = _rate_of(times.gaps.take(places, mode="clip"))
-    return np.where((rates > SIMILAR_GAPS * common) | (rates * SIMILAR_GAPS < common), rates, 0)
+    gaps = times.gaps.take(places, mode="clip")
+    rates, steady = _rate_of(gaps, SIMILAR_GAPS), _rate_of(gaps, _STEADY_GAPS)
+    return rates * (_differ(rates, common, SIMILAR_GAPS) | _differ(steady, common, 1.1))
 
 
 def without_strays(times: Times, common: Counts, farthest: Counts, late: bool) -> Times:
@@ -78,8 +83,16 @@ def without_strays(times: Times, common: Counts, farthest: Counts, late: bool) -
 
 def usual_slots(times: Times, common: Counts, clock: WallClock, shifts: bool) -> Usual:
     """Slot 0 is near the last time."""
-    times = times.apart((common // 4 + 1)[times.owners])
-    steps = _steps_of(times.recent_gaps(_GAPS_FOR_STEP), common, clock)
+    every, times = times, times.apart((common // 4 + 1)[times.owners])
+    gaps = times.recent_gaps(_GAPS_FOR_STEP)
+    steps = _steps_of(gaps, common, clock)
+    if gaps.shape[1] > _GAPS_FOR_A_RATE:
+        # Two rates that lie close together would pass for jitter.
+        latest = _rate_of(last := gaps[:, -_GAPS_FOR_A_RATE:], _STEADY_GAPS)
+        if len(
+            changed := np.flatnonzero(_differ(latest, steps, 1.02) & ~_differ(latest, steps, 1.6))
+        ):
+            steps[changed] = _steps_of(last[changed], latest[changed], clock)
     recent, local = times.recent(TIMES_FOR_PHASE), follows_the_clock(steps, clock, shifts)
     wall = np.where(local[:, None], clock.wall(recent), recent) if local.any() else recent
     anchors = anchors_of(wall, steps, clock)
@@ -96,8 +109,15 @@ def usual_slots(times: Times, common: Counts, clock: WallClock, shifts: bool) ->
         local[either[keeps_utc]], anchors[either[keeps_utc]] = False, in_utc[keeps_utc]
     slots = Even(clock, local, anchors, steps)
     each = slots.of(np.arange(len(steps))[:, None])
-    near = np.abs(recent - each.times(each.nearest(recent))) <= each.steps // 4
-    return Usual(slots, near.mean(axis=1) >= 0.9)
+    recent = every.recent(TIMES_FOR_PHASE)
+    distances = np.abs(recent - each.times(each.nearest(recent)))
+    spread = np.sort(distances)[:, TIMES_FOR_PHASE * 3 // 4]
+    jitter = np.minimum(np.maximum(4 * spread, clock.hour // 60), steps // 4)
+    near = distances <= jitter[:, None]
+    regular = (near.mean(axis=1) >= 0.9) & near[:, -2:].any(axis=1)
+    last_gaps = np.sort(every.recent_gaps(3))
+    middle = last_gaps[np.arange(len(steps)), (np.minimum(every.counts - 1, 3) - 1).clip(0) // 2]
+    return Usual(slots, regular, jitter, np.minimum(middle, steps))
 
 
 def prefers_utc(local_misfit: Counts, utc_misfit: Counts, round_in_utc: Flags) -> Flags:
@@ -144,10 +164,14 @@ def _largest_set(gaps: Counts, counts: Counts) -> tuple[Counts, Flags]:
     return gaps[each, begins + (most - 1) // 2], 2 * most > true.sum(axis=1)
 
 
-def _rate_of(gaps: Counts) -> Counts:
-    """For each row, its middle gap if all are similar, or else 0."""
+def _differ(rates: Counts, steps: Counts, factor: float) -> Flags:
+    return (rates > 0) & ((rates > factor * steps) | (rates * factor < steps))
+
+
+def _rate_of(gaps: Counts, factor: float) -> Counts:
+    """For each row, its middle gap if all lie within that factor, or else 0."""
     gaps = np.sort(gaps)
-    similar = (gaps[:, -1] <= gaps[:, 0] * SIMILAR_GAPS) & (gaps[:, -1] <= MAX_STEP // 2)
+    similar = (gaps[:, -1] <= gaps[:, 0] * factor) & (gaps[:, -1] <= MAX_STEP // 2)
     return gaps[:, gaps.shape[1] // 2] * similar
 
 

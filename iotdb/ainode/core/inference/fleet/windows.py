@@ -73,7 +73,6 @@ class Cutter:
             horizons = starts[at] - stops + self._horizon
             windows = Windows(members[at], numbers[at], targets, first, stops - first, horizons)
             self._fail_out_of_reach(windows)
-            self._note_silence(series[at], starts[at] - ends[targets, at].min(axis=0))
             yield windows
 
     def inputs(self, gridded: Gridded, windows: Windows) -> tuple[Series, Series | None]:
@@ -153,20 +152,6 @@ class Cutter:
                 f"the forecast, and the model reaches only {self._max_horizon} steps ahead."
             )
             self.fail(windows.numbers[index], windows.targets[:, index], reason)
-
-    def _note_silence(self, series: Counts, steps: Counts) -> None:
-        given = self._given
-        if not (given.max_staleness or given.backtest):
-            long = steps > max(2 * self._horizon, 24)
-            silence = steps[long]
-            self._report.note(
-                series[long],
-                lambda n: (
-                    f"It has no value in the last {silence[n]} steps before the forecast. "
-                    "max_staleness makes such a series fail."
-                ),
-                doubt="stale",
-            )
 
     def _past(self, gridded: Gridded, windows: Windows) -> Series:
         values, begins, points = gridded.values, windows.begins, windows.points
