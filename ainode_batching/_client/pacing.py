@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from iotdb.ainode.core.inference.api.errors import Overloaded, TimedOut, Unfinished
 from iotdb.ainode.core.inference.wire.client import Refused
@@ -46,6 +46,8 @@ class Pacer:
         self._timed_out: set[int] = set()
         self._abandoned: dict[int, str] = {}
         """The series that will go once more, for the node to say what their failure gives."""
+        self._unfinished: dict[range, _OpenChunk] = {}
+        """As first sent, since the node's rate must count all the requests that it took."""
         self._pause_s = self._paused_s = 0.0
 
     def probe(self, block: bytes) -> Frame:
@@ -89,6 +91,8 @@ class Pacer:
     def _send(self, series: range, block: bytes) -> _OpenChunk:
         connection = self._idle.pop() if self._idle else self._connect()
         connection.send(block)
+        if first := self._unfinished.pop(series, None):
+            return replace(first, connection=connection)
         return _OpenChunk(connection, series, time.monotonic(), self._done)
 
     def _receive(self, sent: _OpenChunk) -> Frame | None:
@@ -102,6 +106,7 @@ class Pacer:
                 self._waiting.appendleft(sent.series)
             elif refusal.code == Unfinished.code:
                 self._pause_s = self._paused_s = 0.0
+                self._unfinished[sent.series] = sent
                 self._waiting.appendleft(sent.series)
             elif refusal.code == TimedOut.code and sent.series:
                 self._after_timeout(sent.series, refusal.message)

@@ -1,5 +1,6 @@
 """The Python call, against the real fleet logic and a model that repeats its last value."""
 
+import collections
 import contextlib
 import datetime
 import decimal
@@ -667,8 +668,16 @@ def test_bounds_as_people_type_them(node, bounds):
     assert node.forecast(meters(), keys="meter", bounds=bounds).kw.max() == 0.5
 
 
-def test_the_first_chunks_of_a_backtest_are_few_series_and_unfinished_ones_go_again(node, clock):
-    node.refuse = lambda fleet: fleet.series and len(node.calls) < 700 and (1523, "Not finished.")
-    result = node.forecast(meters(times=range(99)), keys="meter", backtest=20)
-    assert len(result) == 80 and not clock.now
+def test_series_that_each_take_many_requests_go_one_by_one(node, clock):
+    requests = collections.Counter()
+
+    def slowly(fleet):
+        requests[meter := fleet.doubles[0, 0] if fleet.series else None] += 1
+        if meter is not None and requests[meter] < 30:
+            clock.sleep(25)
+            return 1523, "Not finished."
+
+    node.refuse = slowly
+    result = node.forecast(meters(range(9), range(99)), keys="meter", backtest=20)
+    assert len(result) == 9 * 40 and clock.now == 9 * 29 * 25
     assert {fleet.series for _, fleet in node.calls} == {0, 1}
