@@ -1,10 +1,11 @@
-"""The command, with a small limit on calls' memory and little patience for a stalled reader."""
+"""The command, with a small limit on calls' memory, and short waits."""
 
 from ainode_batching import cli
-from iotdb.ainode.core.inference.node import memory
+from iotdb.ainode.core.inference.node import memory, node
 
 LIMIT_BYTES = 192 * 1024**2
 
 if __name__ == "__main__":
     memory.MAX_OPEN_BYTES, memory.READER_PATIENCE_S = LIMIT_BYTES, 1
+    node._FULL_COLLECTION_EVERY = node._LONG_IDLE = 3
     cli.main()

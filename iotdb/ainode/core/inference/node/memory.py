@@ -18,7 +18,7 @@ _log = logging.getLogger(__name__)
 
 READER_PATIENCE_S, _SILENT_READER_S = 10, 60
 _SLOWEST_READER_BYTES_PER_S = 1024**2
-# More than an ordinary fleet needs, so that the next one finds its pages still mapped.
+# More than an ordinary fleet needs, so that one that follows soon finds its pages still mapped.
 _GROWTH_KEPT_BYTES = 80 * 1024**2
 SLICE_BYTES = 256 * 1024
 """A reply that is no larger is written at once, and is not counted."""
@@ -51,7 +51,7 @@ class CallMemory:
     def __init__(self) -> None:
         self.held_bytes = 0
         self._replies: set[UnreadReply] = set()
-        self._used = self._swollen = False
+        self._used = False
         self._process = psutil.Process()
         self._at_start_bytes = self._process.memory_info().rss
 
@@ -99,17 +99,13 @@ class CallMemory:
         used, self._used = self._used or self.held_bytes > 0, False
         return used
 
-    def give_back(self) -> None:
+    def give_back(self, everything: bool) -> None:
         """By itself the allocator returns only what lies at the end of its heap."""
-        self._growth_bytes()
-        if self._swollen:
-            self._swollen = False
+        if everything or self._growth_bytes() > _GROWTH_KEPT_BYTES:
             libc.trim()
 
     def _growth_bytes(self) -> int:
-        growth = self._process.memory_info().rss - self._at_start_bytes
-        self._swollen |= growth > _GROWTH_KEPT_BYTES
-        return growth
+        return self._process.memory_info().rss - self._at_start_bytes
 
     def _give_up(self, reply: UnreadReply, why: str) -> None:
         _log.warning("A reply of %s is dropped: its caller %s", size_text(reply.size_bytes), why)

@@ -30,7 +30,8 @@ _FLUSH_REPLIES_S = 0.1
 _HEALTH_PERIOD_S = 0.5
 _STOPPING = "stopping"
 _ALLOCATIONS_BETWEEN_COLLECTIONS, _COLLECTION_PERIOD_S = 50_000, 1.0
-_FULL_COLLECTION_EVERY = 30
+_FULL_COLLECTION_EVERY, _LONG_IDLE = 30, 300
+"""In those periods."""
 _FREED_BYTES_KEPT = 16 * 1024**2
 
 
@@ -87,7 +88,7 @@ class Node:
         gc.freeze()
         # Open requests die by reference count, so frequent collections would only find them alive.
         gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
-        self._free_memory(1, was_busy=False)
+        self._free_memory(1, last_busy=0)
         libc.reuse_freed_memory(_FREED_BYTES_KEPT)
         self._report_health(engine, _loading(engine))
         _log.info("Serving on %s:%d", *self._address)
@@ -119,15 +120,15 @@ class Node:
         while self._memory.held_bytes and self._loop.time() < until_s:
             await asyncio.sleep(_FLUSH_REPLIES_S)
 
-    def _free_memory(self, count: int, was_busy: bool) -> None:
+    def _free_memory(self, count: int, last_busy: int) -> None:
         """By the clock, since a refusal's traceback is few objects but may hold a large input."""
         self._memory.drop_silent_readers()
-        busy = self._memory.was_used()
-        full = count % _FULL_COLLECTION_EVERY == 0 or (was_busy and not busy)
+        idle = 0 if self._memory.was_used() else count - last_busy
+        full = count % _FULL_COLLECTION_EVERY == 0 or idle == 1
         gc.collect(2 if full else 0)
-        if full and not busy:
-            self._memory.give_back()
-        self._loop.call_later(_COLLECTION_PERIOD_S, self._free_memory, count + 1, busy)
+        if full and idle:
+            self._memory.give_back(everything=idle > _LONG_IDLE)
+        self._loop.call_later(_COLLECTION_PERIOD_S, self._free_memory, count + 1, count - idle)
 
     def _leave_cluster(self) -> None:
         identity.forget_id(self._settings)
