@@ -181,8 +181,9 @@ def test_scoring(sql, nightly):
 
 
 def test_kinds_of_data(sql):
-    random = np.random.default_rng(0)
-    hours = pd.date_range(end=pd.Timestamp.now("UTC").floor("h"), periods=28 * 24, freq="h")
+    # How well a model does depends on the hour at which the data ends.
+    random, now = np.random.default_rng(0), "2026-03-04T02:16:38"
+    hours = pd.date_range(end=pd.Timestamp(now, tz="UTC").floor("h"), periods=28 * 24, freq="h")
     total = np.arange(len(hours)) % 500 * 2.0
     sun = np.sin((hours.hour.to_numpy() - 6) * np.pi / 12).clip(0).round(9)
     sold = hours[-1] - pd.to_timedelta(random.choice(400 * 24, 1600, replace=False), "h")
@@ -200,7 +201,8 @@ def test_kinds_of_data(sql):
         names = np.arange(len(times)) % (8 if table == "sales" else 1)
         rows = pd.DataFrame({"time": times, key: names.astype(str), value: readings})
         sql.store(table, rows, [key])
-    results = totals, yields, rooms, sales, doors = [*map(sql, STATEMENTS["Kinds of data"])]
+    recipes = (statement.replace("now()", now) for statement in STATEMENTS["Kinds of data"])
+    results = totals, yields, rooms, sales, doors = [*map(sql, recipes)]
     assert all(set(each["status"]) == {"ok"} for each in results)
     np.testing.assert_allclose(totals["kwh"], 48, rtol=0.02)
     np.testing.assert_allclose(yields["kwh"], sun[:24].sum(), rtol=0.02)
