@@ -47,7 +47,7 @@ def test_the_demo_runs_the_readmes_statement_on_the_packed_path(
     measured = set(re.findall(r"^(FORECAST|CALL INFERENCE|RPC) +8 ", printed, re.MULTILINE))
     assert measured == {"FORECAST", "CALL INFERENCE"}
     good = stored[stored["status"] == "ok"]
-    assert (len(one_meter), len(good), len(stored)) == (24, 6 * 24, 6 * 24 + 2)
+    assert (len(one_meter), len(good), len(stored)) == (24, 62 * 24, 62 * 24 + 2)
     assert ((good["kw_p10"] < good["kw"]) & (good["kw"] < good["kw_p90"])).all()
     assert (tmp_path / "fleet-forecast.png").read_bytes().startswith(b"\x89PNG")
 

@@ -87,7 +87,7 @@ def test_a_wheel_runs_the_demo_which_without_java_says_so(source, weights, tmp_p
             pytest.skip(str(error))
         with kept_demo(tmp_path, commands / "python", PYTHONPATH="") as (printed, children):
             assert sorted(child.name() == "java" for child in children) == [0, 0, 1, 1]
-    assert "6 meters have 144 rows of forecast" in printed
+    assert "62 meters have 1,488 rows of forecast" in printed
     assert "Largest difference from the unbatched answers" in printed
 
 

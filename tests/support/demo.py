@@ -10,8 +10,8 @@ from .nodes import WITH_TEST_PLUGINS, all_gone, eventually
 
 _SMALL_DEMO = """
 from ainode_batching import cli
-from ainode_batching._harness.demo import fleet_job, single_calls as calls
-fleet_job.METERS, calls.SENSORS, calls.CLIENTS, calls.ROUNDS = 8, 8, 8, 1
+from ainode_batching._harness.demo import single_calls as calls
+calls.SENSORS, calls.CLIENTS, calls.ROUNDS = 8, 8, 1
 cli.main(["demo", "--keep"])
 """
 

@@ -21,7 +21,7 @@ from .picture import draw
 MODEL = default_model()
 DATABASE, METERS = "energy", 64
 STATEMENT = f"""INSERT INTO forecasts
-SELECT time, site, meter, IF(status = 'ok', 'ok', 'failed') AS outcome,
+SELECT time, site, meter, CAST(status = 'ok' AS STRING) AS succeeded,
   CAST(now() AS TIMESTAMP) AS issued, kw, kw_p10, kw_p90, status, note
 FROM fleet_forecast(
   data => (SELECT time, site, meter, kw, temperature FROM readings WHERE time > now() - 14d)
@@ -33,7 +33,7 @@ _BAD_METERS = 2
 _PICTURE = Path("fleet-forecast.png")
 _TABLES = (
     "readings (site STRING TAG, meter STRING TAG, kw DOUBLE FIELD, temperature DOUBLE FIELD)",
-    "forecasts (site STRING TAG, meter STRING TAG, outcome STRING TAG, issued TIMESTAMP FIELD, "
+    "forecasts (site STRING TAG, meter STRING TAG, succeeded STRING TAG, issued TIMESTAMP FIELD, "
     "kw DOUBLE FIELD, kw_p10 DOUBLE FIELD, kw_p90 DOUBLE FIELD, status STRING FIELD, "
     "note STRING FIELD)",
 )
@@ -47,7 +47,7 @@ def forecast_the_fleet(cluster: LocalCluster) -> bool:
     good, bad = (forecasts[(forecasts["status"] == "ok") == ok] for ok in (True, False))
     print(f"{good['meter'].nunique()} meters have {len(good):,} rows of forecast, which begin:\n")
     print(
-        good.drop(columns=["outcome", "issued", "note"])
+        good.drop(columns=["succeeded", "issued", "note"])
         .head(3)
         .to_string(index=False, float_format="{:.1f}".format)
     )

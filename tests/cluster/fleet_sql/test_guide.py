@@ -126,7 +126,7 @@ def test_the_nightly_job(nightly, readings):
 
 def test_a_later_failure_is_not_hidden_and_harms_no_stored_forecast(sql, nightly):
     nightly()
-    before = sql("SELECT * FROM forecasts WHERE outcome = 'ok'")
+    before = sql("SELECT * FROM forecasts WHERE succeeded = 'true'")
     # Each meter's last input row then lies among the forecasts.
     failing = "ORDER BY (site, meter, time)", "max_staleness => 2d"
     until = f"AND time < {ticks(before['time']).max()}) {failing[0]}"
@@ -136,7 +136,7 @@ def test_a_later_failure_is_not_hidden_and_harms_no_stored_forecast(sql, nightly
         )
     )
     assert len(latest) == 5 and len(wrong) == 6 and latest["kw"].isna().all()
-    assert sql("SELECT * FROM forecasts WHERE outcome = 'ok'").equals(before)
+    assert sql("SELECT * FROM forecasts WHERE succeeded = 'true'").equals(before)
 
 
 def two_days_ago(job):
