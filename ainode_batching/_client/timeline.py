@@ -10,12 +10,12 @@ import numpy as np
 import pandas as pd
 
 from iotdb.ainode.core.inference.api.ragged import Counts
+from iotdb.ainode.core.inference.fleet.invocation import NANOSECONDS
 from iotdb.ainode.core.inference.wire.frame import NULL
 
 from .error import FleetError
 
-_NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
-_UNITS = tuple(_NANOSECONDS)
+_UNITS = tuple(NANOSECONDS)
 # As milliseconds, all of these would lie in January 1970.
 _OTHER_NUMBERS = {
     (10**9, 2 * 10**9): "The times look like seconds. If so, set time_unit='s'.",
@@ -37,9 +37,9 @@ class Timeline:
         tick = "ms" if self.unit == "s" else self.unit
         if self._fractions:
             # Finer than a float's own steps would be jitter.
-            exact = column.abs().max() * _NANOSECONDS[self.unit] < 2**50 or self.unit == "ns"
+            exact = column.abs().max() * NANOSECONDS[self.unit] < 2**50 or self.unit == "ns"
             tick = self.described["finer"] = "ns" if exact else "us"
-        self._ticks_per_unit = _NANOSECONDS[self.unit] // _NANOSECONDS[tick]
+        self._ticks_per_unit = NANOSECONDS[self.unit] // NANOSECONDS[tick]
         self.ticks = self._ticks(column)
         self.doubts = []
         if self.numbers and self.unit == "ms" and column.notna().any():

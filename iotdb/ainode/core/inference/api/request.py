@@ -11,6 +11,7 @@ import numpy.typing as npt
 Series: TypeAlias = npt.NDArray[np.float64]
 """[targets, points]. NaN marks a gap."""
 
+FLOAT32_MAX = float(np.finfo(np.float32).max)
 DEFAULT_SEED = 2021
 
 

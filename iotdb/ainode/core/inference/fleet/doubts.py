@@ -1,4 +1,4 @@
-"""Signs that data means something else than the call says. They never change a forecast."""
+"""Signs that data means something else than the call says, or is too old to forecast."""
 
 from __future__ import annotations
 

@@ -62,12 +62,14 @@ def _rule_on(clock: WallClock, times: Counts, months: int, rolls: bool) -> Month
     (days,), (time_of_day,) = _days(times[None], clock)
     dates, at_end = days_of_month(days), days_of_month(days + 1) == 1
     usual = int(np.bincount(dates).argmax())
-    day, on_date = (MONTH_END, at_end) if at_end.sum() >= (dates == usual).sum() else (usual, None)
-    last = days[dates == usual if on_date is None else on_date][-1]
+    day, on_date = usual, dates == usual
+    if at_end.sum() >= on_date.sum():
+        day, on_date = MONTH_END, at_end
+    last = days[on_date][-1]
     plain = Monthly(clock, months, int(month_of(last)) % months, day, int(time_of_day))
 
     def hits(slots: Monthly) -> float:
-        return float(np.mean(np.abs(slots.times(slots.nearest(times)) - times) < clock.day // 2))
+        return float(np.mean(slots.distances(times) < clock.day // 2))
 
     if not rolls or hits(plain) == 1:
         return plain
@@ -96,4 +98,4 @@ def _days(times: Counts, clock: WallClock) -> tuple[Counts, Counts]:
 
 
 def _misfit(slots: Slots, times: Counts) -> Counts:
-    return np.abs(times - slots.times(slots.nearest(times))).mean(axis=-1)
+    return slots.distances(times).mean(axis=-1)

@@ -49,7 +49,7 @@ def weekly_slots(times: Times, even: Even, clock: WallClock) -> dict[Weekly, lis
     )
     rows = even.along(times.counts)
     slack = np.minimum(rows.steps // 4, clock.hour // 6)
-    off = np.abs(times.all - rows.times(rows.nearest(times.all))) > slack
+    off = rows.distances(times.all) > slack
     tight = 50 * times.count(off) <= times.counts
     # Long steps have shown which clock they follow. Others may follow UTC, if the two differ.
     settled = tight & follows_the_clock(even.steps, clock, shifts=True)

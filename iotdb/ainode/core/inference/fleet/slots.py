@@ -46,6 +46,10 @@ class Slots(ABC):
     def nearest(self, times: Counts) -> Counts:
         return self._last_until(self.wall(times) + self.step // 2)
 
+    def distances(self, times: Counts) -> Counts:
+        """From the nearest slot."""
+        return np.abs(times - self.times(self.nearest(times)))
+
     def floor(self, times: Counts) -> Counts:
         """The last slot at or before each time."""
         slots = self._last_until(self.wall(times))

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..api.ragged import Counts, Flags, spans
+from .limits import MAX_SERIES
 
 NO_GAP = 2**63 - 1
 
@@ -87,11 +88,11 @@ class Times:
         return np.where(inside, self.gaps.take(places, mode="clip"), NO_GAP)
 
 
-def runs(sizes: Counts, most: int, longest: int = 4_096) -> Iterator[Counts]:
+def runs(sizes: Counts, most: int) -> Iterator[Counts]:
     """Cuts the indices into runs whose sizes add up to at most that, or that hold only one."""
     totals, begin = np.cumsum(sizes), 0
     while begin < len(sizes):
         fitting = int(totals.searchsorted(totals[begin] - sizes[begin] + most, "right"))
-        end = min(max(fitting, begin + 1), begin + longest)
+        end = min(max(fitting, begin + 1), begin + MAX_SERIES)
         yield np.arange(begin, end)
         begin = end

@@ -96,9 +96,8 @@ def _in_order(fleet: Fleet, series: Counts, report: Report) -> Block:
     """With a copy of the values. Rows with no time, or an impossible one, are left out."""
     everyone = Times(fleet.times, fleet.offsets)
     times, values = everyone.of(series), fleet.values[:, everyone.rows_of(series)].copy()
-    if not (inside := (times.all >= -MAX_TIME) & (times.all <= MAX_TIME)).all() or not all(
-        times.counts
-    ):
+    inside = (times.all >= -MAX_TIME) & (times.all <= MAX_TIME)
+    if not (inside.all() and times.counts.all()):
         report.fail_each(series[times.count(times.all != NULL) == 0], "The series has no rows.")
         times, values = times.where(inside), values[:, inside]
         beyond = f"The series' times lie beyond ±{MAX_TIME:.0e} ticks."
@@ -128,8 +127,9 @@ def _drop_strays(
     block: Block, stamps: Times, common: Counts, given: Arguments, report: Report
 ) -> Times:
     # Where silence is data, a long one is nothing strange.
-    usual = np.maximum(common, given.interval.size(given.clock) if given.interval else 0)
-    usual = usual if given.filled else common
+    usual = common
+    if given.filled and given.interval:
+        usual = np.maximum(common, given.interval.size(given.clock))
     farthest = np.minimum(usual * float(given.context), 2 * MAX_TIME).astype(np.int64)
     nearest = np.maximum(usual, farthest // 100) if given.filled else usual
     kept = without_strays(stamps, nearest, farthest, late=given.start is None)
@@ -150,8 +150,7 @@ def _readings(own: Reading, stamps: Times, given: Arguments) -> Iterator[tuple[C
     combines, regular = bool(given.filled or given.counter or given.aggregate), own.regular
     if isinstance(slots, Even) and (interval or combines):
         # A row between two slots belongs to the step that it lies in, not to the nearest.
-        rows = slots.along(stamps.counts)
-        distances = np.abs(stamps.all - rows.times(rows.nearest(stamps.all)))
+        distances = slots.along(stamps.counts).distances(stamps.all)
         between = stamps.count(
             distances > np.minimum(2 * own.jitter, slots.steps // 4)[stamps.owners]
         )

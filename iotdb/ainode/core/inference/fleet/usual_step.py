@@ -110,7 +110,7 @@ def usual_slots(times: Times, common: Counts, clock: WallClock, shifts: bool) ->
     slots = Even(clock, local, anchors, steps)
     each = slots.of(np.arange(len(steps))[:, None])
     recent = every.recent(TIMES_FOR_PHASE)
-    distances = np.abs(recent - each.times(each.nearest(recent)))
+    distances = each.distances(recent)
     spread = np.sort(distances)[:, TIMES_FOR_PHASE * 3 // 4]
     jitter = np.minimum(np.maximum(4 * spread, clock.hour // 60), steps // 4)
     near = distances <= jitter[:, None]
@@ -211,8 +211,7 @@ def _steps_of(gaps: Counts, common: Counts, clock: WallClock) -> Counts:
 
 
 def _misfits(slots: Even, times: Times) -> Counts:
-    rows = slots.along(times.counts)
-    distances = np.abs(times.all - rows.times(rows.nearest(times.all)))
+    distances = slots.along(times.counts).distances(times.all)
     return np.add.reduceat(distances, times.offsets[:-1])
 
 

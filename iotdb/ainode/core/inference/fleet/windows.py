@@ -9,13 +9,12 @@ import numpy as np
 
 from ..api import ModelFacts, Series
 from ..api.ragged import Counts, Flags, spans
+from ..api.request import FLOAT32_MAX
 from . import categories
 from .arguments import Arguments
 from .gaps import interpolated, known_between
 from .report import Report
 from .series import Gridded
-
-_LARGEST = float(np.finfo(np.float32).max)
 
 
 @dataclass(frozen=True)
@@ -132,7 +131,7 @@ class Cutter:
                 self.fail(numbers[index], np.array([target]), reason)
         # With one column, the engine's own message will do.
         for column, values in enumerate(gridded.values if given.columns > 1 else ()):
-            wild = np.flatnonzero(np.abs(values) > _LARGEST)
+            wild = np.flatnonzero(np.abs(values) > FLOAT32_MAX)
             low, high = wild.searchsorted(read)
             for index in self._firsts(numbers, high > low):
                 reason = f"holds {values[wild[low[index]]]:g}; values must lie within ±3.4e38."

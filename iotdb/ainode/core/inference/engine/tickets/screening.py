@@ -7,9 +7,8 @@ import numpy as np
 from ...api import InvalidRequest, ModelFacts, Series
 from ...api.batch import Batch
 from ...api.ragged import starts_of
+from ...api.request import FLOAT32_MAX
 from ..options import advice
-
-_FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
 def suspects(batch: Batch, facts: ModelFacts) -> list[int]:
@@ -19,18 +18,18 @@ def suspects(batch: Batch, facts: ModelFacts) -> list[int]:
         return []
     if len(points) == len(values) == 1:
         lowest, highest = values.item(values.argmin()), values.item(values.argmax())
-        return [] if -_FLOAT32_MAX <= lowest < highest <= _FLOAT32_MAX else [0]
+        return [] if -FLOAT32_MAX <= lowest < highest <= FLOAT32_MAX else [0]
     # The first pair lets a gap through, and the second does not.
     low, high = (np.fmin, np.fmax) if facts.accepts_gaps else (np.minimum, np.maximum)
     lengths = np.array(points)
     filled = np.flatnonzero(lengths)
     starts = starts_of(lengths)[filled]
     lows, highs = low.reduceat(values, starts, axis=1), high.reduceat(values, starts, axis=1)
-    odd = (lows < -_FLOAT32_MAX) | (highs > _FLOAT32_MAX)
+    odd = (lows < -FLOAT32_MAX) | (highs > FLOAT32_MAX)
     # A covariate may be constant, or missing altogether.
     targets = batch.params.targets
     found = filled[odd.any(axis=0) | ~(lows[:targets] < highs[:targets]).all(axis=0)]
-    if batch.future is not None and (wild := np.abs(batch.future) > _FLOAT32_MAX).any():
+    if batch.future is not None and (wild := np.abs(batch.future) > FLOAT32_MAX).any():
         owners = np.searchsorted(np.cumsum(batch.horizons), np.nonzero(wild)[1], side="right")
         found = np.union1d(found, owners)
     return found.tolist()
@@ -44,7 +43,7 @@ def check_values(one: Batch, skipped_rows: int, facts: ModelFacts) -> None:
         column, row = np.argwhere(where)[0]
         return f"{values[column, row]:g} in row {skipped_rows + row + 1} of column {column + 1}"
 
-    if (too_large := np.abs(values) > _FLOAT32_MAX).any():
+    if (too_large := np.abs(values) > FLOAT32_MAX).any():
         raise InvalidRequest(f"Input holds {first(too_large)}; values must lie within ±3.4e38.")
     gaps = np.isnan(one.values[: one.params.targets])
     if (empty := gaps.all(axis=1)).any():
