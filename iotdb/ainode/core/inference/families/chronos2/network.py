@@ -12,11 +12,17 @@ from torch import Tensor
 from ...nn.checkpoint import Checkpoint
 from ...nn.kernels import Kernels, Norm, Operand
 from ...nn.launch import Forward, Inputs, Work
+from ...nn.linear import Linear, make_linear
 from ...nn.patches import PatchMlp, cut_patches, moments
+from ...nn.pruning import live_neurons
 from ...nn.rotary import Rotary, RotaryQkv
 from .facts import Chronos2Facts
 
 _SCALE_OF_A_CONSTANT = 1e-5
+# Dropping a block's neurons up to this moves answers less than float32's rounding does. What the
+# head adds is the answer itself.
+_BLOCK_TOLERANCE, _HEAD_TOLERANCE = 1e-3, 1e-8
+_KINDS = "weight", "bias"
 
 UnivariateTokens = tuple[int, int] | None
 """(tokens, output tokens) of the one-column series, which come first. None if there is no other."""
@@ -66,8 +72,10 @@ class _Block:
         # A token with no peers attends only to itself, which leaves one matrix.
         self._univariate = kernels.linear((output.double() @ value.double()).float())
 
-        self._expand = kernels.linear(after_norm(2, "mlp.wi"))
-        self._contract = kernels.linear_after_relu(checkpoint[f"{prefix}.2.mlp.wo.weight"])
+        expand, contract = after_norm(2, "mlp.wi"), checkpoint[f"{prefix}.2.mlp.wo.weight"]
+        live = live_neurons(expand, None, contract, _BLOCK_TOLERANCE)
+        self._expand = kernels.linear(expand[live])
+        self._contract = kernels.linear_after_relu(contract[:, live])
 
     def __call__(
         self, hidden: Tensor, normal: Operand, phases: Tensor, layout: _Layout
@@ -99,6 +107,24 @@ class _Block:
         return torch.cat([alone[0], peers[0]]), torch.cat([alone[1], peers[1]])
 
 
+class _Head:
+    """Its last sum is float64. In float32, that sum's rounding was most of an answer's error."""
+
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        (into, bias), (out_of, out_bias), (skip, skip_bias) = (
+            [checkpoint[f"output_patch_embedding.{part}_layer.{kind}"] for kind in _KINDS]
+            for part in ("hidden", "output", "residual")
+        )
+        gain = checkpoint["encoder.final_layer_norm.weight"]
+        live = live_neurons(into * gain, bias, out_of, _HEAD_TOLERANCE)
+        self._hidden = make_linear(into[live], bias[live])
+        weight = torch.cat([out_of[:, live], skip], dim=1)
+        self._output = Linear(weight.double(), out_bias.double() + skip_bias)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return self._output(torch.cat([self._hidden.relu(x), x], dim=1).double())
+
+
 class Chronos2Network:
     """From `Rows` to [output tokens, the model's levels, patch], in the inputs' own units."""
 
@@ -113,7 +139,7 @@ class Chronos2Network:
         self._register = checkpoint["shared.weight"][1:2]
         self._blocks = [_Block(checkpoint, n, n == facts.layers - 1) for n in range(facts.layers)]
         self._rotary = Rotary(config["d_kv"], config.get("rope_theta", 1e4), checkpoint.device)
-        self._head = PatchMlp(checkpoint, "output_patch_embedding", "relu", Kernels())
+        self._head = _Head(checkpoint)
 
     def __call__(self, inputs: Inputs, work: Work) -> Forward:
         rows, offsets = inputs["rows"], inputs["offsets"][:, None]
@@ -127,7 +153,7 @@ class Chronos2Network:
         hidden = torch.where(offsets == 0, self._register, hidden)
         final = yield from self._encode(hidden, inputs, cast(UnivariateTokens, work.variant))
 
-        predicted, kept = self._head(final).double(), inputs["kept"]
+        predicted, kept = self._head(final), inputs["kept"]
         predicted = predicted.sinh_() if self._arcsinh else predicted
         return [predicted.mul_(scale[kept]).add_(level[kept]).view(len(kept), -1, self._patch)]
 
