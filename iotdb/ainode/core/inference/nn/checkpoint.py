@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import copy
 import json
 import pkgutil
 from collections.abc import Iterable
@@ -55,11 +56,21 @@ class Checkpoint:
         self.kernels = setup.kernels()
         self._file = folder / "model.safetensors"
         self._graphs = setup.graphs
+        self._held: safe_open | None = None
 
     def __getitem__(self, name: str) -> Tensor:
         # Closing the file each time unmaps what was read, so loading never holds two copies.
-        with safe_open(self._file, framework="pt") as weights:
-            return weights.get_tensor(name).to(self.device, torch.float32, copy=True)
+        weights = self._held or safe_open(self._file, framework="pt")
+        return weights.get_tensor(name).to(self.device, torch.float32, copy=True)
+
+    def held(self) -> Checkpoint:
+        """For weights that are read on first use, by when the file may have been deleted."""
+        held = copy.copy(self)
+        held._hold()
+        return held
+
+    def _hold(self) -> None:
+        self._held = safe_open(self._file, framework="pt")
 
     def layer(self, name: str, bias: bool = False) -> tuple[Tensor, Tensor | None]:
         return self[f"{name}.weight"], self[f"{name}.bias"] if bias else None

@@ -5,8 +5,8 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-# Matrix kernels work in blocks, so a few neurons fewer would save nothing.
-_BLOCK = 32
+# Matrix kernels work in blocks of 24 or 64, and each other size of layer needs kernels of its own.
+_BLOCK = 192
 
 
 def live_neurons(into: Tensor, bias: Tensor | None, out_of: Tensor, tolerance: float) -> Tensor:
@@ -17,7 +17,7 @@ def live_neurons(into: Tensor, bias: Tensor | None, out_of: Tensor, tolerance: f
     one strong neuron. So the choice does not depend on the weights' scale.
     """
     highest = into.norm(dim=1) * into.shape[1] ** 0.5 + (0 if bias is None else bias)
-    reach = highest.clamp(min=0) * out_of.norm(dim=0)
+    reach = highest.clamp(min=0) * out_of.square().sum(0).sqrt_()
     ascending, order = reach.double().cpu().sort(stable=True)
     strong = ascending[len(order) * 3 // 4]
     # With a weight that is not finite, nothing is proven.

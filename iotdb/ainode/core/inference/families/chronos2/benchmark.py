@@ -8,8 +8,8 @@ from .facts import Chronos2Facts
 
 _WIDTH, _HIDDEN, _LAYERS, _PATCH = 768, 3072, 12, 16
 _LEVELS = [0.01, *(n / 20 for n in range(1, 20)), 0.99]
-# Of the feed-forward activations, measured on the published weights; see SparseInputLinear.
-_ACTIVE_SHARE = 0.08
+# Of the published weights' feed-forward neurons: those that are not dead, and that a token fires.
+_LIVE_SHARE, _ACTIVE_SHARE = 0.88, 0.08
 _CONFIG = {
     "architectures": ["Chronos2Model"],
     "model_type": "t5",
@@ -56,7 +56,7 @@ def _shapes() -> Shapes:
 
 def _products(facts: Chronos2Facts, config: Config, request: Request) -> float:
     across_targets = 1 if request.targets == 1 else 4
-    per_token = 4 + across_targets + config["d_ff"] / facts.width * (1 + _ACTIVE_SHARE)
+    per_token = 4 + across_targets + config["d_ff"] / facts.width * (_LIVE_SHARE + _ACTIVE_SHARE)
     read = request.targets * sum(facts.output_patches(request))
     return layer_products(facts.layers, per_token, sum(facts.passes(request)), read)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Generator
 from dataclasses import replace
 from typing import cast
@@ -19,9 +20,10 @@ from ...nn.rotary import Rotary, RotaryQkv
 from .facts import Chronos2Facts
 
 _SCALE_OF_A_CONSTANT = 1e-5
-# Dropping a block's neurons up to this moves answers less than float32's rounding does. What the
-# head adds is the answer itself.
-_BLOCK_TOLERANCE, _HEAD_TOLERANCE = 1e-3, 1e-8
+# A covariate that was constant and then changes is the most sensitive input found. A block's
+# tolerance moves its answers by under 0.1 of the bound; 1e-3 passes it. What the head adds is
+# the answer itself.
+_BLOCK_TOLERANCE, _HEAD_TOLERANCE = 1e-4, 1e-8
 _KINDS = "weight", "bias"
 
 UnivariateTokens = tuple[int, int] | None
@@ -44,10 +46,30 @@ class _Layout:
             self.across_targets = kernels.attention(sizes, sizes)
 
 
-class _Block:
-    """Each norm's gain is folded into the matrix that follows it."""
+def _after_norm(checkpoint: Checkpoint, part: str, name: str) -> Tensor:
+    """A matrix, with the gain of the norm before it."""
+    return checkpoint[f"{part}.{name}.weight"].mul_(checkpoint[f"{part}.layer_norm.weight"])
 
-    def __init__(self, checkpoint: Checkpoint, index: int, last: bool) -> None:
+
+class _Peers:
+    """The attention across columns. It is a quarter of the weights, and many never need it."""
+
+    def __init__(self, checkpoint: Checkpoint, part: str) -> None:
+        self._source: Checkpoint | tuple[Linear, Linear] = checkpoint
+        self._part, self._lock = part, threading.Lock()
+
+    def layers(self) -> tuple[Linear, Linear]:
+        """In and out."""
+        with self._lock:
+            if isinstance(checkpoint := self._source, Checkpoint):
+                into = [_after_norm(checkpoint, self._part, f"self_attention.{n}") for n in "qkv"]
+                out = checkpoint.linear(f"{self._part}.self_attention.o")
+                self._source = checkpoint.kernels.linear(torch.cat(into)), out
+            return cast(tuple[Linear, Linear], self._source)
+
+
+class _Block:
+    def __init__(self, checkpoint: Checkpoint, held: Checkpoint, index: int, last: bool) -> None:
         prefix, config = f"encoder.block.{index}.layer", checkpoint.config
         self._kernels = kernels = checkpoint.kernels
         self._heads = heads = config["num_heads"]
@@ -57,25 +79,23 @@ class _Block:
             gain = checkpoint["encoder.final_layer_norm.weight"]
             self._next_norm = replace(self.norm, gain=gain, replaces=True)
 
-        def after_norm(part: int, name: str) -> Tensor:
-            gain = checkpoint[f"{prefix}.{part}.layer_norm.weight"]
-            return checkpoint[f"{prefix}.{part}.{name}.weight"].mul_(gain)
-
-        weights = [after_norm(0, f"self_attention.{name}") for name in "qkv"]
+        weights = [_after_norm(checkpoint, f"{prefix}.0", f"self_attention.{n}") for n in "qkv"]
         self._time_in = RotaryQkv(kernels, heads, last, weights)
         self._time_out = checkpoint.linear(f"{prefix}.0.self_attention.o")
 
-        query, key, value = (after_norm(1, f"self_attention.{name}") for name in "qkv")
+        value = _after_norm(checkpoint, f"{prefix}.1", "self_attention.v")
         output = checkpoint[f"{prefix}.1.self_attention.o.weight"]
-        self._peers_in = kernels.linear(torch.cat([query, key, value]))
-        self._peers_out = kernels.linear(output)
         # A token with no peers attends only to itself, which leaves one matrix.
         self._univariate = kernels.linear((output.double() @ value.double()).float())
+        self._peers = _Peers(held, f"{prefix}.1")
 
-        expand, contract = after_norm(2, "mlp.wi"), checkpoint[f"{prefix}.2.mlp.wo.weight"]
+        expand = _after_norm(checkpoint, f"{prefix}.2", "mlp.wi")
+        contract = checkpoint[f"{prefix}.2.mlp.wo.weight"]
         live = live_neurons(expand, None, contract, _BLOCK_TOLERANCE)
-        self._expand = kernels.linear(expand[live])
-        self._contract = kernels.linear_after_relu(contract[:, live])
+        self._expand = kernels.linear(expand.index_select(0, live))
+        self._contract = kernels.linear_after_relu(
+            contract.gather(1, live.expand(len(contract), -1))
+        )
 
     def __call__(
         self, hidden: Tensor, normal: Operand, phases: Tensor, layout: _Layout
@@ -94,11 +114,12 @@ class _Block:
         kernels, heads, univariate = self._kernels, self._heads, layout.univariate
         if univariate is None:
             return kernels.add_normalise(self._univariate, normal, hidden, self.norm)
-        projected = kernels.project(self._peers_in, normal[univariate:][layout.peer_order])
+        peers_in, peers_out = self._peers.layers()
+        projected = kernels.project(peers_in, normal[univariate:][layout.peer_order])
         projected = projected.view(-1, 3 * heads, self._head_size)
         mixed = layout.across_targets(projected[:, :heads], projected[:, heads:], 0)
         mixed = mixed[layout.peer_places]
-        peers = kernels.add_normalise(self._peers_out, mixed, hidden[univariate:], self.norm)
+        peers = kernels.add_normalise(peers_out, mixed, hidden[univariate:], self.norm)
         if not univariate:
             return peers
         alone = kernels.add_normalise(
@@ -137,7 +158,8 @@ class Chronos2Network:
             checkpoint, "input_patch_embedding", "relu", self._kernels, sparse=True
         )
         self._register = checkpoint["shared.weight"][1:2]
-        self._blocks = [_Block(checkpoint, n, n == facts.layers - 1) for n in range(facts.layers)]
+        held, last = checkpoint.held(), facts.layers - 1
+        self._blocks = [_Block(checkpoint, held, n, n == last) for n in range(facts.layers)]
         self._rotary = Rotary(config["d_kv"], config.get("rope_theta", 1e4), checkpoint.device)
         self._head = _Head(checkpoint)
 
