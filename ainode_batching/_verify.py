@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import os
 from dataclasses import replace
 
 import numpy as np
@@ -15,14 +16,20 @@ from iotdb.ainode.core.inference.batching import Batcher, Model
 from iotdb.ainode.core.inference.batching.registry import ladder
 from iotdb.ainode.core.inference.families.declared import DeclaredFacts
 from iotdb.ainode.core.inference.hosts.choice import choose_host
+from iotdb.ainode.core.inference.nn.facts import PackableFacts
 from iotdb.ainode.core.inference.node import logs
 from iotdb.ainode.core.inference.node.startup import read_settings
 from iotdb.ainode.core.inference.tuning import keys
 from iotdb.ainode.core.inference.tuning.probe import probe
+from iotdb.ainode.core.inference.tuning.settings import Settings
 from iotdb.ainode.core.inference.worker import selfcheck
-from iotdb.ainode.core.inference.worker.acceleration import FAST_SHIFTS, shift_of
-from iotdb.ainode.core.inference.worker.probes import probe_requests
-from iotdb.ainode.core.inference.worker.worker import accelerate, model_opener
+from iotdb.ainode.core.inference.worker.acceleration import FAST_SHIFTS
+from iotdb.ainode.core.inference.worker.loading import model_opener
+from iotdb.ainode.core.inference.worker.messages import ACCELERATIONS
+from iotdb.ainode.core.inference.worker.probes import extra_requests, hard_requests, probe_requests
+from iotdb.ainode.core.inference.worker.spawn import pool_environment
+from iotdb.ainode.core.inference.worker.trials import shift_of
+from iotdb.ainode.core.inference.worker.worker import accelerate
 
 # (targets, points, horizon)
 _SHAPES = (
@@ -36,6 +43,7 @@ _SHAPES = (
 
 
 def run(arguments: argparse.Namespace) -> int:
+    os.environ.update(pool_environment())
     settings = read_settings(arguments.home, probe())
     logs.start(None)
     _, open_store = choose_host(arguments.host)
@@ -52,19 +60,24 @@ def run(arguments: argparse.Namespace) -> int:
     strategies = ladder(spec.readings, settings[keys.BATCHER])
     for facts in spec.readings:
         if names := [name for name, each in strategies if each is facts and name != "single"]:
-            all_passed &= _compare(open_model(facts), names, settings[keys.PRECISION])
+            all_passed &= _compare(open_model(facts), names, settings)
     if len(strategies) == 1:
         print("It runs one request at a time, so there is nothing to compare.")
     return 0 if all_passed else 1
 
 
-def _compare(model: Model, strategies: list[str], precision: str) -> bool:
+def _compare(model: Model, strategies: list[str], settings: Settings) -> bool:
     requests, all_passed, expected = _requests(model.facts, model.model_id), True, None
+    if isinstance(model.facts, PackableFacts):
+        requests += extra_requests(model.facts, model.model_id)
+        if settings[keys.PRECISION] == "exact":
+            requests += hard_requests(model.facts, model.model_id)
+    requests = [replace(each, id=-1 - index) for index, each in enumerate(requests)]
     for name in strategies:
         try:
             expected = expected or selfcheck.reference_answers(model, requests)
             passed, result = _judge(
-                selfcheck.open_trusted(name, model), precision, requests, expected
+                selfcheck.open_trusted(name, model), settings, requests, expected
             )
         except Exception as error:
             passed, result = False, describe(error)
@@ -74,10 +87,11 @@ def _compare(model: Model, strategies: list[str], precision: str) -> bool:
 
 
 def _judge(
-    batcher: Batcher, precision: str, requests: list[Request], expected: list[Series]
+    batcher: Batcher, settings: Settings, requests: list[Request], expected: list[Series]
 ) -> tuple[bool, str]:
     """With the accelerations that a pool would choose."""
-    chosen = accelerate(batcher, precision)
+    without = ACCELERATIONS if settings[keys.ACCELERATIONS] == "off" else ()
+    chosen = accelerate(batcher, settings[keys.PRECISION], without)
     inputs, answers = [each.series for each in requests], selfcheck.run_together(batcher, requests)
     cases = list(zip(inputs, answers, expected, strict=True))
     largest = max(shift_of(*case) for case in cases)

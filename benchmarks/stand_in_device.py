@@ -57,7 +57,7 @@ def run_pool(descriptor: int) -> None:
 
 def run_node(arguments: list[str]) -> None:
     _start.probe = lambda: replace(probe(), gpus=(GPU,))
-    process._ENTRY = "stand_in_device"
+    process.POOL_ENTRY = "stand_in_device"
     cli.main(arguments)
 
 

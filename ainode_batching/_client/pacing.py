@@ -19,6 +19,8 @@ from .table import Table, TooLarge
 _IN_FLIGHT, _MOST_IN_FLIGHT = 3, 8
 _FIRST_CALLS = 16
 _CHUNK_S = 1.0
+# A busy node would otherwise be sent too few series to batch, and become slower still.
+_ENOUGH_SERIES, _LONGEST_CHUNK_S = 32, 3.0
 # However fast the model, so that the node holds no more for a large fleet than for a small one.
 _CHUNK_VALUES = 131_072
 _GROWTH = 4
@@ -118,7 +120,8 @@ class Pacer:
             self._done += count
             # Chunks in flight share the node, so its rate counts all that ended in the meantime.
             rate = (self._done - sent.done_before) / max(time.monotonic() - sent.at_s, 1e-6)
-            self._size = max(1, min(int(rate * _CHUNK_S), _GROWTH * max(count, self._size // 2)))
+            size = max(rate * _CHUNK_S, min(_ENOUGH_SERIES, rate * _LONGEST_CHUNK_S))
+            self._size = max(1, min(int(size), _GROWTH * max(count, self._size // 2)))
         return reply
 
     def _wait_out(self, refusal: Refused) -> None:

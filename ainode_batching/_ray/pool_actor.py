@@ -8,22 +8,24 @@ import pickle
 from dataclasses import replace
 from pathlib import Path
 
-from iotdb.ainode.core.inference.engine.process import pool_defaults
 from iotdb.ainode.core.inference.families.registry import families
 from iotdb.ainode.core.inference.hosts.choice import stock_is_present
 from iotdb.ainode.core.inference.hosts.plugin.host import PIPELINES
 from iotdb.ainode.core.inference.store.files import Unusable
 from iotdb.ainode.core.inference.store.loaders import Loader, Loaders, NeedsPlugin
-from iotdb.ainode.core.inference.store.spec import ModelSpec
+from iotdb.ainode.core.inference.store.spec import ModelSpec, record_file
 from iotdb.ainode.core.inference.worker.main import forward_log
 from iotdb.ainode.core.inference.worker.messages import Load, LoadFailed, Report
+from iotdb.ainode.core.inference.worker.spawn import pool_environment
 from iotdb.ainode.core.inference.worker.worker import Worker
+
+from .._cache import cache_folder
 
 
 class PoolActor:
     def open(self, slot: str, folder: str | None) -> int:
         """Returns its process id."""
-        os.environ.update(pool_defaults() | os.environ)
+        os.environ.update(pool_environment())
         self._slot, self._folder = slot, folder
         self._worker, self._reports = Worker(), list[Report]()
         forward_log(self._reports.append)
@@ -34,7 +36,9 @@ class PoolActor:
         try:
             command = pickle.loads(body)
             if isinstance(command, Load):
-                command = replace(command, spec=self._here(command.spec), device=self._slot)
+                spec = self._here(command.spec)
+                record = record_file(cache_folder(), spec.model_id, self._slot)
+                command = replace(command, spec=spec, device=self._slot, record=record)
         except (Unusable, ImportError) as error:
             self._reports.append(LoadFailed(str(error)))
         else:

@@ -9,7 +9,7 @@ from iotdb.ainode.core.inference.families.chronos2 import rows as chronos2_rows
 from iotdb.ainode.core.inference.families.sundial import sampler as sundial_sampler
 from iotdb.ainode.core.inference.nn import decoder_inputs
 from iotdb.ainode.core.inference.store.store import ModelStore
-from iotdb.ainode.core.inference.worker.worker import model_opener
+from iotdb.ainode.core.inference.worker.loading import model_opener
 from support.small_models import brief_sundial, small_chronos2
 
 

@@ -15,8 +15,8 @@ from iotdb.ainode.core.inference.batching.registry import ladder
 from iotdb.ainode.core.inference.families import registry, timer_xl
 from iotdb.ainode.core.inference.families.benchmark import benchmark_of
 from iotdb.ainode.core.inference.store.store import ModelStore
+from iotdb.ainode.core.inference.worker.loading import model_opener
 from iotdb.ainode.core.inference.worker.selfcheck import first_correct, run_together
-from iotdb.ainode.core.inference.worker.worker import model_opener
 from support.golden import assert_within_bound, cases
 from support.requests import request_for
 

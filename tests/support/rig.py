@@ -120,7 +120,9 @@ class FakePool:
                 choice = min(rig.falls_back, len(command.strategies) - 1)
                 self.strategy = command.strategies[choice]
                 failure = rig.load_failure or rig.failing_devices.get(command.device)
-                loaded = messages.Loaded(choice, rig.held_bytes, rig.extras, rig.arithmetic)
+                used = tuple(each for each in rig.accelerations if each not in command.without)
+                loaded = messages.Loaded(choice, rig.held_bytes, rig.extras, rig.arithmetic, used)
+                self.limit_bytes = command.memory_bytes
                 self._later(rig.load_s, messages.LoadFailed(failure) if failure else loaded)
             case messages.Calibrate() if self.broken:
                 self._later(0, messages.Calibrated((), self.strategy.facts.token_bytes))
@@ -128,6 +130,8 @@ class FakePool:
                 self.calibrations += 1
                 timings = rig.timings or tuple((work, rig.step_s(work)) for work in (1, 1000))
                 self._later(0, messages.Calibrated(timings, self.strategy.facts.token_bytes))
+            case messages.Limit():
+                self.limit_bytes = command.memory_bytes
             case messages.Release():
                 for job in command.ids:
                     self.states.pop(job, None)
@@ -168,7 +172,8 @@ class FakePool:
         seconds = 40 if SLOW in ran.marks else seconds * self.slowness
         self.free_s, ran.seconds = began_s + seconds, seconds
         shapes, answers = messages.Stepped.pack(outcomes)
-        report = messages.Stepped(shapes, answers, seconds, int(exhausted), exhausted, 100 * MIB)
+        state = int(exhausted), exhausted, 100 * MIB, rig.contended
+        report = messages.Stepped(shapes, answers, seconds, *state)
         timer = self._later(self.free_s - rig.clock.now + rig.link_s, report)
         self._slow_report = timer if SLOW in ran.marks else None
 
@@ -201,6 +206,7 @@ class Rig:
         self.out_of_memory_above = float("inf")
         self.failing_devices, self.extras, self.timings = {}, True, None
         self.arithmetic, self.held_bytes = "", 100 * MIB
+        self.accelerations, self.contended = (), False
         self.on_reply = lambda: None
         self.link_s = 0.0
         """How long a message takes between the node and a pool."""

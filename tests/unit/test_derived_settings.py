@@ -150,6 +150,7 @@ BEHAVIOURS = {
     "scheduling_profile": ("latency", {}, burst, 48, 18),
     "max_batch_size": (5, {}, burst, 48, 5),
     "precision": ("Fast", {}, lambda rig: rig.pools[0].load.precision, "exact", "fast"),
+    "accelerations": ("Off", {}, lambda rig: len(rig.pools[0].load.without), 0, 3),
     "threads": (3, {}, lambda rig: burst(rig) and rig.steps[0].threads, 4, 3),
     "batch_interval_in_ms": (70, {}, lone_wait_s, 0, 0.07),
     "extra_memory_ratio": (3, {}, second_model_loads, True, False),
@@ -224,7 +225,7 @@ def test_threads_obey_the_environment_and_the_key(
     variables, keys, threads, source, warning, monkeypatch
 ):
     monkeypatch.setattr(probe.os, "environ", variables)
-    monkeypatch.setattr(probe, "list_gpus", list)
+    monkeypatch.setattr(probe, "list_gpus", lambda _: [])
     monkeypatch.setattr(probe, "probe_cpu", lambda: (machine().cpu, 4))
     rig = Rig(resources=probe.probe(), **keys).loaded()
     assert burst(rig) and rig.pools[0].load.threads == rig.steps[0].threads == threads

@@ -378,8 +378,8 @@ def assert_all_ok(result, count):
     assert list(result.kw.astype(int)) == list(result.meter) == sorted([*range(count)] * 2)
 
 
-@pytest.mark.parametrize("rate", [5, 200])
-def test_chunks_start_small_and_settle_at_a_second(node, clock, monkeypatch, rate):
+@pytest.mark.parametrize(("rate", "size"), [(4, 12), (20, 32), (200, 200)])
+def test_chunks_start_small_and_settle_at_a_second_or_a_batch(node, clock, monkeypatch, rate, size):
     sizes, receive = [], NodeConnection.receive
 
     def slowly(self):
@@ -389,11 +389,11 @@ def test_chunks_start_small_and_settle_at_a_second(node, clock, monkeypatch, rat
         return forecasts
 
     monkeypatch.setattr(NodeConnection, "receive", slowly)
-    assert_all_ok(node.forecast(meters(range(20 * rate)), keys="meter"), 20 * rate)
-    assert sizes[:5] == [0, 0, 16, 16, 16] and sizes[-4:-1] == pytest.approx([rate] * 3, abs=1)
+    assert_all_ok(node.forecast(meters(range(20 * size)), keys="meter"), 20 * size)
+    assert sizes[:5] == [0, 0, 16, 16, 16] and sizes[-4:-1] == pytest.approx([size] * 3, abs=1)
 
 
-@pytest.mark.parametrize(("rate", "in_flight"), [(10, 3), (10_000, 8)])
+@pytest.mark.parametrize(("rate", "in_flight"), [(5, 3), (10_000, 8)])
 def test_a_fast_node_gets_more_chunks_at_once(node, clock, monkeypatch, rate, in_flight):
     links, receive = set(), NodeConnection.receive
 

@@ -6,6 +6,7 @@ import pynvml
 import pytest
 
 from iotdb.ainode.core.inference.tuning import gpus, probe
+from support.settings import settings_with
 
 TORCH = """
 import os, types
@@ -27,9 +28,19 @@ def three_gpus(tmp_path, monkeypatch):
     monkeypatch.setattr(gpus.shutil, "which", lambda name: name)
 
 
-def test_unusable_gpus_do_not_hide_the_others(three_gpus, caplog):
-    assert probe.probe().gpus == (probe.DeviceInfo("1", "card", 1000, 1000, "abc"),)
-    assert "GPU 0 is not used: RuntimeError('GPU has fallen off the bus')" in caplog.text
+def test_unusable_gpus_do_not_hide_the_others(three_gpus):
+    found = probe.probe()
+    assert found.gpus == (probe.DeviceInfo("1", "card", 1000, 1000, "abc"),)
+    assert "GPU 0 is not used: RuntimeError('GPU has fallen off the bus')" in found.warnings[1]
+
+
+@pytest.mark.parametrize("has_uvm", [False, True])
+def test_the_log_says_why_a_driver_gives_no_gpu(three_gpus, has_uvm, tmp_path, monkeypatch):
+    (tmp_path / "torch.py").write_text(TORCH.replace("lambda: 3", "lambda: 0"))
+    monkeypatch.setattr(gpus, "_UVM", str(tmp_path / ("torch.py" if has_uvm else "absent")))
+    (warning,) = settings_with(probe.probe()).warnings
+    assert warning.startswith("GPU 0 is not used: RuntimeError(")
+    assert ("nvidia-modprobe" in warning) != has_uvm
 
 
 def test_free_memory_is_asked_for_each_time(three_gpus, monkeypatch):

@@ -14,7 +14,7 @@ from iotdb.ainode.core.inference.api.batch import Batch
 from iotdb.ainode.core.inference.batching import ExactBatcher, Model, PaddedBatcher
 from iotdb.ainode.core.inference.batching.registry import ladder
 from iotdb.ainode.core.inference.families.declared import DeclaredFacts
-from iotdb.ainode.core.inference.worker import calibration, messages, worker
+from iotdb.ainode.core.inference.worker import calibration, loading, messages, worker
 from iotdb.ainode.core.inference.worker.isolation import Isolation
 from iotdb.ainode.core.inference.worker.memory import MemoryMeter
 from iotdb.ainode.core.inference.worker.messages import Calibrate, Failure
@@ -168,7 +168,8 @@ def test_requests_whose_last_step_goes_wrong_do_not_rejoin_batches_for_ever(spoi
 def pool(monkeypatch):
     """A loaded worker, and its pipeline."""
     own = batcher(native := Echo())
-    monkeypatch.setattr(worker, "model_opener", lambda *_: lambda facts: own.model)
+    monkeypatch.setattr(worker.Cores, "watch", lambda _: None)
+    monkeypatch.setattr(loading, "model_opener", lambda *_: lambda facts: own.model)
     monkeypatch.setattr(worker, "libc", mock.Mock())
     monkeypatch.setattr(worker.gc, "freeze", lambda: None)
     spec = messages.ModelSpec("echo", Path(), (own.model.facts,))
@@ -210,7 +211,8 @@ def test_a_broken_process_is_told_from_a_bad_request(spoil, fault, pool):
     assert is_own(request(1), *loaded.obey(step_of(1)).unpack())
     native.fault = spoil
     report = loaded.obey(step_of(MARKED))
-    assert report == messages.Broken(fault) if fault else isinstance(report.outcomes[0], Failure)
+    broken = messages.Broken(f"fails on any input ({fault})")
+    assert report == broken if fault else isinstance(report.outcomes[0], Failure)
 
 
 def test_a_users_batcher_that_raises_costs_only_that_request():

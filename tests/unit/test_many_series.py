@@ -38,7 +38,8 @@ def test_jobs_are_ranges_that_fill_a_step_and_travel_as_one_array():
     rig = Rig().loaded()
     rig.send_fleet(1000, points=160)
     (step,) = rig.run().steps
-    assert (len(step.requests), len(step.command.batches)) == (48, 1)
+    # A fleet has no deadline to keep, so the first step is already two deadlines long.
+    assert (len(step.requests), len(step.command.batches)) == (98, 1)
     assert len(step.command.ids) <= 5
 
 

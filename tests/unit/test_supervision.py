@@ -91,7 +91,7 @@ def test_after_a_death_while_loading_a_pool_does_without_accelerations(caplog):
     rig.run(1).alive[0].kill()
     rig.run(10).alive[0].kill()
     caller = rig.run(1).send()
-    assert [pool.load.accelerate for pool in rig.run(40).pools] == [True, True, False, False]
+    assert [not pool.load.without for pool in rig.run(40).pools] == [True, True, False, False]
     assert caplog.text.count("without accelerations") == 1 and caller.answered
 
 

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from iotdb.ainode.core.inference.families.benchmark import benchmark_of
-from iotdb.ainode.core.inference.worker.worker import torch_device
+from iotdb.ainode.core.inference.worker.loading import torch_device
 
 from ..._errors import CommandError
 from .meters import metered

@@ -14,7 +14,7 @@ from iotdb.ainode.core.inference.families.benchmark import benchmark_of
 from iotdb.ainode.core.inference.families.registry import our_families
 from iotdb.ainode.core.inference.nn.facts import packable
 from iotdb.ainode.core.inference.store.files import read_config
-from iotdb.ainode.core.inference.worker.worker import torch_device
+from iotdb.ainode.core.inference.worker.loading import torch_device
 
 from .workloads import Order
 

@@ -17,6 +17,9 @@ final class Pacer {
   private static final long CHUNK_VALUES = 131_072;
   // A chunk waits behind the others in flight, then takes its own second.
   private static final double WANTED_LATENCY_NANOS = IN_FLIGHT * 1e9;
+  // A busy node would otherwise be sent too few series to batch, and become slower still.
+  private static final double ENOUGH_SERIES = 32;
+  private static final double MOST_STRETCH = 3;
   private static final long CANCEL_CHECK_MS = 200;
 
   private final AINode node;
@@ -109,8 +112,10 @@ final class Pacer {
     while ((latencyNanos = AINode.await(chunk.latencyNanos, CANCEL_CHECK_MS)) == null) {
       statement.checkRunning();
     }
+    double fitting = WANTED_LATENCY_NANOS / latencyNanos;
+    double enough = Math.min(ENOUGH_SERIES / chunk.series.size(), MOST_STRETCH * fitting);
     // Bounded, because one chunk may have met a model that was loading, or only failed series.
-    double factor = Math.max(0.5, Math.min(4, WANTED_LATENCY_NANOS / latencyNanos));
+    double factor = Math.max(0.5, Math.min(4, Math.max(fitting, enough)));
     long mostWork = CHUNK_VALUES / Math.max(1, layout.doubles.size());
     chunkWork = Math.min((long) (chunk.work * factor), mostWork);
     chunkSeries = layout.mostSeries;

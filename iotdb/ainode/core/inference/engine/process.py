@@ -4,20 +4,16 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import os
 import pickle
 import signal
 import socket
-import subprocess
-import sys
 import threading
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
 from ..worker.messages import HEADER, Command, Report, frame
+from ..worker.spawn import POOL_ENTRY, how_it_ended, spawn
 
-# Through the top-level package, which makes our part of `iotdb` importable in the child.
-_ENTRY = "ainode_batching._pool"
 _BUFFER_BYTES = 4 * 1024**2
 
 _Sent = TypeVar("_Sent")
@@ -41,16 +37,7 @@ class Child(asyncio.Protocol, Generic[_Sent, _Heard]):
             # So that a pool seldom waits for the node to read. The system may grant less.
             with contextlib.suppress(OSError):
                 end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _BUFFER_BYTES)
-        with theirs:
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", entry, str(theirs.fileno())],
-                pass_fds=[theirs.fileno()],
-                # The child exits when this pipe closes, even if the node was killed.
-                stdin=subprocess.PIPE,
-                # Ctrl-C is for the node, which drains its pools before it ends them.
-                start_new_session=True,
-                env=_environment(),
-            )
+        self._process = spawn(entry, theirs)
         self._connecting = self._loop.create_task(
             self._loop.create_connection(lambda: self, sock=ours)
         )
@@ -99,27 +86,10 @@ class Child(asyncio.Protocol, Generic[_Sent, _Heard]):
             self._process.stdin.close()
         if self._transport:
             self._transport.abort()
-        self._on_exit(f"signal {-status}" if status < 0 else f"exit status {status}")
+        self._on_exit(how_it_ended(status))
 
 
 def start_pool(
     on_report: Callable[[Report], None], on_exit: Callable[[str], None]
 ) -> Child[Command, Report]:
-    return Child(_ENTRY, on_report, on_exit)
-
-
-def pool_defaults() -> dict[str, str]:
-    """Environment variables, which torch reads when it is imported."""
-    # OpenMP's threads spin for milliseconds by default. When another process wants the cores, as a
-    # DataNode on the same machine does, that makes a step several times slower.
-    defaults = {"GOMP_SPINCOUNT": "20000"}
-    if sys.platform == "linux":
-        # Huge pages under the weights save a few percent of each step.
-        defaults["THP_MEM_ALLOC_ENABLE"] = "1"
-    return defaults
-
-
-def _environment() -> dict[str, str]:
-    # The pool must find the same AINode, and the same user's classes, as the node did.
-    path = os.pathsep.join(map(os.path.abspath, sys.path))
-    return {**pool_defaults(), **os.environ, "PYTHONPATH": path}
+    return Child(POOL_ENTRY, on_report, on_exit)

@@ -12,6 +12,7 @@ from torch.nn import functional
 from .linear import Linear
 
 _LARGEST_LIFTED_WEIGHT = 2**14
+_SAMPLE_ROWS = 32
 _BYTE_ZERO = 128
 _LEAST_CUBLAS_ROWS = 17
 
@@ -49,7 +50,15 @@ class SplitLinear(Linear):
         lift = _LARGEST_LIFTED_WEIGHT / 2.0 ** math.frexp(weight.abs().max().item())[1]
         high, low = _halves(weight * lift)
         self._weight = torch.cat([high, low, high], dim=1)
-        self.late_scale, self.late_bias = 1 / lift, bias
+        self.late_scale, self.late_bias = 1 / lift, None
+        self.late_scale, self.late_bias = self.late_scale * self._shortfall(weight), bias
+
+    def _shortfall(self, weight: Tensor) -> float:
+        """Tensor cores round each sum toward zero, so products come out a little small."""
+        draw = torch.Generator().manual_seed(0)
+        x = torch.randn(_SAMPLE_ROWS, weight.shape[1], generator=draw).to(weight.device)
+        right, found = x.double() @ weight.double().t(), self(x).double()
+        return (right.square().sum() / (right * found).sum()).nan_to_num(1).item()
 
     def product(self, operand: Tensor) -> Tensor:
         if operand.is_cuda:

@@ -14,6 +14,10 @@ from ..api.batch import Batch
 _Result = TypeVar("_Result")
 
 
+class CaptureFailed(Exception):
+    """A graph was not recorded. torch's stream and allocator may still be recording, for good."""
+
+
 @dataclass(frozen=True)
 class Cohort:
     """Series with equal parameters that have had the same number of passes."""

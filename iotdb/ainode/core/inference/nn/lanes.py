@@ -6,6 +6,8 @@ from concurrent.futures import ThreadPoolExecutor, wait
 import numpy as np
 import torch
 
+from ..api.batch import Batch
+from ..api.ragged import Counts
 from .executor import Cohort, Executor, PassResult
 from .facts import PackableFacts
 
@@ -13,30 +15,35 @@ from .facts import PackableFacts
 _LEAST_TOKENS = 64
 # In a narrower model, the lanes would mostly wait for one another's Python.
 _LEAST_WIDTH = 256
-_UNEVEN = 1.15
+# What threads lose by sharing each operation, even on free cores.
+_SHARING_COST = 1.15
+# A thread is started only when all the others are busy.
+_MOST_LANES = 4096
 
 
 class Lanes(Executor):
     """On the CPU, runs a large pass as one single-threaded part for each core, over shared weights.
 
     Threads that share each operation also wait for one another after it, and so for any other
-    process that takes a core, such as a DataNode.
+    process that takes a core, such as a DataNode. So torch is given only the free cores.
     """
+
+    most = 1
+    """How many this process may run, if that is more than torch has threads."""
 
     def __init__(self, executor: Executor, facts: PackableFacts) -> None:
         self._executor, self._facts = executor, facts
-        self._threads: dict[int, ThreadPoolExecutor] = {}
+        self._threads = ThreadPoolExecutor(_MOST_LANES, initializer=_use_one_thread)
 
     def run_pass(self, cohorts: Sequence[Cohort]) -> Generator[float, None, list[PassResult]]:
         return self._executor.run_pass(cohorts)
 
     def finish_pass(self, cohorts: Sequence[Cohort]) -> list[PassResult]:
-        lanes = torch.get_num_threads()
-        if (counts := self._deal(cohorts, lanes)) is None:
+        if (counts := self._deal(cohorts, torch.get_num_threads())) is None:
             return self._executor.finish_pass(cohorts)
         shares = [cohort.split(own) for cohort, own in zip(cohorts, counts, strict=True)]
         futures = [
-            self._pool(lanes).submit(self._executor.finish_pass, [c for c in lane if c.inputs])
+            self._threads.submit(self._executor.finish_pass, [each for each in lane if each.inputs])
             for lane in zip(*shares, strict=True)
         ]
         # All of them, so that a retry after one's failure does not run beside the others.
@@ -47,26 +54,24 @@ class Lanes(Executor):
             for own in counts
         ]
 
-    def _deal(self, cohorts: Sequence[Cohort], lanes: int) -> list[list[int]] | None:
+    def _deal(self, cohorts: Sequence[Cohort], free: int) -> list[list[int]] | None:
         """How many of each cohort's series go to each lane. None where lanes would not pay."""
-        if lanes == 1 or self._facts.width < _LEAST_WIDTH:
+        if (cores := max(self.most, free)) == 1 or self._facts.width < _LEAST_WIDTH:
             return None
-        batches, patch = [cohort.inputs for cohort in cohorts], self._facts.patch_points
-        tokens = np.concatenate([len(b.values) * -(-np.array(b.points) // patch) for b in batches])
-        share = tokens.sum() / lanes
-        lane = ((tokens.cumsum() - tokens / 2) // share).astype(int)
-        loads = np.bincount(lane, tokens, lanes)
-        if loads.min() < _LEAST_TOKENS or loads.max() > _UNEVEN * share:
+        batches = [cohort.inputs for cohort in cohorts]
+        tokens = np.concatenate([self._tokens(batch) for batch in batches])
+        if (most := min(cores, tokens.sum() // _LEAST_TOKENS)) < 2:
+            return None
+        middles = (tokens.cumsum() - tokens / 2) / tokens.sum()
+        _, lane = np.unique((most * middles).astype(int), return_inverse=True)
+        loads = np.bincount(lane, tokens)
+        if len(loads) < 2 or tokens.sum() / loads.max() < free / _SHARING_COST:
             return None
         by_cohort = np.split(lane, np.cumsum([len(batch) for batch in batches])[:-1])
-        return [np.bincount(own, minlength=lanes).tolist() for own in by_cohort]
+        return [np.bincount(own, minlength=len(loads)).tolist() for own in by_cohort]
 
-    def _pool(self, lanes: int) -> ThreadPoolExecutor:
-        if lanes not in self._threads:
-            for unused in self._threads.values():
-                unused.shutdown()
-            self._threads = {lanes: ThreadPoolExecutor(lanes, initializer=_use_one_thread)}
-        return self._threads[lanes]
+    def _tokens(self, batch: Batch) -> Counts:
+        return len(batch.values) * -(-np.array(batch.points) // self._facts.patch_points)
 
 
 def _use_one_thread() -> None:

@@ -11,7 +11,8 @@ import numpy.typing as npt
 import torch
 from torch import Tensor
 
-from .executor import finish
+from ..api.errors import describe
+from .executor import CaptureFailed, finish
 
 Array: TypeAlias = npt.NDArray[Any]
 Inputs: TypeAlias = Mapping[str, Tensor]
@@ -123,8 +124,11 @@ class _Graph:
         # Kernels are compiled and chosen on first use, which cannot be recorded.
         finish(network(inputs, dummy))
         self._graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(self._graph, pool=pool):
-            self.outputs = finish(network(inputs, dummy))
+        try:
+            with torch.cuda.graph(self._graph, pool=pool):
+                self.outputs = finish(network(inputs, dummy))
+        except Exception as error:
+            raise CaptureFailed(describe(error)) from error
 
     def holds(self, work: Work) -> bool:
         return work.variant == self._variant and self._packing.holds(work.arrays)

@@ -3,6 +3,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import logging
+import shutil
 from collections.abc import AsyncIterator, Callable, Collection, Sequence
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from ..api.errors import DropFailed, InferenceError, LoadRefused, UnknownDevice,
 from ..engine.engine import Engine
 from ..remote.ids import is_remote
 from ..store.durable import VersionedFile
-from ..store.spec import ModelSpec, PoolCopies
+from ..store.spec import ModelSpec, PoolCopies, record_file
 from ..store.store import ModelStore
 from ..tuning import keys
 from ..tuning.settings import Settings
@@ -83,6 +84,8 @@ class ServedModels:
                 await asyncio.to_thread(self._store.delete, model_id)
                 self._engine.drop(model_id)
                 self._copies.discard(model_id)
+                records = record_file(self._settings.path("ain_system_dir"), model_id, "cpu").parent
+                shutil.rmtree(records, ignore_errors=True)
 
     def close(self) -> None:
         """Once every pool has ended."""

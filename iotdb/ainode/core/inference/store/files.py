@@ -62,8 +62,12 @@ def fault_of(folder: Path, names: Iterable[str]) -> str | None:
 
 
 def digest_of(file: Path) -> str:
+    digest = hashlib.sha256()
     with file.open("rb") as opened:
-        return hashlib.file_digest(opened, "sha256").hexdigest()
+        # Far larger pieces than `file_digest` takes, since each waits for the interpreter's lock.
+        while piece := opened.read(8 * 1024**2):
+            digest.update(piece)
+    return digest.hexdigest()
 
 
 def all_files(folder: Path) -> Iterator[str]:

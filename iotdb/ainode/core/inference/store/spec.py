@@ -74,6 +74,16 @@ class ModelSpec:
     family: str | None = None
     """Its name, by which another machine finds its own way to run the model."""
 
+    def copy_files(self) -> None:
+        """Raises OSError."""
+        if self.origin:
+            self.origin.copy_to(self.folder)
+
+
+def record_file(root: Path, model_id: str, device_id: str) -> Path:
+    """Where a passed self-check is remembered. Its folder holds the model's records alone."""
+    return root / "self_checks" / model_id / f"{device_id}.json"
+
 
 class PoolCopies:
     """Pins a model's pools to a private copy of its files, which the first of them makes.

@@ -53,7 +53,8 @@ def load_settings(home: Path, resources: Resources, checks: Mapping[str, CheckVa
             f"{entries[keys.TIMEOUT].source}: {keys.TIMEOUT} is not below a DataNode's default "
             "60 s, after which it sends the request again; raise dn_connection_timeout_ms too"
         )
-    return Settings(home, entries, frozenset(file.entries), devices, tuple(file.warnings))
+    warnings = *file.warnings, *resources.warnings
+    return Settings(home, entries, frozenset(file.entries), devices, warnings)
 
 
 def remote_budget(device: DeviceInfo, settings: Settings) -> DeviceBudget:

@@ -13,6 +13,7 @@ PROFILE = "ain_inference_scheduling_profile"
 MAX_BATCH_SIZE = "ain_inference_max_batch_size"
 
 PRECISION = "ain_inference_precision"
+ACCELERATIONS = "ain_inference_accelerations"
 THREADS = "ain_inference_threads"
 RAY_ADDRESS = "ain_inference_ray_address"
 
@@ -77,6 +78,7 @@ _ALL = (
     Key(PROFILE, one_of(list(PROFILES)), "balanced"),
     Key(MAX_BATCH_SIZE, whole(1, 65_536), None, "64"),
     Key(PRECISION, one_of(["exact", "fast"]), "exact"),
+    Key(ACCELERATIONS, one_of(["auto", "off"]), "auto"),
     Key(THREADS, whole(1, 4096), None, "4"),
     Key(RAY_ADDRESS, values.ray_address, None, "127.0.0.1:6379"),
     Key(INTERVAL, whole(0, _HOUR_MS), None, "15"),

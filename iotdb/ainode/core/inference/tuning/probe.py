@@ -51,14 +51,18 @@ class Resources:
     gpus: tuple[DeviceInfo, ...] = ()
     thread_limits: Mapping[str, str] = field(default_factory=dict)
     """What the environment says, by variable."""
+    warnings: tuple[str, ...] = ()
+    """Why a GPU is not among them."""
 
 
 def probe() -> Resources:
-    gpus = [DeviceInfo(n, name, total, total, uuid) for n, name, total, uuid in list_gpus()]
+    listed = list_gpus((warnings := list[str]()).append)
+    gpus = [DeviceInfo(n, name, total, total, uuid) for n, name, total, uuid in listed]
     return Resources(
         *probe_cpu(),
         tuple(replace(gpu, free_bytes=free_now(gpu)) for gpu in gpus),
         {name: text for name in _THREAD_VARIABLES if (text := os.environ.get(name, "").strip())},
+        tuple(warnings),
     )
 
 

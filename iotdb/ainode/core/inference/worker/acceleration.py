@@ -4,37 +4,38 @@ from __future__ import annotations
 
 import gc
 import logging
-import timeit
-from collections.abc import Callable, Generator, Sequence
+import sysconfig
+from collections.abc import Callable, Collection, Generator, Sequence
 from dataclasses import replace
+from itertools import compress
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import torch
 
-from ..api import Series
-from ..api.batch import Batch
 from ..api.errors import describe
 from ..api.ragged import starts_of
-from ..batching.packer import ExecutorPipeline
 from ..nn.arithmetic import ARITHMETICS
 from ..nn.checkpoint import PLAIN, Setup
-from ..nn.executor import Cohort, Executor, PassResult
+from ..nn.executor import CaptureFailed, Cohort, Executor, PassResult
 from ..nn.facts import PackableFacts
 from ..nn.linear import fastest_cpu_kernel, seconds_per_row
-from .probes import extra_requests, probe_requests, typical_requests
+from .messages import ACCELERATIONS, ARITHMETIC, FUSED, GRAPHS
+from .trials import Trials
 
 _log = logging.getLogger(__name__)
 
 # In standard deviations of the input. The exact ones leave the plain path half of the promise.
 _EXACT_SHIFT = 5e-5
+# On the hard probes, float32 summed in another order already shifts by 6e-5. So: the promise.
+_HARD_SHIFT = 1e-4
+_SPLIT = "split float16"
 FAST_SHIFTS = {"float16": 0.02, "bfloat16": 0.1, "int8": 0.5}
 # Accuracy is not given up for a difference that may be noise.
 _LEAST_FAST_GAIN = 1.1
 # One product has its weights in the cache. A whole pass does not, which favours the smaller ones.
 _HOPELESS = 2.5
-_GPU_TOKENS, _CPU_TOKENS = 8192, 512
-_ROUNDS = 3
 
 
 class Acceleration(NamedTuple):
@@ -42,6 +43,11 @@ class Acceleration(NamedTuple):
     executor: Executor
     shift: float = 0.0
     """The largest difference from the plain path, in standard deviations of the input."""
+
+    @property
+    def kinds(self) -> tuple[str, ...]:
+        used = self.setup.graphs, self.setup.arithmetic != PLAIN.arithmetic, self.setup.fused
+        return tuple(compress(ACCELERATIONS, used))
 
     def __str__(self) -> str:
         shift = f" (shift {self.shift:.1e} standard deviations)" if self.setup != PLAIN else ""
@@ -55,19 +61,30 @@ def choose(
     build: Callable[[Setup], Executor],
     on_gpu: bool,
     fast: bool,
+    without: Collection[str] = (),
 ) -> Acceleration:
-    """Raises only if an acceleration has broken the plain path too, as a CUDA fault does."""
-    if not (on_gpu or fast):
+    """Each arithmetic competes with all the kernels and graphs that work with it.
+
+    Raises only if the process is spoilt, as it is by a CUDA fault or a failed capture.
+    """
+    narrow = [_SPLIT] * on_gpu + [*FAST_SHIFTS] * fast if ARITHMETIC not in without else []
+    narrow = [name for name in narrow if on_gpu or _may_pay_on_the_cpu(model_id, name)]
+    ways = [Setup(fused=True, graphs=True), Setup(fused=True)] * (on_gpu and FUSED not in without)
+    ways = [way for way in ways if not (way.graphs and GRAPHS in without)]
+    if not (narrow or ways):
         return Acceleration(PLAIN, plain)
-    search = _Search(model_id, facts, plain, build, _GPU_TOKENS if on_gpu else _CPU_TOKENS)
-    if on_gpu:
-        search.offer("fused kernels", Setup(fused=True))
-        search.offer("split float16", replace(search.best.setup, arithmetic="split float16"))
-    for name in FAST_SHIFTS if fast else ():
-        if on_gpu or _may_pay_on_the_cpu(model_id, name):
-            search.offer(name, replace(search.best.setup, arithmetic=name))
-    if search.best.setup.fused:
-        search.offer("graphs", replace(search.best.setup, graphs=True))
+    try:
+        search = _Search(model_id, Trials(model_id, facts, plain, on_gpu), plain, build)
+    except torch.OutOfMemoryError:
+        _log.warning("%s: without accelerations (no memory is left to try them)", model_id)
+        return Acceleration(PLAIN, plain)
+    # What fails in float32 is the kernels' own fault.
+    while ways and not search.offer(ways[0]):
+        del ways[0]
+    for name in narrow:
+        for way in (*ways, PLAIN):
+            if search.offer(replace(way, arithmetic=name)):
+                break
     best, linear = search.best, ARITHMETICS.get(search.best.setup.arithmetic)
     if linear and linear.operand_type == torch.float16:
         return best._replace(executor=OverflowGuard(best.executor, plain))
@@ -86,62 +103,49 @@ def _may_pay_on_the_cpu(model_id: str, name: str) -> bool:
     return slowness < _HOPELESS
 
 
+def _lack_of_headers() -> str:
+    """Triton's error has only the compiler's command line."""
+    found = Path(sysconfig.get_path("include"), "Python.h").exists()
+    return "" if found else "; Triton needs Python.h, from a package such as python3-dev"
+
+
 class _Search:
-    """The best executor so far, and the inputs on which another must match and beat it."""
+    """The best executor so far, which another must match and beat."""
 
     def __init__(
-        self,
-        model_id: str,
-        facts: PackableFacts,
-        plain: Executor,
-        build: Callable[[Setup], Executor],
-        tokens: int,
+        self, model_id: str, trials: Trials, plain: Executor, build: Callable[[Setup], Executor]
     ) -> None:
-        self._model_id, self._facts, self._plain, self._build = model_id, facts, plain, build
+        self._model_id, self._trials, self._build = model_id, trials, build
         self.best = Acceleration(PLAIN, plain)
-        self._varied = probe_requests(facts, facts.probes(), model_id)
-        self._varied += extra_requests(facts, model_id)
-        (one,) = typical_requests(facts, 1, model_id)
-        many = typical_requests(facts, -(-tokens // facts.passes(one)[0]), model_id)
-        self._lone = Cohort(Batch.of(one))
-        self._bulk = Cohort(Batch.join([Batch.of(request) for request in many]))
-        self._inputs = [request.series for request in self._varied * 2]
-        self._inputs.append(self._bulk.inputs.values.reshape(len(many), -1))
-        self._expected = self._answers(plain)
 
-    def offer(self, name: str, setup: Setup) -> None:
+    def offer(self, setup: Setup) -> bool:
+        """Returns whether it works, be it quicker or not."""
         try:
             fault = self._try(setup)
+        except CaptureFailed:
+            raise
         except Exception as error:
-            fault = logging.WARNING, describe(error)
+            fault = describe(error) + setup.fused * _lack_of_headers()
         # The loser's weights, before the next one's are read.
         gc.collect()
         if fault:
-            _log.log(fault[0], "%s: without %s (%s)", self._model_id, name, fault[1])
-            self._plain.finish_pass([self._lone])
+            _log.warning("%s: without %s (%s)", self._model_id, setup, fault)
+            self._trials.require_plain_path()
+        return not fault
 
-    def _try(self, setup: Setup) -> tuple[int, str] | None:
-        executor = self._build(setup)
-        shift = max(map(shift_of, self._inputs, self._answers(executor), self._expected))
-        if shift > FAST_SHIFTS.get(setup.arithmetic, _EXACT_SHIFT):
-            return logging.WARNING, f"answers shift by {shift:.2g} standard deviations"
-        # Graphs are for small passes, and all else for large ones.
-        load, rivals = self._lone if setup.graphs else self._bulk, (self.best.executor, executor)
-        before, after = np.min(
-            [[_seconds(e, load) for e in rivals] for _ in range(_ROUNDS)], axis=0
-        )
-        lossy = setup.arithmetic in FAST_SHIFTS and not setup.graphs
-        if before < after * (_LEAST_FAST_GAIN if lossy else 1):
-            return logging.INFO, f"a pass takes {after / before:.2f} times as long"
-        self.best = Acceleration(setup, executor, shift)
+    def _try(self, setup: Setup) -> str | None:
+        executor, limit = self._build(setup), FAST_SHIFTS.get(setup.arithmetic)
+        if (shift := self._trials.shift(executor)) > (limit or _EXACT_SHIFT):
+            return f"answers shift by {shift:.2g} standard deviations"
+        if setup.arithmetic == _SPLIT and (hard := self._trials.hard_shift(executor)) > _HARD_SHIFT:
+            return f"answers on growth, a level shift or a spike shift by {hard:.2g} deviations"
+        ratio = self._trials.time_ratio(executor, self.best.executor)
+        if ratio * (_LEAST_FAST_GAIN if limit else 1) > 1:
+            message = "%s: without %s (a pass takes %.2f times as long)"
+            _log.info(message, self._model_id, setup, ratio)
+        else:
+            self.best = Acceleration(setup, executor, shift)
         return None
-
-    def _answers(self, executor: Executor) -> list[Series]:
-        """Together, alone and in bulk, since each takes its own way through the graphs."""
-        forecast = ExecutorPipeline(self._facts, executor).forecast
-        alone = [forecast([request])[0] for request in self._varied]
-        (bulk,) = executor.finish_pass([self._bulk])
-        return [*forecast(self._varied), *alone, bulk.predicted.reshape(len(bulk.produced), -1)]
 
 
 class OverflowGuard(Executor):
@@ -171,15 +175,3 @@ class OverflowGuard(Executor):
         parts, spoiled = list(result.share_out(runs)), slice(int(healthy[0]), None, 2)
         parts[spoiled] = self._plain.finish_pass(runs[spoiled])
         return PassResult.join(parts)
-
-
-def shift_of(series: Series, answer: Series, expected: Series) -> float:
-    """The largest difference, in standard deviations of the input."""
-    if answer.shape != expected.shape or not np.isfinite(answer).all():
-        return float("inf")
-    by_target = np.abs(answer - expected).reshape(len(series), -1).max(axis=1)
-    return float((by_target / np.nanstd(series, axis=1)).max())
-
-
-def _seconds(executor: Executor, cohort: Cohort) -> float:
-    return timeit.timeit(lambda: executor.finish_pass([cohort]), number=1)

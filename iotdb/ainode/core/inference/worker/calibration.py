@@ -22,13 +22,15 @@ _log = logging.getLogger(__name__)
 _GROWTH = 4
 _MOST_REQUESTS = 1024
 _RUNS = 2
+# Of the deadline. Callers wait meanwhile, and live steps will tell about the larger sizes.
+_LONGEST_SHARE = 1 / 3
 
 
 def calibrate(batcher: Batcher, command: Calibrate, meter: MemoryMeter) -> Calibrated:
-    """Grows the batch until a step nears the deadline, the memory or the time allowed."""
+    """Grows the batch until the next would pass the time or the memory allowed."""
     facts, stop_s = batcher.model.facts, time.perf_counter() + CALIBRATION_S
     timings: list[tuple[int, float]] = []
-    token_bytes, count = facts.token_bytes, 1
+    token_bytes, count, longest_s = facts.token_bytes, 1, _LONGEST_SHARE * command.longest_step_s
     try:
         while count <= _MOST_REQUESTS:
             requests = typical_requests(facts, count, batcher.model.model_id)
@@ -37,7 +39,11 @@ def calibrate(batcher: Batcher, command: Calibrate, meter: MemoryMeter) -> Calib
             run, runs = _as_a_step(batcher, requests, footprint), list[float]()
             peak_bytes = meter.peak_bytes_of(partial(_time, run, runs))
             # A batch's first run also pays for compiling its kernels.
-            while len(runs) < _RUNS + (count == 1) and time.perf_counter() + runs[-1] < stop_s:
+            while (
+                len(runs) < _RUNS + (count == 1)
+                and time.perf_counter() + runs[-1] < stop_s
+                and (count == 1 or runs[-1] < longest_s)
+            ):
                 _time(run, runs)
             timings.append((work, min(runs)))
             if count > 1:
@@ -45,7 +51,7 @@ def calibrate(batcher: Batcher, command: Calibrate, meter: MemoryMeter) -> Calib
             if (
                 footprint.key is None
                 or time.perf_counter() + 1.2 * _GROWTH * min(runs) > stop_s
-                or (count > 1 and 2 * min(runs) > command.longest_step_s)
+                or (count > 1 and _GROWTH * min(runs) > longest_s)
                 or _GROWTH * work * token_bytes > command.working_bytes
             ):
                 break

@@ -27,6 +27,8 @@ class IsolatedStep:
     outcomes: list[Outcome] = field(default_factory=list)
     splits: int = 0
     out_of_memory: bool = False
+    error: str | None = None
+    """The last exception that was not for memory."""
 
 
 class Isolation:
@@ -88,6 +90,8 @@ class Isolation:
         if exhausted:
             step.out_of_memory = True
             self._give_back()
+        else:
+            step.error = reason
         if len(ids) == 1:
             return [self._fail(ids[0], reason)]
         for job_id in ids if returned is not None else ():

@@ -26,6 +26,14 @@ class MemoryMeter:
             return self._cuda.memory_reserved(self._device)
         return max(0, self._process.memory_info().rss - self._baseline)
 
+    def limit(self, most_bytes: int) -> None:
+        """On a GPU, torch then empties its cache or raises, and never takes more. 0 is no limit."""
+        if self._device and most_bytes:
+            total = self._cuda.get_device_properties(self._device).total_memory
+            self._cuda.set_per_process_memory_fraction(min(1.0, most_bytes / total), self._device)
+            if self.used_bytes() > most_bytes:
+                self._cuda.empty_cache()
+
     def give_back(self) -> None:
         libc.trim()
         if self._device:

@@ -6,18 +6,22 @@ import pickle
 import struct
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from ..api import Footprint, Series
+from ..api import Footprint, ModelFacts, Series
 from ..api.batch import Batch
 from ..batching.registry import Strategy
 from ..store.spec import ModelSpec
+from .selfcheck import Expected
 
 HEADER = struct.Struct(">Q")
 CALIBRATION_S = 3.0
 """The longest that a pool spends on its first timings."""
+ACCELERATIONS = GRAPHS, ARITHMETIC, FUSED = "graphs", "narrow arithmetic", "fused kernels"
+"""In the order in which faults take them away."""
 
 
 @dataclass(frozen=True)
@@ -27,8 +31,29 @@ class Load:
     strategies: tuple[Strategy, ...]
     threads: int
     precision: str = "exact"
-    accelerate: bool = True
-    """Off after a process has died while loading, since an acceleration may have been the cause."""
+    without: frozenset[str] = frozenset()
+    """The ACCELERATIONS that are switched off, or that may have ended an earlier process."""
+    record: Path | None = None
+    """Where its self-check is remembered."""
+    memory_bytes: int = 0
+    """On a GPU, the most that it may hold while it tries accelerations."""
+
+
+@dataclass(frozen=True)
+class Refer:
+    """From a pool to a process of its own, for the reference's answers to the self-check."""
+
+    spec: ModelSpec
+    device: str
+    facts: ModelFacts
+    threads: int
+
+
+@dataclass(frozen=True)
+class Limit:
+    """The most that it may hold on its GPU from now on, with what torch has cached."""
+
+    memory_bytes: int
 
 
 @dataclass(frozen=True)
@@ -64,6 +89,13 @@ class Loaded:
     """Whether it may be given quantiles and covariates."""
     arithmetic: str = ""
     """For the log: what the executor computes in, and the shift that was measured."""
+    accelerations: tuple[str, ...] = ()
+    """Those in use."""
+
+
+@dataclass(frozen=True)
+class Referred:
+    expected: Expected
 
 
 @dataclass(frozen=True)
@@ -96,6 +128,8 @@ class Stepped:
     splits: int = 0
     out_of_memory: bool = False
     memory_bytes: int = 0
+    contended: bool = False
+    """Whether other processes wanted its cores."""
 
     @staticmethod
     def pack(outcomes: Sequence[Outcome]) -> tuple[list[Any], Series]:
@@ -120,9 +154,12 @@ class Interrupted:
 
 @dataclass(frozen=True)
 class Broken:
-    """In place of a report: the pool now fails even on input that it has answered before."""
+    """In place of a report: the process must be replaced."""
 
     reason: str
+    """What it does, to follow its name in a sentence."""
+    culprit: str | None = None
+    """One of the ACCELERATIONS, if that is known to be the cause."""
 
 
 @dataclass(frozen=True)
@@ -131,8 +168,10 @@ class Logged:
     text: str
 
 
-Command: TypeAlias = Load | Calibrate | Step | Release
-Report: TypeAlias = Loaded | LoadFailed | Calibrated | Stepped | Interrupted | Broken | Logged
+Command: TypeAlias = Load | Refer | Limit | Calibrate | Step | Release
+Report: TypeAlias = (
+    Loaded | LoadFailed | Referred | Calibrated | Stepped | Interrupted | Broken | Logged
+)
 
 
 def frame(message: object) -> bytes:

@@ -12,6 +12,7 @@ from ..api import ModelFacts, Request
 
 Probe = tuple[int, int, int, dict[str, Any]]
 _LEVELS = (0.1, 0.27, 0.9)
+_MANY = 35
 
 
 def probe_requests(facts: ModelFacts, probes: Sequence[Probe], model_id: str) -> list[Request]:
@@ -31,9 +32,38 @@ def probe_requests(facts: ModelFacts, probes: Sequence[Probe], model_id: str) ->
     return [request for request in requests if facts.known_answer(request) is None] or requests
 
 
-def typical_requests(facts: ModelFacts, count: int, model_id: str) -> list[Request]:
-    """For timing: of one column, and all of one size."""
-    return probe_requests(facts, [(1, max(facts.min_points, 192), 16, {})] * count, model_id)
+def typical_requests(
+    facts: ModelFacts, count: int, model_id: str, targets: int = 1
+) -> list[Request]:
+    """For timing: all of one size."""
+    return probe_requests(facts, [(targets, max(facts.min_points, 192), 16, {})] * count, model_id)
+
+
+def long_requests(facts: ModelFacts, model_id: str) -> list[Request]:
+    """With more tokens, outputs and columns than two tiles of a GPU's attention hold."""
+    more = _MANY * facts.patch_points
+    probes = [(n, points + more, horizon, own) for n, points, horizon, own in facts.probes()[-3:]]
+    probes.append((1, 2 * facts.patch_points, more, {}))
+    if not facts.univariate:
+        probes.append((_MANY, facts.patch_points, 1, {}))
+    return probe_requests(facts, probes, model_id)
+
+
+def hard_requests(facts: ModelFacts, model_id: str) -> list[Request]:
+    """Growth, a late level shift and a lone spike. Their forecasts magnify a rounding error."""
+    (usual,) = typical_requests(facts, 1, model_id)
+    wave, steps = (usual.series - usual.series.mean()) / usual.series.std(), np.arange(usual.points)
+    shapes = (
+        np.exp(6 * steps / len(steps)) * (1 + wave / 100),
+        wave + 40 * (steps >= len(steps) - 2),
+        wave + 40 * (steps >= len(steps) - 5),
+        wave + 100 * (steps == len(steps) - 1),
+    )
+    levels = _LEVELS if facts.gives_quantiles else ()
+    return [
+        replace(usual, id=-1 - index, series=series, horizon=24, quantiles=levels)
+        for index, series in enumerate(shapes)
+    ]
 
 
 def extra_requests(facts: ModelFacts, model_id: str) -> list[Request]:

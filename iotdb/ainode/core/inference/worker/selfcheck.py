@@ -51,58 +51,71 @@ def run_together(
             outcomes.update(zip(group, batcher.step(group, max_work), strict=True))
 
 
+class Expected(NamedTuple):
+    """The reference's answers to each kind of probe, or else why it has none."""
+
+    plain: list[Series] | str
+    extras: list[Series] | str
+
+
+def expected_of(model: Model) -> Expected:
+    _ = model.pipeline  # A model that cannot load at all is an error, not a mismatch.
+
+    def answers(requests: Sequence[Request]) -> list[Series] | str:
+        try:
+            return reference_answers(model, requests)
+        except Exception as failure:
+            return describe(failure)
+
+    return Expected(*map(answers, _probes(model)))
+
+
 def first_correct(
-    strategies: Sequence[Strategy], open_model: Callable[[ModelFacts], Model]
+    strategies: Sequence[Strategy],
+    open_model: Callable[[ModelFacts], Model],
+    expected: Expected | None = None,
 ) -> CheckedStrategy:
-    """The first strategy that matches the reference.
+    """The first strategy that matches the reference, whose answers may be known for the first.
 
     The last one is the reference itself, so it is taken on trust.
     """
-    model: Model | None = None
+    model = open_model(strategies[0].facts)
     for index, (strategy, fallback) in enumerate(pairwise(strategies)):
-        if model is None or model.facts is not strategy.facts:
-            model = open_model(facts := strategy.facts)
-            _ = model.pipeline  # A model that cannot load at all is an error, not a mismatch.
-            plain = _Comparison(model, probe_requests(facts, facts.probes(), model.model_id))
-            extras = _Comparison(model, extra_requests(facts, model.model_id))
+        expected, (plain, extras) = expected or expected_of(model), _probes(model)
         try:
             batcher = open_trusted(strategy.batcher, model)
         except Exception as failure:
             fault: str | None = describe(failure)
         else:
-            if not (fault := plain.fault_of(batcher)):
-                if fault := extras.fault_of(batcher):
+            if not (fault := _fault_of(batcher, plain, expected.plain)):
+                if fault := _fault_of(batcher, extras, expected.extras):
                     message = "%s: the %s strategy takes no quantiles or covariates (%s)"
                     _log.warning(message, model.model_id, strategy.batcher, fault)
                 return CheckedStrategy(index, batcher, not fault)
             del batcher
         message = "%s: the %s strategy failed its self-check (%s); trying %s"
         _log.warning(message, model.model_id, strategy.batcher, fault, fallback.batcher)
-    if model is None or model.facts is not strategies[-1].facts:
-        model = open_model(strategies[-1].facts)
+        if fallback.facts is not strategy.facts:
+            model, expected = open_model(fallback.facts), None
     return CheckedStrategy(len(strategies) - 1, open_trusted(strategies[-1].batcher, model), True)
 
 
-class _Comparison:
-    """Some requests, and the reference's answers to them or else why it has none."""
+def _probes(model: Model) -> tuple[list[Request], list[Request]]:
+    facts, name = model.facts, model.model_id
+    return probe_requests(facts, facts.probes(), name), extra_requests(facts, name)
 
-    def __init__(self, model: Model, requests: Sequence[Request]) -> None:
-        self._requests = requests
-        try:
-            self._expected: list[Series] | str = reference_answers(model, requests)
-        except Exception as failure:
-            self._expected = describe(failure)
 
-    def fault_of(self, batcher: Batcher) -> str | None:
-        if isinstance(self._expected, str):
-            return self._expected
-        try:
-            answers = run_together(batcher, self._requests)
-            inputs = (request.series for request in self._requests)
-            error = max(map(error_in_bounds, inputs, answers, self._expected), default=0)
-        except Exception as failure:
-            return describe(failure)
-        return None if error <= 1 else f"its answers are off by {error:.3g} times the bound"
+def _fault_of(
+    batcher: Batcher, requests: Sequence[Request], expected: list[Series] | str
+) -> str | None:
+    if isinstance(expected, str):
+        return expected
+    try:
+        cases = zip(requests, run_together(batcher, requests), expected, strict=True)
+        error = np.max([error_in_bounds(r.series, *both) for r, *both in cases], initial=0)
+    except Exception as failure:
+        return describe(failure)
+    return None if error <= 1 else f"its answers are off by {error:.3g} times the bound"
 
 
 def open_trusted(name: str, model: Model) -> Batcher:

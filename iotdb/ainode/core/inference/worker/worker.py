@@ -1,46 +1,53 @@
 from __future__ import annotations
 
+import contextlib
 import gc
 import logging
 import math
-import pkgutil
-import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..api import ModelFacts
 from ..api.batch import Batch
 from ..api.errors import describe
-from ..batching import Batcher, Model, PackedBatcher
+from ..api.facts import FittedFacts
+from ..batching import Batcher, PackedBatcher
+from ..batching.packed import takes_ranges
 from ..batching.packer import Packer
-from ..nn.facts import PackableFacts, packable
-from ..store.spec import ModelSpec
+from ..nn.executor import CaptureFailed
+from ..nn.facts import packable
 from . import libc
 from .calibration import calibrate
+from .cores import Cores
 from .isolation import Isolation
+from .loading import Loading, ReferenceFailed, model_opener, torch_device
 from .memory import MemoryMeter
 from .messages import (
+    GRAPHS,
     Broken,
     Calibrate,
     Calibrated,
     Command,
     Failure,
+    Limit,
     Load,
     Loaded,
     LoadFailed,
     Outcome,
+    Refer,
+    Referred,
     Release,
     Report,
     Step,
     Stepped,
 )
 from .probes import typical_requests
-from .selfcheck import first_correct, run_together
+from .reference import ReferenceDied
+from .selfcheck import expected_of, run_together
 
 if TYPE_CHECKING:
     from .acceleration import Acceleration
@@ -56,6 +63,9 @@ class Worker:
     _batcher: Batcher
     _meter: MemoryMeter
 
+    def __init__(self) -> None:
+        self._cores = Cores()
+
     def obey(self, command: Command) -> Report | None:
         match command:
             case Step():
@@ -64,25 +74,50 @@ class Worker:
                 for job_id in command.ids:
                     self._isolation.release(job_id)
                 return None
+            case Limit():
+                self._meter.limit(command.memory_bytes)
+                return None
             case Load():
                 return self.load(command)
+            case Refer():
+                return self.refer(command)
             case Calibrate():
                 return self.calibrate(command)
+
+    def refer(self, command: Refer) -> Referred | LoadFailed:
+        try:
+            self._cores.watch()
+            model = model_opener(command.spec, command.device)(command.facts)
+            self._cores.use(command.threads)
+            return Referred(expected_of(model))
+        except Exception as error:
+            _log.exception("Loading %s failed", command.spec.model_id)
+            return LoadFailed(describe(error))
 
     def load(self, command: Load) -> Loaded | LoadFailed | Broken:
         try:
             libc.return_freed_memory_at_once()
-            open_model = model_opener(command.spec, command.device)
-            _use_threads(command.threads)
+            if command.device == "cpu" and not isinstance(command.spec.readings[0], FittedFacts):
+                self._cores.watch()
+            with _kept_for_good():
+                loading = Loading(command)
+            self._cores.use(command.threads)
             self._meter = MemoryMeter(torch_device(command.device))
-            strategy, self._batcher, extras = first_correct(command.strategies, open_model)
+            strategy, self._batcher, extras = loading.checked()
+        except ReferenceDied as error:
+            return Broken(str(error))
+        except ReferenceFailed as error:
+            return LoadFailed(str(error))
         except Exception as error:
             _log.exception("Loading %s failed", command.spec.model_id)
             return LoadFailed(describe(error))
         try:
-            chosen = accelerate(self._batcher, command.precision) if command.accelerate else None
+            self._meter.limit(command.memory_bytes)
+            chosen = accelerate(self._batcher, command.precision, command.without)
         except Exception as error:
-            return Broken(f"after trying an acceleration: {describe(error)}")
+            culprit = GRAPHS if isinstance(error, CaptureFailed) else None
+            return Broken(f"broke while trying an acceleration ({describe(error)})", culprit)
+        self._accelerations = chosen.kinds if chosen else ()
         arithmetic = str(chosen or "")
         if not chosen and command.precision == "fast":
             arithmetic = "exact, as fast precision does not apply"
@@ -94,10 +129,10 @@ class Worker:
         gc.freeze()
         self._meter.give_back()
         libc.reuse_freed_memory()
-        return Loaded(strategy, self._meter.used_bytes(), extras, arithmetic)
+        return Loaded(strategy, self._meter.used_bytes(), extras, arithmetic, self._accelerations)
 
     def calibrate(self, command: Calibrate) -> Calibrated:
-        _use_threads(command.threads)
+        self._cores.use(command.threads)
         libc.reuse_freed_memory(command.working_bytes)
         calibrated = calibrate(self._batcher, command, self._meter)
         if calibrated.timings:
@@ -108,20 +143,23 @@ class Worker:
 
     def step(self, command: Step) -> Stepped | Broken:
         began_s = time.perf_counter()
-        _use_threads(command.threads)
+        self._cores.use(command.threads)
         new: dict[int, Batch] = {}
         for batch, counts in command.batches:
             new.update(zip(counts, batch.split([*counts.values()]), strict=True))
         self._isolation.add(new, command.footprints)
         step = self._isolation.run(command.ids, command.max_work)
         seconds, first = time.perf_counter() - began_s, command.ids[0]
+        # Our executors raise on no input, though a user's subclass might.
+        if step.error and self._accelerations and takes_ranges(type(self._batcher)):
+            return Broken(f"failed in an accelerated step ({step.error})")
         if first in new and isinstance(step.outcomes[0], np.ndarray):
             self._keep_if_quickest(new[first], seconds)
         elif fault := self._fault_after(step.outcomes):
-            return Broken(fault)
+            return Broken(f"fails on any input ({fault})")
         shapes, answers = Stepped.pack(step.outcomes)
-        used = self._meter.used_bytes()
-        return Stepped(shapes, answers, seconds, step.splits, step.out_of_memory, used)
+        state = step.out_of_memory, self._meter.used_bytes(), self._cores.contended
+        return Stepped(shapes, answers, seconds, step.splits, *state)
 
     def _keep_if_quickest(self, batch: Batch, seconds: float) -> None:
         if seconds < self._quickest_s and len(batch) == 1:
@@ -142,7 +180,20 @@ class Worker:
             return describe(error)
 
 
-def accelerate(batcher: Batcher, precision: str) -> Acceleration | None:
+@contextlib.contextmanager
+def _kept_for_good() -> Iterator[None]:
+    """For imports, a fifth of whose time would go to looking for garbage among their objects."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+def accelerate(
+    batcher: Batcher, precision: str, without: Collection[str] = ()
+) -> Acceleration | None:
     """Before it serves. Only our own executors can be."""
     if not isinstance(batcher, PackedBatcher):
         return None
@@ -152,31 +203,6 @@ def accelerate(batcher: Batcher, precision: str) -> Acceleration | None:
     model, plain = batcher.model, batcher._packer.executor
     build = partial(open_executor, model.facts, model.folder, model.device)
     on_gpu, fast = model.device != "cpu", precision == "fast"
-    chosen = choose(model.model_id, packable(model.facts), plain, build, on_gpu, fast)
+    chosen = choose(model.model_id, packable(model.facts), plain, build, on_gpu, fast, without)
     batcher._packer = Packer(chosen.executor)
     return chosen
-
-
-def torch_device(device_id: str) -> str:
-    return "cpu" if device_id == "cpu" else f"cuda:{device_id}"
-
-
-def model_opener(spec: ModelSpec, device_id: str) -> Callable[[ModelFacts], Model]:
-    """Imports the model's libraries now, so that they are not counted as its memory."""
-    device, open_pipeline = torch_device(device_id), None
-    if device != "cpu" or any(isinstance(facts, PackableFacts) for facts in spec.readings):
-        import torch
-
-        if device != "cpu":
-            torch.cuda.set_device(device)
-    if spec.origin:
-        spec.origin.copy_to(spec.folder)
-    if spec.loader:
-        open_pipeline = partial(pkgutil.resolve_name(spec.loader), device=device, **spec.arguments)
-    return lambda facts: Model(facts, spec.folder, device, open_pipeline, spec.model_id)
-
-
-def _use_threads(threads: int) -> None:
-    # A classic model's worker does without torch, and its several hundred megabytes.
-    if (torch := sys.modules.get("torch")) and threads != torch.get_num_threads():
-        torch.set_num_threads(threads)

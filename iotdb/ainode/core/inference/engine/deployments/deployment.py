@@ -88,7 +88,7 @@ class Deployment:
                 self.placement.start_on_demand()
                 self._changed()
             end_s = math.inf
-            if len(replicas.pools) > 1 and queue.backlog.holds_a_fleet:
+            if len(replicas.pools) > 1 and queue.backlog.holds_uncut_series:
                 end_s = estimates.common_end_s(replicas.serving(), queue.backlog.work(), now_s)
             for pool in list(replicas.pools):
                 pool.end_by(end_s)

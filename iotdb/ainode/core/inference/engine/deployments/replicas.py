@@ -8,7 +8,7 @@ from ...api.errors import describe
 from ...api.events import Listener, PoolStarted
 from ...api.units import size_text
 from ...batching.registry import ladder
-from ...store.spec import ModelSpec
+from ...store.spec import ModelSpec, record_file
 from ...tuning import keys
 from ...tuning.settings import Settings
 from ...worker import messages
@@ -46,7 +46,9 @@ class Replicas:
         self.failures: dict[str, tuple[float, str]] = {}
         """When and why it could not be loaded, by device."""
         self._arithmetic: dict[str, str] = {}
-        self._unaccelerated: set[Pool] = set()
+        self._accelerations: dict[Pool, tuple[str, ...]] = {}
+        """Those that each pool's process has, the first to go first."""
+        self._without: dict[Pool, frozenset[str]] = {}
 
     def on(self, device: Device, state: State | None = None) -> list[Pool]:
         return [p for p, d in self.pools.items() if d is device and state in (p.state, None)]
@@ -59,12 +61,15 @@ class Replicas:
         pool = Pool(self.spec, self.queue, *where, self._notify, self._report)
         self.failures.pop(device.id, None)
         self.pools[pool] = device
+        off = self._settings[keys.ACCELERATIONS] == "off"
+        self._without[pool] = frozenset(messages.ACCELERATIONS * off)
         device.add(pool)
         return pool
 
     def stop(self, pool: Pool, now_s: float) -> None:
         del self.pools[pool]
-        self._unaccelerated.discard(pool)
+        self._accelerations.pop(pool, None)
+        del self._without[pool]
         pool.stop(now_s)
 
     def lose(self, device: Device, now_s: float) -> None:
@@ -107,7 +112,7 @@ class Replicas:
             case messages.LoadFailed():
                 self._give_up(pool, report.reason, now_s)
             case messages.Broken():
-                self._died(pool, f"fails on any input ({report.reason})", now_s)
+                self._died(pool, report.reason, now_s, report.culprit)
             case Exited() if pool.process.running:
                 self._died(pool, f"ended with {report.how}", now_s)
 
@@ -119,15 +124,21 @@ class Replicas:
         return pool.last_used_s + IDLE_EVICTION_S if idle else math.inf
 
     def _start(self, pool: Pool, threads: int, now_s: float) -> None:
-        device_id = self.pools[pool].id
-        how = threads, self._settings[keys.PRECISION], pool not in self._unaccelerated
-        load = messages.Load(self.spec, device_id, self._strategies.to_try_on(device_id), *how)
+        device, system_folder = self.pools[pool], self._settings.path("ain_system_dir")
+        strategies = self._strategies.to_try_on(device.id)
+        load = messages.Load(
+            *(self.spec, device.id, strategies, threads),
+            precision=self._settings[keys.PRECISION],
+            without=self._without[pool],
+            record=record_file(system_folder, self.spec.model_id, device.id),
+            memory_bytes=device.loading_bytes(pool) if strategies[0].packed else 0,
+        )
         try:
             pool.process.start(load, now_s)
         except OSError as error:
             self._give_up(pool, describe(error), now_s)
         else:
-            self._notify(PoolStarted(self.spec.model_id, device_id, restart=False))
+            self._notify(PoolStarted(self.spec.model_id, device.id, restart=False))
 
     def _loaded(self, pool: Pool, report: messages.Loaded, now_s: float) -> None:
         device, strategies = self.pools[pool], self._strategies
@@ -145,6 +156,7 @@ class Replicas:
                     other.end_process(now_s, now_s, forget=True)
             pool.loaded(report.memory_bytes, not device.runs_fits, now_s)
             self._arithmetic[device.id] = report.arithmetic
+            self._accelerations[pool] = report.accelerations
             device.make_room_for(pool)
 
     def _probed(self, pool: Pool, report: messages.Calibrated, now_s: float) -> None:
@@ -162,24 +174,34 @@ class Replicas:
                 *(1000 * size.cost.seconds(work), device.limits.max_batch_size),
             )
 
-    def _died(self, pool: Pool, cause: str, now_s: float) -> None:
+    def _died(self, pool: Pool, cause: str, now_s: float, culprit: str | None = None) -> None:
         device, pause_s = self.pools[pool], pool.process.count_death()
         if not pool.serving and pool.process.deaths_in_a_row >= _DEATHS_WHILE_LOADING:
             self._give_up(pool, f"its process {cause}", now_s)
             return
-        loading = pool.process.phase is Phase.LOADING
-        if loading and not device.runs_fits and pool not in self._unaccelerated:
-            self._unaccelerated.add(pool)
-            message = "%s runs without accelerations from now on, in case one was to blame"
-            _log.warning(message, pool)
+        explained = not device.runs_fits and self._step_down(pool, culprit)
         if pool.steps.in_flight:
-            self.queue.blame(pool.steps.in_flight[0].plan.jobs, cause)
+            if not explained:
+                self.queue.blame(pool.steps.in_flight[0].plan.jobs, cause)
             for other in self.serving():
                 if other.size and other.size.calibrated:
                     other.ask_for(Probe.CHECK)
         pool.end_process(now_s + pause_s, now_s)
         _log.warning("The pool of %s %s; it restarts in %g s", pool, cause, pause_s)
         self._notify(PoolStarted(self.spec.model_id, device.id, restart=True))
+
+    def _step_down(self, pool: Pool, culprit: str | None) -> bool:
+        """Returns whether it lost any acceleration: one after a step, all in a load's few tries."""
+        suspects: tuple[str, ...] = ()
+        if pool.process.phase is Phase.LOADING:
+            suspects = (culprit,) if culprit else messages.ACCELERATIONS
+        elif pool.computing:
+            suspects = self._accelerations.get(pool, ())[:1]
+        if lost := not self._without[pool].issuperset(suspects):
+            self._without[pool] |= {*suspects}
+            what = suspects[0] if len(suspects) == 1 else "accelerations"
+            _log.warning("%s runs without %s from now on, in case that was to blame", pool, what)
+        return lost
 
     def _give_up(self, pool: Pool, reason: str, now_s: float) -> None:
         device_id = self.pools[pool].id

@@ -15,6 +15,8 @@ _log = logging.getLogger(__name__)
 _LEAST_WORKING_BYTES = 128 * 1024**2
 # Each process on a GPU pays this before its first tensor.
 _CUDA_CONTEXT_BYTES = 512 * 1024**2
+# The plain executor, the best so far and a candidate; and their graphs and passes.
+_TRIAL_COPIES, _TRIAL_BYTES = 5, 2 * 1024**3
 
 
 class Budget:
@@ -46,7 +48,22 @@ class Budget:
     def working_bytes(self, pool: Pool, pools: Sequence[Pool]) -> int:
         """Its own margin over what it keeps, and an equal share of what nobody has reserved."""
         margin = self.reserved_bytes(pool) - self.kept_bytes(pool)
-        return max(margin + max(0, self.spare_bytes(pools)) // len(pools), _LEAST_WORKING_BYTES)
+        return max(margin + max(0, self.unclaimed_bytes(pools)) // len(pools), _LEAST_WORKING_BYTES)
+
+    def unclaimed_bytes(self, pools: Sequence[Pool]) -> int:
+        """The spare bytes that no pool was lent for its load."""
+        lent = [max(0, pool.process.loading_bytes - self.reserved_bytes(pool)) for pool in pools]
+        return self.spare_bytes(pools) - sum(lent)
+
+    def limit_bytes(self, pool: Pool, pools: Sequence[Pool]) -> int:
+        """All that it may hold. Only a GPU's allocator can be held to it, so elsewhere 0."""
+        limit = self.kept_bytes(pool) + self.working_bytes(pool, pools)
+        return limit if self._limits.device.is_gpu else 0
+
+    def loading_bytes(self, pool: Pool, pools: Sequence[Pool]) -> int:
+        """No more than its trials can use, so that other pools may load meanwhile."""
+        wanted = _TRIAL_COPIES * self._weight_bytes(pool.spec) + _TRIAL_BYTES
+        return min(self.limit_bytes(pool, pools), wanted)
 
     def require_room(self, spec: ModelSpec, pools: Sequence[Pool]) -> None:
         """Raises LoadRefused unless the model may join the pools that cannot be evicted."""

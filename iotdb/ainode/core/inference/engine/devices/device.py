@@ -63,10 +63,13 @@ class Device:
         earlier = self.pools[: self.pools.index(pool)]
         started = [each for each in self.pools if each.process.phase is not Phase.WAITING]
         ahead = {*earlier, *started}
-        room = not ahead or self._budget.spare_bytes([*ahead, pool]) >= 0
+        room = not ahead or self._budget.unclaimed_bytes([*ahead, pool]) >= 0
         own = sum(each.spec.model_id == pool.spec.model_id for each in started)
         wanted = sum(each.queue is pool.queue for each in self._active())
         return room and own < _GENERATIONS * max(1, wanted)
+
+    def loading_bytes(self, pool: Pool) -> int:
+        return self._budget.loading_bytes(pool, self.pools)
 
     def more_pools_for(self, own: Sequence[Pool], now_s: float) -> int:
         """How many a model that has these should add."""
@@ -104,4 +107,5 @@ class Device:
 
     def _share_memory(self) -> None:
         for pool in self.pools:
-            pool.allow(self._budget.working_bytes(pool, self.pools))
+            working = self._budget.working_bytes(pool, self.pools)
+            pool.allow(working, self._budget.limit_bytes(pool, self.pools))

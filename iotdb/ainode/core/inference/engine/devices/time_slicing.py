@@ -88,7 +88,8 @@ class TimeSlicer:
         return sorted(pools, key=lambda pool: (ranks[pool], self._charged_s(pool)))
 
     def _pressure(self, pool: Pool, ready: Sequence[Pool], now_s: float) -> Pressure:
-        if not pool.queue.is_overdue(now_s):
+        # A fleet has no deadline to keep, so it need not first miss one.
+        if not (pool.queue.is_overdue(now_s) or pool.queue.backlog.holds_a_fleet):
             return Pressure.NONE
         since_s = now_s - _STILL_ABOUT_S
         high = any(other.queue.high_seen_s > since_s for other in ready)

@@ -112,8 +112,9 @@ class Pool:
         """LOAD MODEL has asked for it, so it is never evicted."""
         self.pinned = True
 
-    def allow(self, working_bytes: int) -> None:
+    def allow(self, working_bytes: int, limit_bytes: int) -> None:
         self.working_bytes = working_bytes
+        self.process.limit(limit_bytes)
 
     def end_by(self, when_s: float) -> None:
         """When the model's pools would end a fleet together. No step is planned past that."""
@@ -184,9 +185,10 @@ class Pool:
     def _send_step(self, pressure: Pressure, threads: int, now_s: float) -> Wait | None:
         size, half = self.size, self.working_bytes // 2
         assert size
+        # At the speed by which that end was set, which choosing a size changes.
+        share = (self._end_by_s - now_s - self.busy_for_s(now_s)) / size.token_s
         work = full_work = size.choose(pressure, half)
-        if self._end_by_s < math.inf:
-            share = (self._end_by_s - now_s - self.busy_for_s(now_s)) / size.token_s
+        if share < math.inf:
             work = min(work, math.ceil(max(share, _LEAST_SHARE * size.cost.overhead_work, 1)))
         rows, free_bytes = self._limits.max_batch_size, half - self.steps.held_bytes
         capacity = Capacity(self.id, rows, work, free_bytes, size.cost.overhead_s)

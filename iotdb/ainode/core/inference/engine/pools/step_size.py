@@ -17,6 +17,8 @@ _CEILING_RECOVERY = 1.02
 _BACKLOG_DEADLINES = 2
 # How many times its overhead a step lasts, at least, behind a backlog.
 _OVERHEADS_IF_SHARED, _OVERHEADS_IF_ALONE = 10, 50
+# In tokens: a CPU reads a model's weights in about the time that it computes so many.
+_LEAST_CPU_OVERHEAD = 32
 
 
 class Pressure(Enum):
@@ -55,6 +57,8 @@ class StepSize:
         longest_s = min(settings.timeout_s / 10, settings.longest_wait_s / 4)
         self._longest_s = max(self._deadline_s, longest_s)
         self._full_work = 1
+        self._contended = False
+        """Other processes want its cores, so its steps' times say little about their sizes."""
 
     @property
     def token_s(self) -> float:
@@ -69,23 +73,28 @@ class StepSize:
         cost, work = self.cost, self._fixed_work
         if not work:
             step_s = trial_s = self._deadline_s
+            overhead_s = cost.overhead_s
+            if self._contended:
+                overhead_s = max(overhead_s, cost.seconds(_LEAST_CPU_OVERHEAD) - overhead_s)
             if pressure is Pressure.SHARED:
-                step_s = trial_s = max(step_s, _OVERHEADS_IF_SHARED * cost.overhead_s)
+                step_s = trial_s = max(step_s, _OVERHEADS_IF_SHARED * overhead_s)
             elif pressure is Pressure.BACKLOG:
-                step_s = max(_BACKLOG_DEADLINES * step_s, _OVERHEADS_IF_ALONE * cost.overhead_s)
+                step_s = max(_BACKLOG_DEADLINES * step_s, _OVERHEADS_IF_ALONE * overhead_s)
                 trial_s = self._longest_s
             usual, most = (cost.work_within(min(s, self._longest_s)) for s in (step_s, trial_s))
-            work = min(self._sizing.cap(usual, most), activation_bytes // self._token_bytes)
+            work = usual if self._contended else self._sizing.cap(usual, most)
+            work = min(work, activation_bytes // self._token_bytes)
         self._full_work = max(1, int(min(work, self._memory_ceiling)))
         return self._full_work
 
-    def observe(self, work: int, seconds: float, full: bool, now_s: float) -> None:
+    def observe(self, work: int, seconds: float, full: bool, contended: bool, now_s: float) -> None:
+        self._contended = contended
         if self.is_stale(now_s - seconds):
             self.cost.doubt()
         self._measured_s = now_s
         self._memory_ceiling *= _CEILING_RECOVERY
         self.cost.observe(work, seconds)
-        if full and self.calibrated:
+        if full and self.calibrated and not contended:
             self._sizing.observe(work, seconds, self.cost.overhead_work)
 
     def ran_out_of_memory(self, work: int) -> int:

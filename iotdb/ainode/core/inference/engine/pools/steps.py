@@ -146,7 +146,7 @@ class Steps:
             message = "%s on %s ran out of memory; its cap is now %d tokens"
             _log.warning(message, name, self._device, cap)
         elif not report.splits and not isinstance(report.outcomes[0], messages.Failure):
-            size.observe(useful + padded, seconds, sent.at_cap, now_s)
+            size.observe(useful + padded, seconds, sent.at_cap, report.contended, now_s)
             if sent.found_it_idle:
                 self._turn_round_s += (taken_s - seconds - self._turn_round_s) / _ROUND_STEPS
             if sent.backlogged:

@@ -37,7 +37,7 @@ class Supervisor:
         self.phase = Phase.WAITING
         self.link: Link | None = None
         """Until the process has exited."""
-        self.deaths_in_a_row = self.memory_bytes = 0
+        self.deaths_in_a_row = self.memory_bytes = self._limit_bytes = 0
         self.began_s, self.expected_s = -math.inf, 0.0
         """Of the command that it is working on."""
         self._due_s = self._interrupt_s = math.inf
@@ -46,6 +46,16 @@ class Supervisor:
     @property
     def running(self) -> bool:
         return self.phase is Phase.READY or self.phase is Phase.LOADING
+
+    @property
+    def loading_bytes(self) -> int:
+        return self.load.memory_bytes if self.phase is Phase.LOADING else 0
+
+    def limit(self, memory_bytes: int) -> None:
+        """While it loads, it keeps the limit that it began with."""
+        if self.phase is Phase.READY and memory_bytes != self._limit_bytes:
+            self._limit_bytes = memory_bytes
+            self.send(messages.Limit(memory_bytes))
 
     def is_stuck(self, now_s: float) -> bool:
         return now_s >= self._due_s and self.running
@@ -58,7 +68,7 @@ class Supervisor:
 
     def start(self, load: messages.Load, now_s: float) -> None:
         """Raises OSError."""
-        self.phase, self.load = Phase.LOADING, load
+        self.phase, self.load, self._limit_bytes = Phase.LOADING, load, load.memory_bytes
         self.link = self._start_pool(self._on_report, self._exited)
         self.link.send(load)
         self.expect(0, _LOAD_PATIENCE_S, now_s)

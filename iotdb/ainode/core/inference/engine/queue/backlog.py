@@ -48,6 +48,10 @@ class Backlog:
 
     @property
     def holds_a_fleet(self) -> bool:
+        return bool(self._feeder) or self._feeder.has_jobs_queued
+
+    @property
+    def holds_uncut_series(self) -> bool:
         return bool(self._feeder)
 
     def count(self, job: Job, series: int, sign: int) -> None:

@@ -34,6 +34,10 @@ class Feeder:
     def oldest_s(self) -> float:
         return min(next(iter(tickets)).arrival_s for tickets in self._uncut if tickets)
 
+    @property
+    def has_jobs_queued(self) -> bool:
+        return any(work for work, _ in self._queued)
+
     def holds(self, priority: Priority) -> bool:
         return bool(self._uncut[priority])
 

@@ -1,0 +1,55 @@
+"""Beside other busy processes, a pool uses fewer threads and no smaller batches."""
+
+import random
+
+import pytest
+import torch
+
+from iotdb.ainode.core.inference.nn.lanes import Lanes
+from iotdb.ainode.core.inference.worker.cores import Cores, Room, Usage
+from support.rig import Rig
+
+
+def room(cpus, ours, others):
+    """The cores that each used, over two seconds."""
+    busy = dict.fromkeys(range(cpus), 2 * (ours + others) / cpus)
+    return Room.between(Usage(0, 0, dict.fromkeys(busy, 0)), Usage(2, 2 * ours, busy))
+
+
+@pytest.mark.parametrize(
+    ("cpus", "ours", "others", "threads", "lanes"),
+    [
+        (2, 1.95, 0.05, 2, 2),
+        (2, 0, 0, 2, 2),
+        (2, 1.3, 0.7, 1, 2),
+        (2, 0.29, 1.71, 1, 1),
+        (2, 0, 2, 1, 1),
+        (32, 0, 4, 28, 32),
+        (32, 28, 4, 24, 32),
+        (32, 1, 31, 1, 16),
+    ],
+)
+def test_threads_take_the_free_cores_and_lanes_a_fair_share(
+    cpus, ours, others, threads, lanes, monkeypatch
+):
+    given, cores = [], Cores()
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 0)
+    monkeypatch.setattr(torch, "set_num_threads", given.append)
+    monkeypatch.setattr(Lanes, "most", 0)
+    cores._room = room(cpus, ours, others)
+    cores.use(cpus)
+    assert (given, Lanes.most, cores.contended) == ([threads], lanes, threads < cpus)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_slow_and_erratic_steps_do_not_shrink_a_fleets_batches(seed):
+    draw, rig = random.Random(seed), Rig()
+    # A calibration that shows no overhead, and a larger batch as dearer.
+    rig.contended, rig.timings = True, ((15, 0.1), (60, 0.9))
+    rig.step_s = lambda work: (0.03 + 0.001 * work) * draw.uniform(5, 9)
+    rig.loaded()
+    for _ in range(12):
+        fleet = rig.send_fleet(96, points=240)
+        while not fleet.replies:
+            rig.run(0.1)
+    assert 12 * 96 / len(rig.steps) > 25
