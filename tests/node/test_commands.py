@@ -100,7 +100,7 @@ def test_verify(batcher, status, tmp_path, tmp_path_factory):
     LocalNode(tmp_path, {"sundial": sundial}, {"ain_inference_batcher": batcher})
     verified = run(tmp_path, "verify", "sundial")
     assert verified.returncode == status
-    assert "ok   packed: 17 requests, largest difference" in verified.stdout
+    assert "ok   packed: 23 requests, largest difference" in verified.stdout
     assert run(tmp_path, "verify", "nope").returncode == 2
 
 
@@ -131,6 +131,16 @@ def test_bench_times_a_fleet(weights, tmp_path):
     (file,) = tmp_path.glob("bench-results/*.json")
     (row,) = json.loads(file.read_text())["results"]
     assert row["load"] == "Python call" and row["median"]["batch_size"] > 1
+
+
+def test_bench_times_a_restart_also_beside_a_busy_process(weights, tmp_path):
+    words = f"bench --model timer_xl --weights {weights['timer_xl']} --load restart --busy 1"
+    finished = run(tmp_path, *words.split(), "--rounds", 1)
+    assert finished.returncode == 0, finished.stderr
+    (file,) = tmp_path.glob("bench-results/*.json")
+    quiet, busy = (row["median"] for row in json.loads(file.read_text())["results"])
+    assert busy["slowdown"] == pytest.approx(busy["restart_s"] / quiet["restart_s"])
+    assert quiet["peak_mib"] > 200
 
 
 def test_bench_sends_load_to_loopback_only(tmp_path):

@@ -58,7 +58,7 @@ def add_bench_arguments(parser: argparse.ArgumentParser) -> None:
     add("--plugin", action="store_true", help="run our nodes inside stock AINode")
 
     add = parser.add_argument_group("load").add_argument
-    add("--load", default="closed", choices=["closed", "poisson", "bursts", "fleet"])
+    add("--load", default="closed", choices=["closed", "poisson", "bursts", "fleet", "restart"])
     add("--series", type=typed(whole(1, 10**7)), help="in a fleet (default 400; a GPU: 100000)")
     add("--clients", type=_several(whole(1, 2048)), help="closed loop (1,8,32; a GPU: 1,64,512)")
     add(
@@ -74,7 +74,13 @@ def add_bench_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="SHARE",
         help="open loop over RPC: this share is sent as high, and as much again as low",
     )
-    add("--busy", type=typed(whole(0, 256)), default=0, metavar="N", help="busy processes beside")
+    add(
+        "--busy",
+        type=typed(whole(0, 256)),
+        default=0,
+        metavar="N",
+        help="each node again, loaded and run beside N busy processes",
+    )
     add("--via", default="rpc", choices=["rpc", "sql"])
     add("--query-threads", type=typed(whole(1, 1024)), help="IoTDB's query_thread_count, for sql")
     add("--seconds", type=typed(decimal(0, 3600)), default=5.0, help="per run (default 5)")

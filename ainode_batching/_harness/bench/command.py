@@ -5,11 +5,9 @@ from __future__ import annotations
 import argparse
 import contextlib
 import json
-import os
 import platform
 import re
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
@@ -35,8 +33,9 @@ from .makers import makers_runs
 from .meters import cpu_costs, metered
 from .peak import needed_flops, peak_flops
 from .random_weights import random_model
+from .restart_load import restart_runs
 from .samples import Figures, Measured, Runs, Sample, figures
-from .sides import Side, start_sides
+from .sides import Side, busy_processes, start_sides
 from .workloads import MIXES, first_orders
 
 _WARM_UP_CLIENTS = 4
@@ -55,8 +54,6 @@ def run(arguments: argparse.Namespace) -> int:
         raise CommandError(f"{weights} must hold config.json and model.safetensors.")
     with contextlib.ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="ainode-bench-")))
-        for _ in range(arguments.busy):
-            stack.callback(stack.enter_context(_busy_process()).kill)
         sides = start_sides(arguments, weights, scratch, stack)
         bench = _Bench(arguments, sides, weights, gpu_uuid)
         rows = [row for mix in arguments.mix for row in bench.measure(mix)]
@@ -86,6 +83,8 @@ def _check(arguments: argparse.Namespace) -> None:
             raise CommandError(
                 "A fleet's series have the same columns: it takes no multivariate mix."
             )
+    if arguments.load == "restart" and (arguments.against or arguments.via == "sql"):
+        raise CommandError("--load restart takes neither --against nor --via sql.")
     if arguments.makers:
         able = [name for name in packed_models() if benchmark_of(name).open_library]
         if arguments.model not in able or arguments.load not in ("closed", "fleet"):
@@ -97,18 +96,12 @@ def _gpu(device: str) -> tuple[str, str | None]:
     """The device's name, and its UUID if it is a GPU."""
     if device == "cpu":
         return device, None
-    gpus = {number: (name, uuid) for number, name, _, uuid in list_gpus()}
+    gpus = {number: (name, uuid) for number, name, _, uuid in list_gpus(print)}
     if device not in gpus:
         raise CommandError(
             f"There is no GPU {device}. The devices are: {', '.join(['cpu', *gpus])}."
         )
     return gpus[device]
-
-
-def _busy_process() -> subprocess.Popen[bytes]:
-    """Takes one core, as a DataNode on the same machine may. It ends if we are killed."""
-    spin = f"import os\nwhile os.getppid() == {os.getpid()}: sum(range(10**6))"
-    return subprocess.Popen([sys.executable, "-c", spin])
 
 
 class _Bench:
@@ -128,14 +121,17 @@ class _Bench:
             makers = makers_runs(model, self._weights, arguments.device, gpu_uuid, fleet)
         if arguments.load == "fleet":
             runs = fleet_runs(self._sides, mix, gpu_uuid, fleet) | makers
+        elif arguments.load == "restart":
+            runs = restart_runs(self._sides, fleet[0])
         else:
             runs = self._call_runs(mix) | makers
-        rounds = []
+        rounds, busy = [], {side.name: side.busy for side in self._sides}
         for number in range(1, arguments.rounds + 1):
             self.peaks.append(peak := peak_flops(arguments.device, self.cores))
             found = {}
             for (name, label), measure in runs.items():
-                result, served = measure()
+                with busy_processes(busy.get(name, 0)):
+                    result, served = measure()
                 flops = needed_flops(model, self._weights, served) if served else 0
                 found[name, label] = result | {"share_of_peak": flops * result["per_second"] / peak}
                 progress = f"[{mix}, round {number}/{arguments.rounds}] {name}, {label}"
@@ -149,7 +145,10 @@ class _Bench:
         is_fleet = self._arguments.load == "fleet"
         if not is_fleet and len(first) == len(found):
             return
-        for (_, label), result in found.items():
+        twins = {side.name: side.quiet_twin for side in self._sides if side.quiet_twin}
+        for (name, label), result in found.items():
+            if name in twins and result["per_second"]:
+                result["slowdown"] = found[twins[name], label]["per_second"] / result["per_second"]
             # A side with a client count of its own is compared at its last.
             like = found.get((first[0][0], label), found[first[-1]])
             baseline = found[first[0]] if is_fleet else like

@@ -13,7 +13,7 @@ from iotdb.utils.exception import StatementExecutionException
 from ..._errors import CommandError
 from ..._sql.install import Server, install_function
 from ..._sql.query import query
-from ...client import FleetError, fleet_forecast
+from ...client import FleetError
 from ..local.jars import iotdb_jars
 from ..local.tables import store
 from .meters import cpu_costs, metered
@@ -60,7 +60,7 @@ def _routes(
     target = side.target
     address = f"{target.host}:{target.port}"
     call = partial(
-        fleet_forecast, address=address, model_id=target.model, keys="id", progress=False
+        side.fleet_forecast, address=address, model_id=target.model, keys="id", progress=False
     )
     yield "Python call", lambda: [call(frame, output_length=n) for n, frame in frames.items()]
     if not (cluster := side.cluster):

@@ -14,6 +14,9 @@ from .samples import Figures
 _COLUMNS = {
     "per_second": ("req/s", ".1f"),
     "speed_ratio": ("ratio", ".2f"),
+    "slowdown": ("x quiet time", ".1f"),
+    "restart_s": ("restart s", ".1f"),
+    "peak_mib": ("peak MiB", ".0f"),
     "p50_ms": ("p50 ms", ".1f"),
     "p50_ratio": ("p50 ratio", ".2f"),
     "p99_ms": ("p99 ms", ".0f"),

@@ -5,18 +5,25 @@ from __future__ import annotations
 import argparse
 import contextlib
 import itertools
+import os
+import subprocess
 import sys
 import time
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
+
+import pandas as pd
 
 from iotdb.ainode.core.inference.tuning import keys
 from iotdb.ainode.core.inference.wire.client import Client, Refused
 
 from ..._errors import CommandError
+from ...client import fleet_forecast
 from ..local.cluster import LocalCluster
 from ..local.node import LOAD_PATIENCE_S, LocalNode
 from ..local.processes import LOOPBACK
+from .other_client import fleet_forecast_of
 from .rpc_load import Target
 from .sql_load import cluster_for
 
@@ -29,6 +36,22 @@ class Side:
     """None for a node that we did not start."""
     clients: int | None = None
     cluster: LocalCluster | None = None
+    busy: int = 0
+    """The busy processes beside which it was loaded, and is measured."""
+    quiet_twin: str | None = None
+    fleet_forecast: Callable[..., pd.DataFrame] = fleet_forecast
+
+
+@contextlib.contextmanager
+def busy_processes(count: int) -> Iterator[None]:
+    """Each wants one core, as a DataNode on the same machine may. They end if we are killed."""
+    spin = f"import os\nwhile os.getppid() == {os.getpid()}: sum(range(10**6))"
+    with contextlib.ExitStack() as stack:
+        for _ in range(count):
+            # Linux may share the cores out by session, and would count them all as one.
+            process = subprocess.Popen([sys.executable, "-c", spin], start_new_session=True)
+            stack.callback(stack.enter_context(process).kill)
+        yield
 
 
 def start_sides(
@@ -37,22 +60,33 @@ def start_sides(
     sides = [_attach(arguments.model, arguments.device, *other) for other in arguments.against]
     command = [sys.executable, "-m", "ainode_batching", "start"]
     command.append("--plugin" if arguments.plugin else "--standalone")
-    nodes: list[tuple[str, dict[str, str], dict[str, str]]] = [
-        *((checkout.name, {}, {"PYTHONPATH": str(checkout)}) for checkout in arguments.checkout),
-        *((_name(overrides), overrides, {}) for overrides in _variants(arguments)),
+    nodes: list[tuple[str, dict[str, str], Path | None]] = [
+        *((checkout.name, {}, checkout) for checkout in arguments.checkout),
+        *((_name(overrides), overrides, None) for overrides in _variants(arguments)),
     ]
-    for number, (name, overrides, env) in enumerate(nodes):
-        print(f"Starting {name}")
-        home, models = scratch / f"node{number}", {arguments.model: weights}
-        node = stack.enter_context(LocalNode(home, models, overrides, command=command, env=env))
-        node.load(arguments.model, arguments.device)
-        sides.append(Side(name, Target(LOOPBACK, node.port, arguments.model), node))
+    if arguments.busy:
+        sides += [_beside(side, arguments.busy) for side in sides]
+    for (name, overrides, checkout), busy in itertools.product(nodes, sorted({0, arguments.busy})):
+        home, models = scratch / f"node{len(sides)}", {arguments.model: weights}
+        env = {"PYTHONPATH": str(checkout)} if checkout else {}
+        node = LocalNode(home, models, overrides, command=command, env=env)
+        side = Side(name, Target(LOOPBACK, node.port, arguments.model), node)
+        if checkout and arguments.load == "fleet":
+            side.fleet_forecast = stack.enter_context(fleet_forecast_of(checkout))
+        sides.append(_beside(side, busy) if busy else side)
+        print(f"Starting {sides[-1].name}")
+        with busy_processes(busy):
+            stack.enter_context(node).load(arguments.model, arguments.device)
     if arguments.via == "sql":
         for number, side in enumerate(sides):
             print(f"Starting IoTDB for {side.name}")
             cluster = cluster_for(side.target, scratch / f"iotdb{number}", arguments.query_threads)
             side.cluster = stack.enter_context(cluster)
     return sides
+
+
+def _beside(side: Side, busy: int) -> Side:
+    return replace(side, name=f"{side.name} beside {busy}", busy=busy, quiet_twin=side.name)
 
 
 def _name(overrides: dict[str, str]) -> str:
