@@ -1,5 +1,6 @@
 PYTHON ?= python3
 JOBS ?= 2
+DEVICE ?= 0
 BIN := .venv/bin
 FOR_IOTDB := java javac $(if $(IOTDB_LIB),,mvn)
 
@@ -15,7 +16,7 @@ into_newest_pandas = $(1) --upgrade --no-deps --target $(NEWEST) pandas
 # Programs that had to be fetched come first. JAVA_HOME might name an older Java than theirs.
 with_programs = env -u JAVA_HOME PATH="$$PWD/$(BIN):$$PATH"
 
-.PHONY: demo test lint
+.PHONY: demo test lint gpu-check
 
 demo: .venv/demo-installed
 	scripts/get-programs $(BIN) $(FOR_IOTDB)
@@ -32,6 +33,10 @@ lint: .venv/dev-installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# With whatever PYTHON has installed, since a machine with a card may have no network.
+gpu-check:
+	PYTHONPATH="$$PWD$${PYTHONPATH:+:$$PYTHONPATH}" $(PYTHON) scripts/gpu_check.py --device '$(DEVICE)'
 
 $(BIN)/uv:
 	$(PYTHON) -m venv .venv

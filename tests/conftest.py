@@ -1,19 +1,24 @@
+import contextlib
 import os
 import sysconfig
 from pathlib import Path
 
 import pytest
-from hypothesis import settings
 
 import support  # noqa: F401
+from ainode_batching._harness.bench.random_weights import random_model
 from ainode_batching._harness.local import processes
 from ainode_batching._harness.local.node import cached_model
 from iotdb.ainode.core.inference.tuning.gpus import list_gpus
 from support.programs import ALL_EXPECTED
 
-# Seeded, and with no timing: the same examples on every machine.
-settings.register_profile("suite", derandomize=True, deadline=None, database=None)
-settings.load_profile("suite")
+# `make gpu-check` does without it.
+with contextlib.suppress(ModuleNotFoundError):
+    from hypothesis import settings
+
+    # Seeded, and with no timing: the same examples on every machine.
+    settings.register_profile("suite", derandomize=True, deadline=None, database=None)
+    settings.load_profile("suite")
 
 # Where `make test` links the programs that it had to fetch.
 os.environ["PATH"] = sysconfig.get_path("scripts") + os.pathsep + os.environ["PATH"]
@@ -29,7 +34,12 @@ SLOW_FOLDERS = "cluster", "node", "models"
 NO_STOCK = "AINODE_STOCK_PYTHON does not name an interpreter that has stock AINode"
 
 
+def pytest_addoption(parser):
+    parser.addoption("--random-weights", action="store_true", help="for Chronos-2; no download")
+
+
 def pytest_configure(config):
+    config.addinivalue_line("markers", "xdist_group: also where xdist is not installed")
     # For the workers, which must all list the cases that come from a set in one order.
     os.environ.setdefault("PYTHONHASHSEED", "0")
     if worker := getattr(config, "workerinput", None):
@@ -72,10 +82,11 @@ def pytest_runtest_makereport(item, call):
 
 
 @pytest.fixture(scope="session")
-def weights():
+def weights(pytestconfig):
     """The real Chronos-2, and small random checkpoints of the other two."""
+    fetch = random_model if pytestconfig.getoption("random_weights") else cached_model
     return {
-        "chronos2": cached_model("chronos2"),
+        "chronos2": fetch("chronos2"),
         "timer_xl": GOLDEN / "timer_xl",
         "sundial": GOLDEN / "sundial",
     }

@@ -1,6 +1,8 @@
 """Every strategy gives stock AINode's answers."""
 
 import logging
+import threading
+from dataclasses import replace
 
 import pytest
 import torch
@@ -17,9 +19,13 @@ from support.requests import request_for
 pytestmark = pytest.mark.parametrize("model", ["chronos2", "timer_xl", "sundial"])
 
 
-def assert_golden(batcher, chosen, max_work=UNLIMITED_WORK):
+def answers_to(batcher, chosen, max_work=UNLIMITED_WORK):
     requests = [request_for(batcher, case.series, case.horizon, **case.options) for case in chosen]
-    for case, answer in zip(chosen, run_together(batcher, requests, max_work), strict=True):
+    return run_together(batcher, requests, max_work)
+
+
+def assert_golden(batcher, chosen, max_work=UNLIMITED_WORK):
+    for case, answer in zip(chosen, answers_to(batcher, chosen, max_work), strict=True):
         assert_within_bound(case.series, answer, case.expected)
 
 
@@ -28,11 +34,19 @@ def test_packed_together(model, packed):
 
 
 def test_packed_in_a_lane_for_each_core(model, packed, monkeypatch):
-    for name, value in {"_LEAST_TOKENS": 1, "_LEAST_WIDTH": 1, "_UNEVEN": 3}.items():
+    for name, value in {"_LEAST_TOKENS": 1, "_LEAST_WIDTH": 1, "_SHARING_COST": 3}.items():
         monkeypatch.setattr(lanes, name, value)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
+    inner, threads = packed(model)._packer.executor._executor, []
+    finish_pass = inner.finish_pass
+
+    def watched(cohorts):
+        threads.append(threading.current_thread())
+        return finish_pass(cohorts)
+
+    monkeypatch.setattr(inner, "finish_pass", watched)
     assert_golden(packed(model), cases(model))
-    assert 3 in packed(model)._packer.executor._threads
+    assert threading.current_thread() not in threads[:3]
 
 
 def test_packed_alone_and_pausing_between_layers(model, packed):
@@ -57,17 +71,29 @@ def test_the_accelerators_attention_and_kernel_on_the_cpu(model, open_model, mon
     assert_golden(PackedBatcher(open_model(model)), cases(model))
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+@pytest.fixture
+def on_a_gpu(model, open_model, packed, pytestconfig):
+    """The model, and its cases. Random weights have no published answers, so the CPU gives them."""
+    if not torch.cuda.is_available():
+        pytest.skip("needs a CUDA GPU")
+    chosen = cases(model)
+    if model == "chronos2" and pytestconfig.getoption("random_weights"):
+        answers = answers_to(packed(model), chosen)
+        chosen = [replace(case, expected=own) for case, own in zip(chosen, answers, strict=True)]
+    return open_model(model, "0"), chosen
+
+
+@pytest.mark.gpu
 @pytest.mark.parametrize("strategy", ["packed", "padded"])
-def test_on_a_gpu(model, strategy, open_model):
-    assert_golden(find_batcher(strategy)(open_model(model, "0")), cases(model))
+def test_on_a_gpu(model, strategy, on_a_gpu):
+    opened, chosen = on_a_gpu
+    assert_golden(find_batcher(strategy)(opened), chosen)
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
-def test_on_a_gpu_with_every_exact_acceleration(model, open_model):
-    opened, setup = open_model(model, "0"), Setup("split float16", fused=True, graphs=True)
-    executor = open_executor(opened.facts, opened.folder, opened.device, setup)
+@pytest.mark.gpu
+def test_on_a_gpu_with_every_exact_acceleration(model, on_a_gpu):
+    (opened, chosen), setup = on_a_gpu, Setup("split float16", fused=True, graphs=True)
     batcher = PackedBatcher(opened)
-    batcher._packer = Packer(executor)
-    for chosen in cases(model), *([case] for case in cases(model)):
-        assert_golden(batcher, chosen)
+    batcher._packer = Packer(open_executor(opened.facts, opened.folder, opened.device, setup))
+    for some in chosen, *([case] for case in chosen):
+        assert_golden(batcher, some)

@@ -15,7 +15,7 @@ from support.golden import WAVE, assert_within_bound, cases
 from support.small_models import facts_of
 
 pytest.importorskip("triton", reason="Triton is not on this platform")
-pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+pytestmark = [pytest.mark.gpu, pytest.mark.filterwarnings("ignore::RuntimeWarning")]
 
 DEVICE = "cuda:0" if torch.cuda.is_available() else "cpu"
 MODELS = ["chronos2", "timer_xl", "sundial"]

@@ -7,7 +7,7 @@ from iotdb.ainode.core.inference.tuning.gpus import list_gpus
 from support.golden import WAVE, assert_within_bound
 from support.nodes import WITH_TEST_PLUGINS, ask, at_once
 
-pytestmark = pytest.mark.skipif(not list_gpus(), reason="needs a CUDA GPU")
+pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not list_gpus(), reason="needs a CUDA GPU")]
 
 
 @pytest.fixture
