@@ -215,6 +215,16 @@ def test_a_broken_process_is_told_from_a_bad_request(spoil, fault, pool):
     assert report == broken if fault else isinstance(report.outcomes[0], Failure)
 
 
+@pytest.mark.parametrize(("used", "trims"), [(1900, 0), (2100, 1)])
+def test_a_pool_above_its_share_of_memory_gives_back_what_is_free(used, trims, pool, monkeypatch):
+    loaded, _ = pool
+    loaded.obey(Calibrate(THREADS, 0, working_bytes=1000))
+    monkeypatch.setattr(loaded._meter, "used_bytes", lambda: used)
+    monkeypatch.setattr(loaded._meter, "give_back", give_back := mock.Mock())
+    loaded.obey(step_of(1))
+    assert give_back.call_count == trims
+
+
 def test_a_users_batcher_that_raises_costs_only_that_request():
     requests = [request(1), request(2, BAD_ROWS), request(3)]
     _, outcomes = run(Echo(), requests, RaisesWhenStepping)

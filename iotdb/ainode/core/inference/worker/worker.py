@@ -64,7 +64,7 @@ class Worker:
     _meter: MemoryMeter
 
     def __init__(self) -> None:
-        self._cores = Cores()
+        self._cores, self._share_bytes = Cores(), math.inf
 
     def obey(self, command: Command) -> Report | None:
         match command:
@@ -117,6 +117,7 @@ class Worker:
         except Exception as error:
             culprit = GRAPHS if isinstance(error, CaptureFailed) else None
             return Broken(f"broke while trying an acceleration ({describe(error)})", culprit)
+        self._weight_bytes, self._on_cpu = command.spec.weight_bytes, command.device == "cpu"
         self._accelerations = chosen.kinds if chosen else ()
         arithmetic = str(chosen or "")
         if not chosen and command.precision == "fast":
@@ -134,6 +135,9 @@ class Worker:
     def calibrate(self, command: Calibrate) -> Calibrated:
         self._cores.use(command.threads)
         libc.reuse_freed_memory(command.working_bytes)
+        if self._on_cpu:
+            # The node gives activations half of the working memory.
+            self._share_bytes = self._weight_bytes + 2 * command.working_bytes
         calibrated = calibrate(self._batcher, command, self._meter)
         if calibrated.timings:
             model = self._batcher.model
@@ -158,8 +162,15 @@ class Worker:
         elif fault := self._fault_after(step.outcomes):
             return Broken(f"fails on any input ({fault})")
         shapes, answers = Stepped.pack(step.outcomes)
-        state = step.out_of_memory, self._meter.used_bytes(), self._cores.contended
+        state = step.out_of_memory, self._kept_bytes(), self._cores.contended
         return Stepped(shapes, answers, seconds, step.splits, *state)
+
+    def _kept_bytes(self) -> int:
+        """oneDNN's cached kernels lie between the freed arrays, so the heap cannot shrink."""
+        if (used := self._meter.used_bytes()) <= self._share_bytes:
+            return used
+        self._meter.give_back()
+        return self._meter.used_bytes()
 
     def _keep_if_quickest(self, batch: Batch, seconds: float) -> None:
         if seconds < self._quickest_s and len(batch) == 1:
