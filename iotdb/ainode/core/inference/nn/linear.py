@@ -66,10 +66,7 @@ class SparseInputLinear(Linear):
     _STRIP = 96
 
     def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
-        strips = [strip.t() for strip in weight.split(self._STRIP)]
-        # In one allocation, which is large enough for huge pages.
-        places = weight.new_empty(weight.numel()).split([strip.numel() for strip in strips])
-        self._strips = [place.view_as(s).copy_(s) for place, s in zip(places, strips, strict=True)]
+        self._strips = [strip.t().contiguous() for strip in weight.split(self._STRIP)]
         self._bias = bias
 
     def __call__(self, x: Tensor) -> Tensor:
