@@ -47,12 +47,16 @@ def test_after_a_failed_capture_it_restarts_without_graphs_only():
     assert lost(rig.run(10)) == [[], ["graphs"]] and caller.answered
 
 
+@pytest.mark.parametrize("in_turn", [False, True])
 @pytest.mark.parametrize("size", [8 * GIB, 80 * GIB])
-def test_what_pools_may_hold_stays_in_the_budget_while_they_load_and_serve(size):
+def test_what_pools_may_hold_stays_in_the_budget_while_they_load_and_serve(size, in_turn):
     rig, models = on_a_gpu(size), [spec(name, 456 * MIB) for name in "abc"]
     rig.load_s, rig.held_bytes, budget = 2, 500 * MIB, rig.settings.devices["0"].budget_bytes
     for model in models:
         rig.engine.load(model, ["0"])
+        if in_turn:
+            # The first is then lent memory before the others are known.
+            rig.run()
     for _ in range(20):
         limits = [pool.limit_bytes for pool in rig.run(0.5).alive]
         # Each is allowed 128 MiB to work in, whatever is left.
