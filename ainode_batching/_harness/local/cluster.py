@@ -63,6 +63,12 @@ class LocalCluster:
     def __exit__(self, *_: object) -> None:
         self._running.close()
 
+    def restart(self, data_node: int) -> None:
+        """As after a crash: it is killed if it still runs, and has flushed nothing."""
+        self.data_nodes[data_node].kill()
+        self.data_nodes[data_node] = self._start(self._homes[data_node], "db", "DataNode", 1024)
+        self.data_nodes[data_node].wait_until(partial(self._sees_all_running, data_node))
+
     def tree_session(self, data_node: int = 0) -> Any:
         session = Session(LOOPBACK, self.sql_ports[data_node], enable_redirection=False)
         session.open()

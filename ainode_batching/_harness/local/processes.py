@@ -78,5 +78,8 @@ class Process:
             with contextlib.suppress(subprocess.TimeoutExpired):
                 self.popen.wait(patience_s)
         finally:
-            self.popen.kill()
-            self.popen.wait()
+            self.kill()
+
+    def kill(self) -> None:
+        self.popen.kill()
+        self.popen.wait()
