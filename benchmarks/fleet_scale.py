@@ -22,8 +22,9 @@ from ainode_batching._harness.local.jars import iotdb_jars
 from ainode_batching._harness.local.node import LocalNode
 from ainode_batching._harness.local.processes import free_port
 from ainode_batching._harness.local.tables import store
-from ainode_batching._sql.install import Server, install_function
+from ainode_batching._sql.install import install_function
 from ainode_batching._sql.query import query
+from ainode_batching._sql.session import Server
 
 MODEL, SIZES, ROUNDS, HORIZON = "timer_xl", (2_000, 20_000), 3, 24
 SMALL = Path(__file__).parents[1] / "tests/data/golden" / MODEL

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import socket
+import sys
 import warnings
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -43,6 +46,7 @@ def call_function(
         "arguments": {name: as_text(each) for name, each in arguments.items() if each is not None},
         "columns": described,
         "keys": [] if keys is None else as_text(keys),
+        "caller": f"{Path(sys.argv[0]).name or 'Python'} on {socket.gethostname()}",
     }
     replies = []
     with contextlib.ExitStack() as stack:

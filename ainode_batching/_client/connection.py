@@ -24,6 +24,10 @@ _NOT_SERVED = re.compile(
 )
 
 
+class Disconnected(FleetError):
+    """The node is not there, or has hung up."""
+
+
 class NodeConnection:
     """Raises Refused for the node's refusals, and FleetError for all else."""
 
@@ -33,7 +37,7 @@ class NodeConnection:
             self._client = Client(port, host, _CONNECT_S, tls=tls)
         except (OSError, UnicodeError) as error:
             how = " over TLS" if tls else ""
-            raise FleetError(f"{self._node} cannot be reached{how}: {error}") from None
+            raise Disconnected(f"{self._node} cannot be reached{how}: {error}") from None
         self._client.socket.settimeout(_SILENCE_S)
 
     def close(self) -> None:
@@ -64,7 +68,8 @@ class NodeConnection:
             raise FleetError(str(error)) from None
         except Exception as error:  # Thrift raises many types for bytes that are not its own.
             hint = "" if self._tls else " If it uses TLS, give its certificate file as tls."
-            raise FleetError(
+            hung_up = isinstance(error, OSError) and not isinstance(error, TimeoutError)
+            raise (Disconnected if hung_up else FleetError)(
                 f"{self._node} gave no usable answer ({describe(error)}). Check that "
                 f"it is running, and that this is AINode's RPC port.{hint}"
             ) from error

@@ -11,7 +11,7 @@ from iotdb.ainode.core.inference.api.errors import Overloaded, TimedOut, Unfinis
 from iotdb.ainode.core.inference.wire.client import Refused
 from iotdb.ainode.core.inference.wire.frame import Frame
 
-from .connection import NodeConnection
+from .connection import Disconnected, NodeConnection
 from .error import FleetError
 from .table import Table, TooLarge
 
@@ -24,8 +24,10 @@ _ENOUGH_SERIES, _LONGEST_CHUNK_S = 32, 3.0
 # However fast the model, so that the node holds no more for a large fleet than for a small one.
 _CHUNK_VALUES = 131_072
 _GROWTH = 4
-_FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.1, 2.0
-_OVERLOAD_PATIENCE_S = 600
+_FIRST_PAUSE_S, _LONGEST_PAUSE_S, _RESTART_PAUSE_S = 0.1, 2.0, 0.5
+_OVERLOAD_PATIENCE_S, _RESTART_PATIENCE_S = 600, 120
+# More than it takes to find a few slow series among their neighbours.
+_MOST_TIMEOUTS_IN_A_ROW = 20
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,10 @@ class Pacer:
         self._unfinished: dict[range, _OpenChunk] = {}
         """As first sent, since the node's rate must count all the requests that it took."""
         self._pause_s = self._paused_s = 0.0
+        self._timeouts = 0
+        """Since the model last answered."""
+        self._lost_s: float | None = None
+        """Since when the node has been gone."""
 
     def probe(self, block: bytes) -> Frame:
         """The reply to a frame with no series."""
@@ -67,14 +73,18 @@ class Pacer:
             self._waiting.append(range(table.series))
         flying = deque[_OpenChunk]()
         while self._waiting or flying:
-            if self._waiting and len(flying) < self._window:
-                chunk = self._next_chunk(table)
-                try:
+            sending = self._waiting and len(flying) < self._window
+            chunk = self._next_chunk(table) if sending else flying[0].series
+            try:
+                if sending:
                     flying.append(self._send(chunk, table.block(chunk, self._reason(chunk))))
-                except TooLarge as limit:
-                    self._halve(chunk, str(limit))
-            elif reply := self._receive(sent := flying.popleft()):
-                yield sent.series, reply
+                elif reply := self._receive(flying.popleft()):
+                    yield chunk, reply
+            except TooLarge as limit:
+                self._halve(chunk, str(limit))
+            except Disconnected as error:
+                self._waiting.appendleft(chunk)
+                self._wait_for_restart(error)
 
     def _next_chunk(self, table: Table) -> range:
         series, layout = self._waiting.popleft(), table.layout
@@ -103,11 +113,12 @@ class Pacer:
         try:
             reply = sent.connection.receive()
         except Refused as refusal:
+            self._lost_s = None
             if refusal.code == Overloaded.code:
                 self._wait_out(refusal)
                 self._waiting.appendleft(sent.series)
             elif refusal.code == Unfinished.code:
-                self._pause_s = self._paused_s = 0.0
+                self._pause_s = self._paused_s = self._timeouts = 0
                 self._unfinished[sent.series] = sent
                 self._waiting.appendleft(sent.series)
             elif refusal.code == TimedOut.code and sent.series:
@@ -115,7 +126,9 @@ class Pacer:
             else:
                 raise FleetError(refusal.message) from None
             return None
-        self._pause_s = self._paused_s = 0.0
+        self._pause_s, self._paused_s, self._lost_s = 0.0, 0.0, None
+        if not self._reason(sent.series):
+            self._timeouts = 0
         if count := len(sent.series):
             self._done += count
             # Chunks in flight share the node, so its rate counts all that ended in the meantime.
@@ -134,7 +147,21 @@ class Pacer:
         self._paused_s += self._pause_s
         time.sleep(self._pause_s)
 
+    def _wait_for_restart(self, error: Disconnected) -> None:
+        while self._idle:
+            self._idle.pop().close()
+        if self._lost_s is None:
+            self._lost_s = time.monotonic()
+        if time.monotonic() - self._lost_s >= _RESTART_PATIENCE_S:
+            raise FleetError(f"{error} The call has waited {_RESTART_PATIENCE_S} s.") from None
+        time.sleep(_RESTART_PAUSE_S)
+
     def _after_timeout(self, series: range, message: str) -> None:
+        self._timeouts += 1
+        if self._timeouts >= _MOST_TIMEOUTS_IN_A_ROW:
+            raise FleetError(
+                f"The node timed out {self._timeouts} requests in a row. The last: {message}"
+            ) from None
         self._size = min(self._size, (len(series) + 1) // 2)
         if len(series) == 1 and series.start not in self._timed_out:
             self._timed_out.add(series.start)

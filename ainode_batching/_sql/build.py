@@ -11,6 +11,7 @@ import zipfile
 from pathlib import Path
 
 from iotdb.ainode.core.inference.fleet.functions import fleet_functions
+from iotdb.ainode.core.inference.fleet.tallies import SLICE_PARAMETER
 
 from .._errors import CommandError
 
@@ -79,7 +80,7 @@ class Builder:
 def _signature(function: str) -> str:
     parameters = "".join(
         f', parameter("{each.name}", Type.{each.sql_type}, {str(each.required).lower()})'
-        for each in fleet_functions()[function].parameters
+        for each in (*fleet_functions()[function].parameters, SLICE_PARAMETER)
     )
     return _SIGNATURE.format(package=_PACKAGE, name=function, parameters=parameters)
 

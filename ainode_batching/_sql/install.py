@@ -4,25 +4,19 @@ from __future__ import annotations
 
 import argparse
 import contextlib
-import getpass
-import os
 import sys
 import tempfile
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-from thrift.Thrift import TException
-
 from iotdb.ainode.core.inference.families.registry import our_families, packed_models
-from iotdb.ainode.core.inference.telemetry.client_logs import silence_client_logs
-from iotdb.table_session import TableSession, TableSessionConfig
-from iotdb.utils.exception import IoTDBConnectionException, StatementExecutionException
+from iotdb.utils.exception import StatementExecutionException
 
 from .._errors import CommandError
 from .build import Builder
 from .query import query
+from .session import Server, literal
 
 # The functions share one pipe, so one is checked for all.
 _CHECKED = "fleet_forecast"
@@ -34,28 +28,14 @@ _CHECK_DATA = (
     "FROM information_schema.keywords"
 )
 _CHECK_HORIZON = 4
-# Longer than IoTDB's own query timeout, so that its message comes first.
-_PATIENCE_MS = 90_000
 
 
 class CheckFailed(CommandError):
     """The function was built and IoTDB took it, but a statement with it failed."""
 
 
-@dataclass(frozen=True)
-class Server:
-    """A DataNode's client port. The defaults are IoTDB's."""
-
-    host: str = "127.0.0.1"
-    port: int = 6667
-    user: str = "root"
-    password: str = field(default="root", repr=False)
-    ca_certs: Path | None = None
-
-
 def run(arguments: argparse.Namespace) -> int:
-    host, port = arguments.address
-    server = Server(host, port, arguments.user, _password(arguments.user), arguments.ca_certs)
+    server = Server.of(arguments)
     try:
         outcome = install_function(
             server, arguments.iotdb, jar=arguments.jar, uri=arguments.uri, model_id=arguments.model
@@ -65,13 +45,6 @@ def run(arguments: argparse.Namespace) -> int:
         return 1
     print(outcome)
     return 0
-
-
-def _password(user: str) -> str:
-    password = os.environ.get("IOTDB_PASSWORD")
-    if password is None and sys.stdin.isatty():
-        password = getpass.getpass(f"IoTDB password for {user} (Enter for IoTDB's default): ")
-    return password or Server.password
 
 
 def install_function(
@@ -87,7 +60,7 @@ def install_function(
     The jar is written to `jar`, and the DataNode reads it from there or else from `uri`.
     """
     builder = Builder(iotdb)
-    with _session(server) as session, tempfile.TemporaryDirectory() as scratch:
+    with server.session() as session, tempfile.TemporaryDirectory() as scratch:
         old_classes = _tidy_up(session, builder.class_names)
         model_id = model_id or _choose_model(session)
         # IoTDB often runs as another user.
@@ -98,12 +71,13 @@ def install_function(
             builder.build(jar)
             if old_classes:
                 _try_out(session, builder.class_names[_CHECKED], uri, model_id)
-        outcomes = [
-            f"{name} is {_register(session, name, old_classes.get(name), class_name, uri)}"
-            for name, class_name in builder.class_names.items()
-        ]
+        outcomes: dict[str, list[str]] = {}
+        for name, class_name in builder.class_names.items():
+            outcome = _register(session, name, old_classes.get(name), class_name, uri)
+            outcomes.setdefault(outcome, []).append(name)
         _check(session, _CHECKED, model_id, f"{_CHECKED} is installed, but its check failed")
-    return f"{', '.join(outcomes)}, and was checked with {model_id}."
+    done = (f"{outcome}: {', '.join(names)}." for outcome, names in outcomes.items())
+    return f"{' '.join(done)} Checked with {model_id}."
 
 
 def _tidy_up(session: Any, functions: Collection[str]) -> dict[str, str]:
@@ -127,10 +101,10 @@ def _try_out(session: Any, class_name: str, uri: str, model_id: str) -> None:
 
 def _register(session: Any, name: str, old_class: str | None, class_name: str, uri: str) -> str:
     if old_class == class_name:
-        return "up to date"
+        return "Up to date"
     if not old_class:
         _create(session, name, class_name, uri)
-        return "installed"
+        return "Installed"
     _drop(session, name)
     try:
         _create(session, name, class_name, uri)
@@ -138,14 +112,14 @@ def _register(session: Any, name: str, old_class: str | None, class_name: str, u
         # The DataNodes keep the jar of a dropped function.
         _create(session, name, old_class, None)
         raise
-    return "upgraded"
+    return "Upgraded"
 
 
 def _create(session: Any, name: str, class_name: str, uri: str | None) -> None:
-    source = f" USING URI {_text(uri)}" if uri else ""
+    source = f" USING URI {literal(uri)}" if uri else ""
     try:
         session.execute_non_query_statement(
-            f"CREATE FUNCTION {name} AS {_text(class_name)}{source}"
+            f"CREATE FUNCTION {name} AS {literal(class_name)}{source}"
         )
     except StatementExecutionException as error:
         if not uri or "check the URI" not in str(error):
@@ -181,39 +155,10 @@ def _check(session: Any, function: str, model_id: str, failure: str) -> None:
         statuses = query(
             session,
             f"SELECT status FROM {function}(data => ({_CHECK_DATA}) ORDER BY time, "
-            f"model_id => {_text(model_id)}, output_interval => 1, "
+            f"model_id => {literal(model_id)}, output_interval => 1, "
             f"output_length => {_CHECK_HORIZON})",
         )["status"].tolist()
     except StatementExecutionException as error:
         raise CheckFailed(f"{failure}: {error}") from None
     if statuses != ["ok"] * _CHECK_HORIZON:
         raise CheckFailed(f"{failure}: its statuses were {statuses}")
-
-
-def _text(text: str) -> str:
-    return "'" + text.replace("'", "''") + "'"
-
-
-@contextlib.contextmanager
-def _session(server: Server) -> Iterator[Any]:
-    silence_client_logs()
-    address = f"{server.host}:{server.port}"
-    config = TableSessionConfig(
-        [address],
-        server.user,
-        server.password,
-        enable_redirection=False,
-        use_ssl=bool(server.ca_certs),
-        ca_certs=server.ca_certs and str(server.ca_certs),
-        connection_timeout_in_ms=_PATIENCE_MS,
-    )
-    try:
-        with contextlib.closing(TableSession(config)) as session:
-            yield session
-    except (IoTDBConnectionException, TException, OSError) as error:
-        raise CommandError(
-            f"Cannot talk to IoTDB at {address}: {error}. Name a DataNode's client port with "
-            "--address, and give --ca-certs if it uses TLS."
-        ) from None
-    except StatementExecutionException as error:
-        raise CommandError(f"IoTDB at {address} refused the user {server.user}: {error}") from None

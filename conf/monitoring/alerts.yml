@@ -11,11 +11,14 @@ groups:
           summary: "The AINode at {{ $labels.instance }} is not serving."
 
       # A model that never loaded has no counter until it first fails, which increase() would miss.
+      # A counter is new only if its node was scraped before. After a gap it holds a lifetime.
       - record: ainode:requests:increase5m
         expr: >
           sum by (cluster, nodeId, model, outcome) (
-            (ainode_inference_requests_total unless ainode_inference_requests_total offset 5m)
-            or increase(ainode_inference_requests_total[5m]))
+            (ainode_inference_requests_total{outcome!="deferred"}
+              unless ainode_inference_requests_total offset 5m
+              and on (cluster, nodeId) ainode_inference_device_up offset 5m)
+            or increase(ainode_inference_requests_total{outcome!="deferred"}[5m]))
 
       # Soon enough to catch a nightly job that fails within seconds.
       - alert: AINodeFailingRequests
@@ -31,7 +34,7 @@ groups:
       - alert: AINodeRefusingRequests
         expr: >
           sum by (cluster, nodeId, model) (rate(ainode_inference_requests_total{outcome="rejected"}[5m]))
-          / sum by (cluster, nodeId, model) (rate(ainode_inference_requests_total[5m])) > 0.01
+          / sum by (cluster, nodeId, model) (rate(ainode_inference_requests_total{outcome!="deferred"}[5m])) > 0.01
         for: 10m
         labels:
           severity: warning
@@ -41,7 +44,7 @@ groups:
       - alert: AINodeMissingDeadlines
         expr: >
           sum by (cluster, nodeId, model) (rate(ainode_inference_deadline_misses_total[5m]))
-          / sum by (cluster, nodeId, model) (rate(ainode_inference_requests_total[5m])) > 0.1
+          / sum by (cluster, nodeId, model) (rate(ainode_inference_requests_total{outcome!="deferred"}[5m])) > 0.1
         for: 10m
         labels:
           severity: warning

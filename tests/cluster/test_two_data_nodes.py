@@ -9,8 +9,9 @@ from ainode_batching._harness.local import fleet
 from ainode_batching._harness.local.cluster import LocalCluster
 from ainode_batching._harness.local.node import LocalNode
 from ainode_batching._harness.local.processes import LOOPBACK
-from ainode_batching._sql.install import Server, install_function
+from ainode_batching._sql.install import install_function
 from ainode_batching._sql.query import query
+from ainode_batching._sql.session import Server
 from ainode_batching.client import fleet_forecast
 from support.golden import assert_within_bound
 from support.nodes import ask

@@ -51,6 +51,7 @@ tests:
   # "fine" has rare failures and callers who send bad input.
   - interval: 1m
     input_series:
+      - {series: 'ainode_inference_device_up{device="cpu"}', values: 1x30}
       - {series: 'ainode_inference_requests_total{model="slow",outcome="ok"}', values: 0+100x30}
       - {series: 'ainode_inference_requests_total{model="slow",outcome="timeout"}', values: 0+10x30}
       - {series: 'ainode_inference_requests_total{model="broken",outcome="failed"}', values: _x17 40x13}
@@ -71,3 +72,24 @@ tests:
       - eval_time: 25m
         alertname: AINodeFailingRequests
         exp_alerts: [*slow]
+
+  # Failures of long ago, and then ten minutes in which nothing was scraped.
+  - interval: 1m
+    input_series:
+      - {series: 'ainode_inference_device_up{device="cpu"}', values: 1x5 stale _x10 1x15}
+      - {series: 'ainode_inference_requests_total{model="m",outcome="ok"}', values: 100x5 stale _x10 100+1x15}
+      - {series: 'ainode_inference_requests_total{model="m",outcome="failed"}', values: 50x5 stale _x10 50x15}
+    alert_rule_test:
+      - {eval_time: 3m, alertname: AINodeFailingRequests, exp_alerts: []}
+      - {eval_time: 20m, alertname: AINodeFailingRequests, exp_alerts: []}
+
+  # A fleet that is paced hides neither refusals nor failures, and is no refusal itself.
+  - interval: 1m
+    input_series:
+      - {series: 'ainode_inference_requests_total{model="paced",outcome="ok"}', values: 0+26x30}
+      - {series: 'ainode_inference_requests_total{model="paced",outcome="deferred"}', values: 0+73x30}
+      - {series: 'ainode_inference_requests_total{model="slow",outcome="deferred"}', values: 0+9000x30}
+      - {series: 'ainode_inference_requests_total{model="slow",outcome="timeout"}', values: 0+10x30}
+    alert_rule_test:
+      - {eval_time: 20m, alertname: AINodeRefusingRequests, exp_alerts: []}
+      - {eval_time: 20m, alertname: AINodeFailingRequests, exp_alerts: [*slow]}

@@ -12,8 +12,9 @@ import psutil
 from ainode_batching._harness.local.cluster import LocalCluster
 from ainode_batching._harness.local.processes import LOOPBACK
 from ainode_batching._harness.local.tables import store
-from ainode_batching._sql.install import CheckFailed, Server, install_function
+from ainode_batching._sql.install import CheckFailed, install_function
 from ainode_batching._sql.query import query
+from ainode_batching._sql.session import Server
 from iotdb.table_session import TableSession, TableSessionConfig
 from iotdb.utils.exception import StatementExecutionException
 

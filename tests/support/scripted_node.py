@@ -38,6 +38,7 @@ def sums(seen):
 
 class ScriptedNode(socketserver.ThreadingTCPServer):
     """`script` gets each chunk, and returns the reply's bytes or raises an InferenceError.
+    With ConnectionAbortedError it hangs up.
 
     Layouts, and the rows of series that the pipe gave up on, come from the real function.
     """
@@ -92,5 +93,8 @@ class _Connection(socketserver.StreamRequestHandler):
         while header := self.rfile.read(FRAME_SIZE.size):
             incoming = Incoming(self.rfile.read(FRAME_SIZE.unpack(header)[0]))
             method = incoming.envelope.method
-            answer = self.server.answer(method, incoming.content(structs.CALLS[method][0]))
+            try:
+                answer = self.server.answer(method, incoming.content(structs.CALLS[method][0]))
+            except ConnectionAbortedError:
+                return
             self.wfile.write(incoming.envelope.reply(answer))

@@ -180,7 +180,7 @@ def test_a_series_that_makes_no_progress_times_out_and_is_logged(caplog):
         await asyncio.sleep(0.01)
         assert (await node.send(LONG_BACKTEST, 1)[0]).status.code == TimedOut.code
         await until(lambda: not node.held_bytes)
-        assert "A fleet frame for m failed: Timed out" in caplog.text
+        assert "A fleet frame for m from an unnamed caller failed: Timed out" in caplog.text
 
     asyncio.run(scenario())
 

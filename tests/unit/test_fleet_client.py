@@ -359,7 +359,7 @@ def test_a_refusal_comes_before_any_series_is_sent(node):
 def test_a_port_with_no_node_is_named(node):
     with pytest.raises(FleetError, match="cannot be reached"):
         node.forecast(meters(), address=f"127.0.0.1:{free_port()}")
-    node.refuse = lambda fleet: [c.request.shutdown(socket.SHUT_RDWR) for c in node.open] and None
+    node.refuse = lambda fleet: hang_up(node)
     with pytest.raises(FleetError, match="gave no usable answer"):
         node.forecast(meters())
 
@@ -459,6 +459,51 @@ def test_a_series_that_always_times_out_fails_alone(node):
     assert (list(failed.meter), list(failed.status)) == ([21], ["Timed out after 5 ms."])
     assert len(result) == 79
     assert sum(fleet.series == 1 and is_tried(fleet) for _, fleet in node.calls) == 2
+
+
+def test_a_fleet_that_only_times_out_is_given_up(node):
+    def is_tried(fleet):
+        return fleet.series and "abandoned" not in fleet.head
+
+    node.refuse = lambda fleet: is_tried(fleet) and (1522, "Timed out after 5 ms.")
+    assert set(node.forecast(meters(range(4)), keys="meter").status) == {"Timed out after 5 ms."}
+    node.calls.clear()
+    with pytest.raises(FleetError, match=r"20 requests in a row.* Timed out after 5 ms"):
+        node.forecast(meters(range(500)), keys="meter")
+    assert len(node.calls) < 40
+
+
+def hang_up(node):
+    for connection in list(node.open):
+        with contextlib.suppress(OSError):
+            connection.request.shutdown(socket.SHUT_RDWR)
+
+
+def test_a_node_that_restarts_gets_only_the_open_chunks_again(node, clock, monkeypatch):
+    connect, down = NodeConnection.__init__, SimpleNamespace(until=0.0)
+
+    def unless_down(self, host, port, *more):
+        connect(self, host, free_port() if clock.now < down.until else port, *more)
+
+    def restart(fleet):
+        if {100, 200} & {*fleet.doubles.ravel()} - crashed:
+            crashed.update(fleet.doubles.ravel())
+            down.until = clock.now + 100
+            hang_up(node)
+
+    monkeypatch.setattr(NodeConnection, "__init__", unless_down)
+    monkeypatch.setattr(pacing, "_CHUNK_VALUES", 6 * 10)
+    monkeypatch.setattr(pacing, "_MOST_IN_FLIGHT", 3)
+    node.refuse, crashed = restart, set()
+    assert_all_ok(node.forecast(meters(range(300)), keys="meter"), 300)
+    assert clock.now > 200 and 300 < sum(fleet.series for _, fleet in node.calls) <= 360
+
+
+def test_a_node_that_never_answers_again_is_given_up(node, clock):
+    node.refuse = lambda fleet: fleet.series and hang_up(node)
+    with pytest.raises(FleetError, match=r"gave no usable answer.* waited 120 s"):
+        node.forecast(meters(range(100)), keys="meter")
+    assert 120 <= clock.now < 125
 
 
 def test_ctrl_c_closes_every_connection(node, monkeypatch):

@@ -11,8 +11,9 @@ import pandas as pd
 from iotdb.utils.exception import StatementExecutionException
 
 from ..._errors import CommandError
-from ..._sql.install import Server, install_function
+from ..._sql.install import install_function
 from ..._sql.query import query
+from ..._sql.session import Server
 from ...client import FleetError
 from ..local.jars import iotdb_jars
 from ..local.tables import store

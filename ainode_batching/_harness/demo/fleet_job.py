@@ -11,8 +11,9 @@ import pandas as pd
 
 from iotdb.ainode.core.inference.families.registry import default_model
 
-from ..._sql.install import Server, install_function
+from ..._sql.install import install_function
 from ..._sql.query import query
+from ..._sql.session import Server
 from ..local.cluster import LocalCluster
 from ..local.tables import store
 from .meters import readings

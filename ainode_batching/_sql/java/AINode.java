@@ -12,6 +12,7 @@ import java.util.concurrent.Future;
 import java.util.concurrent.FutureTask;
 import java.util.concurrent.TimeUnit;
 import java.util.concurrent.TimeoutException;
+import java.util.concurrent.atomic.AtomicInteger;
 import java.util.regex.Pattern;
 import org.apache.iotdb.ainode.rpc.thrift.TForecastReq;
 import org.apache.iotdb.ainode.rpc.thrift.TForecastResp;
@@ -28,6 +29,11 @@ final class AINode {
   private static final int TIMED_OUT = 1522;
   private static final int UNFINISHED = 1523;
   private static final long LAYOUT_PATIENCE_MS = 30_000;
+  // Inside IoTDB's default timeout, so that the user gets our message.
+  private static final long RESTART_PATIENCE_MS = 30_000;
+  // More than it takes to find a few slow series among their neighbours.
+  private static final int MOST_TIMEOUTS_IN_A_ROW = 20;
+  private static final long RESTART_PAUSE_MS = 500;
   private static final long FIRST_PAUSE_MS = 100;
   private static final long LONGEST_PAUSE_MS = 1600;
   // How stock AINode, and our releases that lack this version of the frame, fail to read it.
@@ -39,6 +45,7 @@ final class AINode {
   private final Invocation invocation;
   private final Layout layout;
   private final Statement statement;
+  private final AtomicInteger timeoutsInARow = new AtomicInteger();
 
   AINode(Invocation invocation, Layout layout, Statement statement) {
     this.invocation = invocation;
@@ -59,27 +66,46 @@ final class AINode {
   void run(List<Series> chunk) {
     long pauseMs = FIRST_PAUSE_MS;
     for (int timeouts = 0; ; ) {
-      statement.checkRunning();
-      String timeoutMs = Long.toString(Math.max(1, statement.millisLeft()));
-      TForecastResp reply =
-          call(invocation, chunk, Collections.singletonMap("timeout_ms", timeoutMs));
+      TForecastResp reply = callAcrossRestart(chunk);
       TSStatus status = reply.getStatus();
       if (status.getCode() == OK) {
+        if (chunk.stream().anyMatch(series -> series.abandonedFor == null)) {
+          timeoutsInARow.set(0);
+        }
         share(Frame.read(reply), chunk);
         return;
       } else if (status.getCode() == UNFINISHED) {
+        timeoutsInARow.set(0);
         pauseMs = FIRST_PAUSE_MS;
       } else if (status.getCode() == OVERLOADED) {
         statement.pause(pauseMs);
         pauseMs = Math.min(2 * pauseMs, LONGEST_PAUSE_MS);
       } else if (status.getCode() != TIMED_OUT || timeouts == 2) {
         throw new Refusal(status.getCode(), status.getMessage());
+      } else if (timeoutsInARow.incrementAndGet() >= MOST_TIMEOUTS_IN_A_ROW) {
+        String count = "the node timed out " + MOST_TIMEOUTS_IN_A_ROW + " requests in a row.";
+        throw new Refusal(TIMED_OUT, count + " The last: " + status.getMessage());
       } else if (chunk.size() > 1) {
         run(chunk.subList(0, chunk.size() / 2));
         run(chunk.subList(chunk.size() / 2, chunk.size()));
         return;
       } else if (++timeouts == 2) {
         chunk.get(0).abandonedFor = status.getMessage();
+      }
+    }
+  }
+
+  private TForecastResp callAcrossRestart(List<Series> chunk) {
+    for (long giveUpMs = Long.MAX_VALUE; ; statement.pause(RESTART_PAUSE_MS)) {
+      statement.checkRunning();
+      String timeoutMs = Long.toString(Math.max(1, statement.millisLeft()));
+      try {
+        return call(invocation, chunk, Collections.singletonMap("timeout_ms", timeoutMs));
+      } catch (Refusal unreachable) {
+        giveUpMs = Math.min(giveUpMs, System.currentTimeMillis() + RESTART_PATIENCE_MS);
+        if (System.currentTimeMillis() >= giveUpMs) {
+          throw unreachable;
+        }
       }
     }
   }

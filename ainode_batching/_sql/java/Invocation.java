@@ -15,6 +15,7 @@ import org.apache.iotdb.udf.api.relational.table.argument.TableArgument;
 /** What one statement asks for, and the head of each of its requests. Only the node reads it. */
 final class Invocation {
   final String function;
+  final String caller;
   private final Map<String, String> arguments;
   private final List<List<String>> columns = new ArrayList<>();
   private final List<String> keys;
@@ -25,6 +26,8 @@ final class Invocation {
   Invocation(String function, Map<String, String> arguments, TableArgument data) {
     this.function = function;
     this.arguments = arguments;
+    IClientSession session = SessionManager.getInstance().getCurrSession();
+    caller = session == null ? "SQL" : session.getUsername() + "@" + session.getClientAddress();
     for (int column = 0; column < data.size(); column++) {
       String name = data.getFieldNames().get(column).orElse(null);
       columns.add(Arrays.asList(name, data.getFieldTypes().get(column).name()));
@@ -32,7 +35,7 @@ final class Invocation {
     keys = data.getOrderBy();
     partitionBy = data.getPartitionBy();
     times.addProperty("unit", CommonDescriptor.getInstance().getConfig().getTimestampPrecision());
-    times.addProperty("zone", sessionZone());
+    times.addProperty("zone", zoneOf(session));
   }
 
   /** The RPC has a field for a model, which every AINode looks at first. */
@@ -53,8 +56,7 @@ final class Invocation {
     return head.toString();
   }
 
-  private static String sessionZone() {
-    IClientSession session = SessionManager.getInstance().getCurrSession();
+  private static String zoneOf(IClientSession session) {
     boolean known = session != null && session.getZoneId() != null;
     // Java's own spellings of an offset, such as GMT+8, become +08:00.
     ZoneId zone = (known ? session.getZoneId() : ZoneId.systemDefault()).normalized();

@@ -12,7 +12,8 @@ import java.util.concurrent.Future;
  */
 final class Pacer {
   private static final int IN_FLIGHT = 3;
-  private static final int FIRST_CHUNK_CALLS = 16;
+  // The model's speed is not known yet, and what was sent runs even if the statement is killed.
+  private static final int FIRST_CHUNK_CALLS = 4;
   // However fast the model, so that the node holds no more for a large fleet than for a small one.
   private static final long CHUNK_VALUES = 131_072;
   // A chunk waits behind the others in flight, then takes its own second.

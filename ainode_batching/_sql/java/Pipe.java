@@ -8,16 +8,19 @@ import java.util.Set;
 import org.apache.iotdb.udf.api.relational.access.Record;
 import org.apache.iotdb.udf.api.relational.table.processor.TableFunctionDataProcessor;
 import org.apache.tsfile.block.column.ColumnBuilder;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
 
 /** Gathers rows into series. A row has the keys, the time, the values and then the texts. */
 final class Pipe implements TableFunctionDataProcessor {
+  private static final Logger LOG = LoggerFactory.getLogger(Pipe.class);
   // Our entry in the set of keys.
   private static final int SERIES_BYTES = 128;
   // A block's own objects and the unused ends of its arrays: 2 to 4 KiB, as measured.
   private static final int BLOCK_BYTES = 4096;
   private static final int REFERENCE_BYTES = 5;
 
-  private final String function;
+  private final Invocation invocation;
   private final Layout layout;
   private final int keys;
   private final Limits limits;
@@ -37,7 +40,7 @@ final class Pipe implements TableFunctionDataProcessor {
   private Record cursor;
 
   Pipe(Invocation invocation, Layout layout) {
-    function = invocation.function;
+    this.invocation = invocation;
     this.layout = layout;
     keys = layout.keys.size();
     limits = new Limits(invocation, layout);
@@ -63,7 +66,7 @@ final class Pipe implements TableFunctionDataProcessor {
       long time = row.isNull(keys) ? Frame.NULL : row.getLong(keys);
       series.add(time, values, tags, series.rows == 0 || changed < tags.length, limits);
     } catch (Refusal refusal) {
-      throw refusal.in(function);
+      throw logged(refusal);
     }
   }
 
@@ -76,7 +79,7 @@ final class Pipe implements TableFunctionDataProcessor {
       }
       pacer.finish(output);
     } catch (Refusal refusal) {
-      throw refusal.in(function);
+      throw logged(refusal);
     }
   }
 
@@ -84,6 +87,13 @@ final class Pipe implements TableFunctionDataProcessor {
   public void beforeDestroy() {
     statement.end();
     heap.release();
+  }
+
+  /** A SELECT that is between two fetches is only told that its query is gone. */
+  private Refusal logged(Refusal refusal) {
+    String reason = refusal.getMessage().replaceAll("\\p{Cntrl}", " ");
+    LOG.warn("{} for {} failed: {}", invocation.function, invocation.caller, reason);
+    return refusal.in(invocation.function);
   }
 
   /** Counts the row against the heap. Returns the first tag that differs from the row before. */

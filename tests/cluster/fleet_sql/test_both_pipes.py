@@ -17,7 +17,8 @@ import pytest
 from ainode_batching._client.call import call_function
 from ainode_batching._harness.local.node import LocalNode
 from ainode_batching._harness.local.processes import LOOPBACK
-from ainode_batching._sql.install import Server, install_function
+from ainode_batching._sql.install import install_function
+from ainode_batching._sql.session import Server
 from ainode_batching.client import FleetError, fleet_forecast
 from iotdb.utils.exception import StatementExecutionException as SqlError
 from support.fleet_sql import HOUR_MS, START_MS, Sql, removed_afterwards
@@ -253,7 +254,7 @@ def test_the_released_function_works_and_is_upgraded(cluster, current_jars, sql,
         assert_works(".FleetForecast")
     finally:
         outcome = install_function(Server(port=cluster.sql_port), current_jars)
-    assert outcome.startswith("fleet_forecast is upgraded")
+    assert "Upgraded: fleet_forecast" in outcome
     assert_works(".fleet_forecast")
 
 

@@ -6,7 +6,8 @@ import pytest
 
 from ainode_batching._harness.local.fleet import sensor
 from ainode_batching._harness.local.node import LocalNode
-from ainode_batching._sql.install import Server, install_function
+from ainode_batching._sql.install import install_function
+from ainode_batching._sql.session import Server
 from iotdb.utils.exception import StatementExecutionException as SqlError
 from support.classic import CLASSIC, DETECTORS, by_sktime
 from support.fleet_sql import HOUR_MS, START_MS, Sql, removed_afterwards, ticks

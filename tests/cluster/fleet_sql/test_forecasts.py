@@ -11,7 +11,8 @@ import pytest
 from ainode_batching._harness.local.fleet import sensor
 from ainode_batching._harness.local.node import NO_DOWNLOADS, LocalNode
 from ainode_batching._harness.local.processes import LOOPBACK, Process
-from ainode_batching._sql.install import Server, install_function
+from ainode_batching._sql.install import install_function
+from ainode_batching._sql.session import Server
 from ainode_batching.client import fleet_forecast
 from iotdb.utils.exception import StatementExecutionException as SqlError
 from support.fleet_sql import HOUR_MS, START_MS, Sql, removed_afterwards, ticks
@@ -153,7 +154,7 @@ def node(request, host, cluster, weights, tmp_path_factory):
 class TestOurNode:
     def test_install_sql_checks_it(self, cluster, current_jars, node):
         outcome = install_function(Server(port=cluster.sql_port), current_jars)
-        assert outcome == "fleet_forecast is up to date, and was checked with chronos2."
+        assert outcome.startswith("Up to date: ") and outcome.endswith("Checked with chronos2.")
 
     def test_an_inactive_model_is_refused_before_any_row(self, sql, node):
         with pytest.raises(SqlError, match="1599: fleet_forecast: Model sundial is inactive"):

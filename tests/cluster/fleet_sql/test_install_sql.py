@@ -18,7 +18,9 @@ import trustme
 from ainode_batching._errors import CommandError
 from ainode_batching._harness.local.processes import LOOPBACK, free_port
 from ainode_batching._sql import build
-from ainode_batching._sql.install import CheckFailed, Server, install_function
+from ainode_batching._sql.install import CheckFailed, install_function
+from ainode_batching._sql.session import Server
+from iotdb.ainode.core.inference.fleet.functions import fleet_functions
 from iotdb.ainode.core.inference.wire import frame
 from support.fleet_sql import Sql
 from support.scripted_node import sums
@@ -82,6 +84,9 @@ def next_release(server, current_jars, scripted, tmp_path, monkeypatch):
     install_function(server, current_jars)
 
 
+INSTALLED = sorted(map(str.upper, fleet_functions()))
+
+
 def ours(sql):
     names = sql("SHOW FUNCTIONS")["FunctionName"]
     return sorted(names[names.str.startswith("FLEET")])
@@ -96,20 +101,21 @@ def test_awkward_paths_and_a_second_run(sql, command, current_jars, tmp_path):
     home.mkdir()
     (home / "lib").symlink_to(current_jars)
     command[command.index(current_jars)] = home
-    sql.execute("DROP FUNCTION fleet_forecast")
-    for outcome in ("is installed", "is up to date"):
+    for function in INSTALLED:
+        sql.execute(f"DROP FUNCTION {function}")
+    for outcome in ("Installed", "Up to date"):
         assert run(command, "--jar", home / "it's a.jar", "--model", "o'clock") == (
             0,
-            f"fleet_forecast {outcome}, and was checked with o'clock.\n",
+            f"{outcome}: {', '.join(fleet_functions())}. Checked with o'clock.\n",
         )
     assert sql(ONE_SERIES)["v"].tolist() == [5]
 
 
 def test_an_upgrade_runs_the_new_code(sql, server, current_jars, next_release):
     next_release("Output.java", "writeDouble(values[row])", "writeDouble(-values[row])")
-    assert "is upgraded" in install_function(server, current_jars)
+    assert "Upgraded: " in install_function(server, current_jars)
     assert sql(ONE_SERIES)["v"].tolist() == [-5]
-    assert ours(sql) == ["FLEET_FORECAST"]
+    assert ours(sql) == INSTALLED
 
 
 def test_an_upgrade_that_fails_its_check_leaves_the_old(sql, server, current_jars, next_release):
@@ -117,7 +123,7 @@ def test_an_upgrade_that_fails_its_check_leaves_the_old(sql, server, current_jar
     with pytest.raises(CheckFailed, match=r"The old fleet_forecast stays.*version 99"):
         install_function(server, current_jars)
     assert sql(ONE_SERIES)["v"].tolist() == [5]
-    assert ours(sql) == ["FLEET_FORECAST"]
+    assert ours(sql) == INSTALLED
 
 
 def test_an_upgrade_that_fails_halfway_restores_the_old(
@@ -213,4 +219,4 @@ def test_tls(cluster, command, sql, tmp_path):
         threading.Thread(target=front.handle_request, daemon=True).start()
         address = f"{LOOPBACK}:{front.server_address[1]}"
         status, output = run(command, "--address", address, "--ca-certs", tmp_path / "ca.pem")
-    assert (status, "is up to date" in output) == (0, True), output
+    assert (status, "Up to date: " in output) == (0, True), output

@@ -2,8 +2,10 @@
 
 import contextlib
 import itertools
+import re
 import struct
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -167,7 +169,7 @@ def test_three_small_chunks_are_in_flight_first_and_later_ones_grow(sql, scripte
     scripted.script = script
     assert_every_meter(sql(call()))
     sizes = [chunk.rows.series for chunk in scripted.chunks]
-    assert sizes[:3] == [16] * 3 and max(sizes) > 16
+    assert sizes[:3] == [4] * 3 and max(sizes) > 16
 
 
 def test_overload_is_waited_out(sql, scripted):
@@ -206,6 +208,36 @@ def test_another_refusal_fails_the_statement_with_the_nodes_message(cluster, sql
     with pytest.raises(SqlError, match=r"1599: fleet_forecast: The model is 100% gone\."):
         sql(call())
     eventually(lambda: not function_is_running(cluster))
+    # A SELECT that is between two fetches learns only that its query is gone.
+    logged = r"WARN \w+ fleet_forecast for root@127.0.0.1 failed: The model is 100% gone"
+    assert re.search(logged, cluster.data_nodes[0].log.read_text())
+
+
+def test_a_fleet_that_only_times_out_is_given_up(cluster, sql, scripted):
+    def script(chunk):
+        raise TimedOut("after 5 ms")
+
+    scripted.script = script
+    with pytest.raises(SqlError, match=r"1522: .*20 requests in a row.* Timed out after 5 ms"):
+        sql(call())
+    eventually(lambda: not function_is_running(cluster))
+    assert len(scripted.chunks) < 40
+
+
+def test_a_node_that_restarts_gets_only_the_open_chunks_again(sql, scripted):
+    answered, back_s = [], []
+
+    def script(chunk):
+        if len(answered) >= 4 and not back_s:
+            back_s.append(time.monotonic() + 3)
+        if back_s and time.monotonic() < back_s[0]:
+            raise ConnectionAbortedError
+        answered.append(chunk.rows.series)
+        return sums(chunk)
+
+    scripted.script = script
+    assert_every_meter(sql(call()))
+    assert back_s and sum(answered) == METERS
 
 
 @pytest.mark.parametrize(

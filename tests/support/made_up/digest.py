@@ -46,7 +46,7 @@ class Digest:
         integers = np.array([times, sizes, np.where(sizes == NULL, NULL, sizes % 2)])
         louds = Texts.of([note and note.upper() for note in notes[kept]], [1] * kept.sum())
         offsets = np.append(0, np.cumsum(kept))[rows.offsets]
-        return Frame(offsets, integers[:, kept], np.array(nexts)[:, kept], [louds]), 0
+        return Frame(offsets, integers[:, kept], np.array(nexts)[:, kept], [louds]), {}
 
 
 FUNCTION = Digest

@@ -6,7 +6,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from .errors import InferenceError
+from .errors import InferenceError, Overloaded, ShuttingDown
+from .events import DEFERRED
 from .request import Series
 
 
@@ -26,12 +27,18 @@ class Call:
     quantiles: tuple[float, ...] = ()
     began_s: float | None = None
     """When its timeout began, if that was before it reached the engine."""
+    paced: bool = False
+    """Whether its caller waits out an overload, and sends it again."""
 
     @classmethod
     def single(
         cls, model_id: str, series: Series, horizon: int, options: Mapping[str, str]
     ) -> Call:
         return cls(model_id, series, [series.shape[1]], [horizon], options)
+
+    def outcome_of(self, error: InferenceError) -> str:
+        waits = self.paced and isinstance(error, Overloaded | ShuttingDown)
+        return DEFERRED if waits else error.outcome
 
 
 @dataclass(slots=True)

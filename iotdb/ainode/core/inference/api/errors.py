@@ -89,6 +89,11 @@ class Unfinished(InferenceError):
     code = 1523
 
 
+class ShuttingDown(InferenceError):
+    def __init__(self) -> None:
+        super().__init__("AINode is shutting down.")
+
+
 class Cancelled(InferenceError):
     outcome = "cancelled"
 

@@ -8,7 +8,9 @@ from typing import TypeAlias
 
 from .plan import Trigger
 
-OUTCOMES = ("ok", "invalid", "rejected", "timeout", "cancelled", "failed")
+DEFERRED = "deferred"
+"""A fleet's chunk that must wait, which is how a fleet is paced."""
+OUTCOMES = ("ok", "invalid", "rejected", DEFERRED, "timeout", "cancelled", "failed")
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,6 +33,9 @@ class FleetAnswered:
     failed: int
     doubtful: int = 0
     """Those with a forecast whose data may mean something else than the call said."""
+    caller: str = ""
+    run: str = ""
+    """The name of the `ainode-batching run` that it is a part of."""
 
 
 @dataclass(frozen=True, slots=True)

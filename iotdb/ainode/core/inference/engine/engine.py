@@ -6,7 +6,7 @@ from functools import partial
 
 from ..api import InferenceError, ModelFacts
 from ..api.call import Call, Reply
-from ..api.errors import Cancelled
+from ..api.errors import Cancelled, ShuttingDown
 from ..api.events import Listener, ModelLevels, RequestsEnded
 from ..api.facts import FittedFacts
 from ..store.spec import ModelSpec
@@ -20,7 +20,6 @@ from .tickets.outbox import Outbox
 from .tickets.ticket import Ticket
 
 DRAIN_S = 10
-_SHUTTING_DOWN = "AINode is shutting down."
 
 
 class Engine:
@@ -69,7 +68,7 @@ class Engine:
             self._outbox.put(ticket, ticket.answer())
         except Exception as error:
             refusal = error_for(spec.model_id, error)
-            self._notify(RequestsEnded(spec.model_id, refusal.outcome))
+            self._notify(RequestsEnded(spec.model_id, call.outcome_of(refusal)))
             reply(refusal)
         else:
             self._outbox.send(now_s)
@@ -150,7 +149,7 @@ class Engine:
         for deployment in deployments:
             deployment.tend(now_s)
             if self._on_closed and (now_s >= self._closing_s or not deployment.queue.tickets):
-                deployment.abandon(InferenceError(_SHUTTING_DOWN))
+                deployment.abandon(ShuttingDown())
         due = [device.dispatch(now_s) for device in devices]
         self._outbox.send(now_s)
         due += [deployment.look_ahead(now_s) for deployment in deployments]
@@ -181,7 +180,7 @@ class Engine:
 
     def _deployment(self, spec: ModelSpec, retry: bool = False) -> Deployment:
         if self._closing_s < math.inf:
-            raise InferenceError(_SHUTTING_DOWN)
+            raise ShuttingDown()
         old = self._deployments.get(spec.model_id)
         if old and (old.is_active or (not retry and old.has_just_failed(self._clock.time()))):
             return old

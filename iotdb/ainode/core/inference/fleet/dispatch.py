@@ -11,10 +11,11 @@ from ..api.call import Call
 from ..api.errors import printable
 from ..wire import frame
 from ..wire.structs import ForecastRequest
-from . import limits, version1
+from . import limits, tallies, version1
 from .function import FleetFunction, Layout, Routine
 from .functions import fleet_functions
 from .invocation import BadArgument, Invocation, read_invocation
+from .tallies import SLICE_PARAMETER
 
 _CALLS_KEPT = 16
 _recent: dict[Hashable, tuple[Invocation, FleetFunction, list[tuple[str, ModelFacts]]]] = {}
@@ -39,6 +40,8 @@ class Accepted:
     resumable: bool
     """Whether the pipe cannot divide it, and would send it again if asked to."""
     calls_per_series: int
+    caller: str
+    run: str
 
 
 def accept(
@@ -53,23 +56,33 @@ def accept(
     limits.check(rows.offsets[-1], limits.MAX_ROWS, "rows in one frame")
     limits.check(rows.doubles.size, limits.MAX_INPUT_VALUES, "input values in one frame")
     invocation, function = _prepared(rows.head, facts_of, max_horizon)
-    widths = 1, len(function.layout.doubles), len(function.layout.texts)
+    layout, run_slice = _within_limits(function.layout), invocation.text(SLICE_PARAMETER.name)
+    own_texts = len(layout.texts)
+    if run_slice:
+        # A tally names its series, so here the keys travel too.
+        layout = replace(layout, texts=[*layout.texts, *layout.keys])
+    widths = 1, len(layout.doubles), len(layout.texts)
     if not rows.series:
         rows = frame.no_series({}, *widths)
     if rows.widths != widths or not all(0 <= n < rows.series for n in invocation.abandoned):
         raise frame.damaged("its columns or series are not those of its call")
-    working_bytes, steps = function.begin(rows)
+    if run_slice and not rows.series:
+        tallies.begin(run_slice, [invocation.columns[key].name or "" for key in layout.keys])
+    working_bytes, steps = function.begin(replace(rows, texts=rows.texts[:own_texts]))
 
     def to_reply() -> Routine[Replied]:
-        result, failed = yield from steps
+        result, statuses = yield from steps
+        doubtful = result.head.get("doubtful", 0)
         if not rows.series:
-            result = replace(result, head=vars(_within_limits(function.layout)))
-        return Replied(encode(result), rows.series - failed, failed, result.head.get("doubtful", 0))
+            result = replace(result, head=vars(layout))
+        elif tally := tallies.find(run_slice):
+            tally.add(rows, rows.texts[own_texts:], statuses, doubtful)
+        return Replied(encode(result), rows.series - len(statuses), len(statuses), doubtful)
 
     live_series = rows.series - len(invocation.abandoned)
     held_bytes, resumable = len(request.block) + working_bytes, rows.series == 1 and not old
-    calls = function.layout.calls_per_series
-    return Accepted(function.checks, live_series, held_bytes, to_reply(), resumable, calls)
+    about = layout.calls_per_series, printable(invocation.caller), tallies.run_of(run_slice)
+    return Accepted(function.checks, live_series, held_bytes, to_reply(), resumable, *about)
 
 
 def _prepared(
@@ -92,7 +105,8 @@ def _find(invocation: Invocation) -> type[FleetFunction]:
     advice = "Use one release of ainode-batching for the node and its callers."
     if not (function := fleet_functions().get(invocation.function)):
         raise BadArgument(f"This node has no function {printable(invocation.function)}. {advice}")
-    for name in invocation.arguments.keys() - {each.name for each in function.parameters}:
+    taken = {each.name for each in (*function.parameters, SLICE_PARAMETER)}
+    for name in invocation.arguments.keys() - taken:
         raise BadArgument(f"On this node the function has no argument {printable(name)}. {advice}")
     for each in function.parameters:
         if each.required and each.name not in invocation.arguments:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Literal, NamedTuple, Protocol, TypeAlias, TypeVar
 
@@ -11,6 +11,9 @@ from ..api.call import Answer, Call
 from ..wire.frame import Frame
 from . import limits
 from .invocation import Invocation
+
+OK = "ok"
+"""The `status` of a series that has not failed."""
 
 
 class Parameter(NamedTuple):
@@ -70,8 +73,8 @@ class FleetFunction(Protocol):
     ) -> None:
         """Reads the arguments. It must be quick, as must `begin`."""
 
-    def begin(self, rows: Frame) -> tuple[int, Routine[tuple[Frame, int]]]:
-        """The bytes that it will hold, and the steps to its result and the count of failed series.
+    def begin(self, rows: Frame) -> tuple[int, Routine[tuple[Frame, Mapping[int, str]]]]:
+        """The bytes that it will hold, and the steps to its result and why each series failed.
 
         The rows have the layout's time, doubles and texts, and the result has its outputs.
         """

@@ -67,6 +67,8 @@ class Invocation:
     """None while the Python call has yet to learn which column has the times."""
     abandoned: dict[int, str] = field(default_factory=dict)
     """The frame's series that the pipe has given up on, and why."""
+    caller: str = "an unnamed caller"
+    """For the log, in the pipe's own words."""
 
     def text(self, name: str, default: str = "") -> str:
         return str(self.arguments.get(name, default)).strip()
@@ -160,7 +162,7 @@ def read_invocation(head: Any) -> Invocation:
         read = Invocation(**head | {"columns": columns, "times": times, "abandoned": abandoned})
         scale = times or TimeScale()
         known_units = scale.unit in NANOSECONDS and scale.finer in (None, "us", "ns")
-        texts = [read.function, scale.zone or "", *abandoned.values()]
+        texts = [read.function, read.caller, scale.zone or "", *abandoned.values()]
         for each in [read.keys, read.partition_by, *read.arguments.values()]:
             texts += [each] if isinstance(each, str) else each
             texts += each.values() if isinstance(each, dict) else []

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import functools
 import logging
 import time
@@ -15,8 +16,8 @@ import numpy as np
 
 from ..api import InferenceError, ModelFacts
 from ..api.call import Answer, Call, Result
-from ..api.errors import Cancelled, Overloaded, TimedOut, Unfinished
-from ..api.events import FleetAnswered, Listener, RequestsEnded
+from ..api.errors import Cancelled, Overloaded, ShuttingDown, TimedOut, Unfinished
+from ..api.events import DEFERRED, FleetAnswered, Listener, RequestsEnded
 from ..engine.engine import Engine
 from ..engine.options import timeout_of, without
 from ..fleet.dispatch import Replied, accept
@@ -51,9 +52,15 @@ class FleetCalls:
 
     def serve(
         self, spec_of: Callable[[str], ModelSpec], request: ForecastRequest, respond: Respond
-    ) -> Cancel:
+    ) -> Cancel | None:
         """Raises InferenceError for what is wrong with the whole call."""
-        run = _FrameRun(self, request, functools.cache(spec_of))
+        try:
+            run = _FrameRun(self, request, functools.cache(spec_of))
+        except (Overloaded, ShuttingDown) as error:
+            with contextlib.suppress(InferenceError):
+                self.notify(RequestsEnded(spec_of(request.model_id).model_id, DEFERRED))
+            respond(BlocksReply(status_of(_for_a_pipe(error))))
+            return None
         task = asyncio.create_task(run.reply_to(respond))
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
@@ -79,7 +86,7 @@ class _FrameRun:
             return node.engine.facts(spec_of(model_id))
 
         accepted = accept(request, facts_of, node.settings[keys.MAX_HORIZON])
-        self._checks = accepted.checks
+        self._checks, self._caller, self._run = accepted.checks, accepted.caller, accepted.run
         timeouts_s = [timeout_of(self._options_of(check), longest_s) for check in self._checks]
         # A pipe must get its layout, and the row of a series that timed out, whatever the option.
         self._timeout_s = min(timeouts_s) if timeouts_s and accepted.live_series else longest_s
@@ -122,9 +129,9 @@ class _FrameRun:
             _log.info("A series needs more than one request of %s, and goes on", models)
             return Unfinished("The series is not finished. Send it again.")
         if isinstance(error, TimedOut):
-            _log.warning("A fleet frame for %s failed: %s", models, error)
+            _log.warning("A fleet frame for %s from %s failed: %s", models, self._caller, error)
         self._goes_on = isinstance(error, Overloaded) and work.resumable and work.answers > 0
-        return error
+        return _for_a_pipe(error)
 
     async def _reply(self) -> bytes:
         work, part_s = self._work, min(_PART_S, self._timeout_s / 8)
@@ -141,7 +148,8 @@ class _FrameRun:
             if not work.answers:
                 # With nothing to forecast, the engine still checks the call and counts it.
                 await self._submit(check)
-            self._node.notify(FleetAnswered(check.model_id, step.ok, step.failed, step.doubtful))
+            counts = step.ok, step.failed, step.doubtful
+            self._node.notify(FleetAnswered(check.model_id, *counts, self._caller, self._run))
         return step.block
 
     async def _advance(self, answer: Answer | None) -> _Next:
@@ -188,7 +196,7 @@ class _FrameRun:
             if not future.done():
                 future.set_result(result)
 
-        call = replace(step, options=self._options_of(step), began_s=self._began_s)
+        call = replace(step, options=self._options_of(step), began_s=self._began_s, paced=True)
         cancel = self._node.engine.submit(self._spec_of(step.model_id), call, reply)
         try:
             result = await future
@@ -199,3 +207,8 @@ class _FrameRun:
         if isinstance(result, InferenceError):
             raise result
         return result
+
+
+def _for_a_pipe(error: Exception) -> Exception:
+    """A pipe waits out an overload, and then the restart."""
+    return Overloaded(str(error)) if isinstance(error, ShuttingDown) else error

@@ -26,6 +26,7 @@ LEVELS = ("OFF", "CORE", "IMPORTANT", "NORMAL", "ALL")
 
 _SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.2, 0.35, 0.5, 0.75, 1, 1.5, 2.5, 5, 10, 20, 45, 60)
 _SIZES = (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024)
+_MOST_RUNS = 100
 _POOL = ("model", "device")
 _POOL_GAUGES = ("running_requests", "pools", "memory_bytes")
 
@@ -43,6 +44,9 @@ DEFINITIONS = {
     "fleet_series_total": Definition("counter", "CORE", ("model", "outcome"), "Series answered."),
     "fleet_doubtful_series_total": Definition(
         "counter", "CORE", ("model",), "Series whose data may have been misread."
+    ),
+    "run_series_total": Definition(
+        "counter", "CORE", ("run", "model", "outcome"), "Series answered for a named run."
     ),
     "request_seconds": Definition("histogram", "CORE", _POOL, "From admission to the answer."),
     "queue_seconds": Definition("histogram", "IMPORTANT", _POOL, "The part spent waiting."),
@@ -82,6 +86,7 @@ class Metrics:
         self._counts: defaultdict[tuple[str, ...], float] = defaultdict(float)
         """By name and labels."""
         self._histograms: dict[tuple[str, ...], Histogram] = {}
+        self._runs: set[str] = set()
         # Described, so that a scraper can ask for metrics by name.
         self.registry = CollectorRegistry(auto_describe=True)
         self.registry.register(self)
@@ -103,6 +108,10 @@ class Metrics:
                 counts["fleet_series_total", model, "ok"] += event.ok
                 counts["fleet_series_total", model, "failed"] += event.failed
                 counts["fleet_doubtful_series_total", model] += event.doubtful
+                if event.run:
+                    run = self._label_of(event.run)
+                    counts["run_series_total", run, model, "ok"] += event.ok
+                    counts["run_series_total", run, model, "failed"] += event.failed
             case BatchRan(device=device):
                 self._histogram("batch_size", model, device).add([event.series])
                 counts["batches_total", model, device, event.trigger] += 1
@@ -141,6 +150,12 @@ class Metrics:
     def take_recent(self, name: str, *labels: str) -> list[float]:
         """A histogram's latest values since the last call."""
         return self._histograms[(name, *labels)].take_recent()
+
+    def _label_of(self, run: str) -> str:
+        """Callers choose the names, and each costs series in every store of metrics."""
+        if len(self._runs) < _MOST_RUNS:
+            self._runs.add(run)
+        return run if run in self._runs else "other"
 
     def _histogram(self, *key: str) -> Histogram:
         if key not in self._histograms:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ..api.events import BatchRan, DeadlinesMissed, Event, RequestsEnded
+from ..api.events import BatchRan, DeadlinesMissed, Event, FleetAnswered, RequestsEnded
 
 _log = logging.getLogger(__name__)
 
@@ -24,12 +24,13 @@ class _PoolTotals:
 
 
 class StatsLog:
-    """One line for each pool that did anything since the last `flush`."""
+    """One line for each pool and each fleet's caller that did anything since the last flush."""
 
     def __init__(self) -> None:
         self._pools: defaultdict[tuple[str, str], _PoolTotals] = defaultdict(_PoolTotals)
         self._refused: Counter[str] = Counter()
         self._missed: Counter[str] = Counter()
+        self._fleets: defaultdict[tuple[str, str], Counter[str]] = defaultdict(Counter)
 
     def record(self, event: Event) -> None:
         match event:
@@ -41,6 +42,9 @@ class StatsLog:
                 self._refused[event.model] += len(event.totals_s)
             case DeadlinesMissed():
                 self._missed[event.model] += event.count
+            case FleetAnswered() if event.ok or event.failed:
+                who = f"{event.caller}, run {event.run}" if event.run else event.caller
+                self._fleets[event.model, who].update(ok=event.ok, failed=event.failed)
             case BatchRan():
                 totals = self._pools[event.model, event.device]
                 totals.batches += 1
@@ -69,3 +73,7 @@ class StatsLog:
                 self._missed.pop(model, 0),
             )
         self._pools.clear()
+        for (model, who), series in sorted(self._fleets.items()):
+            counts = series["ok"], series["failed"], series.total() / period_s
+            _log.info("Fleet %s for %s: ok=%d failed=%d series/s=%.1f", model, who, *counts)
+        self._fleets.clear()

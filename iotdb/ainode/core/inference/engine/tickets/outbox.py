@@ -45,7 +45,7 @@ class Outbox:
 def _outcome(ticket: Ticket, result: Result) -> str:
     """A call is ok if any of its series is."""
     if isinstance(result, InferenceError):
-        return result.outcome
+        return ticket.call.outcome_of(result)
     if result.failures and len(result.failures) == len(ticket.call.points):
         return result.failures[0].outcome
     return "ok"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from decimal import Decimal
 from typing import Any, ClassVar
 
@@ -15,12 +15,11 @@ from ...api.options import ENGINE_OPTIONS
 from ...wire.frame import NULL, Frame, Texts
 from .. import limits
 from ..forecaster import Forecaster
-from ..function import Layout, Parameter, Routine
+from ..function import OK, Layout, Parameter, Routine
 from ..invocation import Invocation
 from ..reading import FleetReader
 from ..series import Fleet
 
-OK = "ok"
 _USUAL_NOTE_BYTES = 300
 
 
@@ -83,7 +82,7 @@ class FleetForecast:
         check = Call(model_id, empty, [], [], options, given.covariates, None, given.quantiles)
         self.checks: Sequence[Call] = [check]
 
-    def begin(self, rows: Frame) -> tuple[int, Routine[tuple[Frame, int]]]:
+    def begin(self, rows: Frame) -> tuple[int, Routine[tuple[Frame, Mapping[int, str]]]]:
         fleet = self._reader.fleet(rows, self._given)
         forecaster = Forecaster(fleet, self._horizon, self._facts, self._max_horizon)
         copied = fleet.values.nbytes * (fleet.values is not rows.doubles)
@@ -111,7 +110,7 @@ class FleetForecast:
 
     def _steps(
         self, rows: Frame, fleet: Fleet, forecaster: Forecaster
-    ) -> Routine[tuple[Frame, int]]:
+    ) -> Routine[tuple[Frame, Mapping[int, str]]]:
         report, (check,) = forecaster.report, self.checks
         yield from self._reader.read(rows, fleet, report)
         if (readers := self._facts.option_readers()) is not None:
@@ -127,7 +126,7 @@ class FleetForecast:
         statuses, head = report.statuses(), report.doubts()
         if self._stops and statuses:
             head["error"] = next(iter(statuses.items()))
-        return self._result(forecaster, statuses, rows, head), len(statuses)
+        return self._result(forecaster, statuses, rows, head), statuses
 
     def _result(self, done: Forecaster, statuses: dict[int, str], rows: Frame, head: Any) -> Frame:
         """A series with no forecast gets one row. It has its last time, so INSERT can store it."""

@@ -1,0 +1,86 @@
+"""How the commands reach IoTDB, and write text into its SQL."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import getpass
+import os
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+from thrift.Thrift import TException
+
+from iotdb.ainode.core.inference.telemetry.client_logs import silence_client_logs
+from iotdb.table_session import TableSession, TableSessionConfig
+from iotdb.utils.exception import IoTDBConnectionException, StatementExecutionException
+
+from .._errors import CommandError
+
+CONNECTION_ERRORS = IoTDBConnectionException, TException, OSError
+# Longer than IoTDB's own query timeout, so that its message comes first.
+_PATIENCE_S = 90
+
+
+@dataclass(frozen=True)
+class Server:
+    """A DataNode's client port. The defaults are IoTDB's."""
+
+    host: str = "127.0.0.1"
+    port: int = 6667
+    user: str = "root"
+    password: str = field(default="root", repr=False)
+    ca_certs: Path | None = None
+
+    @classmethod
+    def of(cls, arguments: argparse.Namespace) -> Self:
+        user, password = arguments.user, os.environ.get("IOTDB_PASSWORD")
+        if password is None and sys.stdin.isatty():
+            password = getpass.getpass(f"IoTDB password for {user} (Enter for IoTDB's default): ")
+        host, port = arguments.address
+        return cls(host, port, user, password or cls.password, arguments.ca_certs)
+
+    @property
+    def address(self) -> str:
+        return f"{self.host}:{self.port}"
+
+    def open(self, patience_s: float = _PATIENCE_S, **options: Any) -> Any:
+        """A table session. Raises what IoTDB's client does."""
+        silence_client_logs()
+        config = TableSessionConfig(
+            [self.address],
+            self.user,
+            self.password,
+            enable_redirection=False,
+            use_ssl=bool(self.ca_certs),
+            ca_certs=self.ca_certs and str(self.ca_certs),
+            connection_timeout_in_ms=int(1000 * patience_s),
+            **options,
+        )
+        return TableSession(config)
+
+    @contextlib.contextmanager
+    def session(self, **options: Any) -> Iterator[Any]:
+        """Raises CommandError for whatever IoTDB refuses inside the block."""
+        try:
+            with contextlib.closing(self.open(**options)) as session:
+                yield session
+        except CONNECTION_ERRORS as error:
+            raise CommandError(
+                f"Cannot talk to IoTDB at {self.address}: {error}. Name a DataNode's client port "
+                "with --address, and give --ca-certs if it uses TLS."
+            ) from None
+        except StatementExecutionException as error:
+            refusal = f"IoTDB at {self.address} refused the user {self.user}: {error}"
+            raise CommandError(refusal) from None
+
+
+def literal(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"
+
+
+def identifier(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
