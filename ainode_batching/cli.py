@@ -28,7 +28,7 @@ _INTERRUPTED = 130
 def main(argv: Sequence[str] | None = None) -> NoReturn:
     """Exits 0 on success, 1 on a failed check, and 2 if the command cannot run as set up."""
     words = sys.argv[1:] if argv is None else argv
-    arguments = _parser(with_bench="bench" in words[:1]).parse_args(words)
+    arguments = _parser(words[0] if words else "").parse_args(words)
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Progress must reach a pipe too, and a name may be more than the encoding can show.
         sys.stdout.reconfigure(line_buffering=True, errors="backslashreplace")
@@ -55,7 +55,7 @@ def _load(module: str) -> ModuleType:
     return importlib.import_module(f"{__package__}.{module}")
 
 
-def _parser(with_bench: bool) -> argparse.ArgumentParser:
+def _parser(chosen: str) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="ainode-batching", description="Dynamic batching for Apache IoTDB's AINode."
     )
@@ -90,8 +90,12 @@ def _parser(with_bench: bool) -> argparse.ArgumentParser:
     )
 
     _add_install_sql_arguments(
-        command("install-sql", "Add fleet_forecast to IoTDB's SQL, or upgrade it.", "_sql.install")
+        command("install-sql", "Add the fleet functions to IoTDB, or upgrade them.", "_sql.install")
     )
+
+    run = command("run", "Run a statement for a fleet of any size, in slices.", "_run.command")
+    if chosen == "run":
+        _load("_run.arguments").add_run_arguments(run)
 
     demo = command(
         "demo", "Forecast a fleet of meters through a local IoTDB.", "_harness.demo.command"
@@ -101,7 +105,7 @@ def _parser(with_bench: bool) -> argparse.ArgumentParser:
     )
 
     bench = command("bench", "Measure speed on this machine.", "_harness.bench.command")
-    if with_bench:
+    if chosen == "bench":
         _load("_harness.bench.arguments").add_bench_arguments(bench)
     return parser
 
@@ -123,10 +127,19 @@ def _add_home(parser: argparse.ArgumentParser, with_host: bool) -> None:
 
 
 def _add_install_sql_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = "The password is IOTDB_PASSWORD, else it is asked for on a terminal."
     parser.add_argument(
         "iotdb", type=_folder, metavar="IOTDB", help="IoTDB's folder, or its lib folder"
     )
+    add_connection_arguments(parser)
+    parser.add_argument(
+        "--jar", type=_path, metavar="FILE", help="write the jar here, for the DataNode to read"
+    )
+    parser.add_argument("--uri", help="where the DataNode finds that jar, if not at that path")
+    parser.add_argument("--model", help="check with this model (default: a built-in one)")
+
+
+def add_connection_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "The password is IOTDB_PASSWORD, else it is asked for on a terminal."
     parser.add_argument(
         "--address",
         type=typed(_address),
@@ -141,11 +154,6 @@ def _add_install_sql_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="use TLS, and trust these certificates",
     )
-    parser.add_argument(
-        "--jar", type=_path, metavar="FILE", help="write the jar here, for the DataNode to read"
-    )
-    parser.add_argument("--uri", help="where the DataNode finds that jar, if not at that path")
-    parser.add_argument("--model", help="check with this model (default: a built-in one)")
 
 
 def typed(read: Callable[[str], Any]) -> Callable[[str], Any]:

@@ -11,8 +11,9 @@ from typing import TypeVar
 from ._client.arguments import duration_text, time_text
 from ._client.call import call_function
 from ._client.error import FleetError, FleetWarning
+from ._client.picture import plot
 
-__all__ = ["FleetError", "FleetWarning", "fleet_forecast"]
+__all__ = ["FleetError", "FleetWarning", "fleet_forecast", "plot"]
 
 _Table = TypeVar("_Table")
 

@@ -8,6 +8,7 @@ import java.util.Arrays;
 import java.util.List;
 import java.util.Map;
 import org.apache.iotdb.commons.conf.CommonDescriptor;
+import org.apache.iotdb.db.conf.IoTDBDescriptor;
 import org.apache.iotdb.db.protocol.session.IClientSession;
 import org.apache.iotdb.db.protocol.session.SessionManager;
 import org.apache.iotdb.udf.api.relational.table.argument.TableArgument;
@@ -21,6 +22,8 @@ final class Invocation {
   private final List<String> keys;
   private final List<String> partitionBy;
   private final boolean sql = true;
+  private final long queryTimeoutMs =
+      IoTDBDescriptor.getInstance().getConfig().getQueryTimeoutThreshold();
   private final JsonObject times = new JsonObject();
 
   Invocation(String function, Map<String, String> arguments, TableArgument data) {

@@ -67,7 +67,8 @@ def accept(
     if rows.widths != widths or not all(0 <= n < rows.series for n in invocation.abandoned):
         raise frame.damaged("its columns or series are not those of its call")
     if run_slice and not rows.series:
-        tallies.begin(run_slice, [invocation.columns[key].name or "" for key in layout.keys])
+        names = [invocation.columns[key].name or "" for key in layout.keys]
+        tallies.begin(run_slice, keys=names, query_timeout_ms=invocation.query_timeout_ms)
     working_bytes, steps = function.begin(replace(rows, texts=rows.texts[:own_texts]))
 
     def to_reply() -> Routine[Replied]:

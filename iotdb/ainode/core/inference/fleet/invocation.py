@@ -69,6 +69,8 @@ class Invocation:
     """The frame's series that the pipe has given up on, and why."""
     caller: str = "an unnamed caller"
     """For the log, in the pipe's own words."""
+    query_timeout_ms: int = 0
+    """The DataNode's setting, by which a run sizes its slices."""
 
     def text(self, name: str, default: str = "") -> str:
         return str(self.arguments.get(name, default)).strip()

@@ -26,8 +26,8 @@ Key = tuple[str | None, ...]
 
 
 class Tally:
-    def __init__(self, key_names: Sequence[str]) -> None:
-        self._key_names, self.touched_s = key_names, time.monotonic()
+    def __init__(self, about: Mapping[str, Any]) -> None:
+        self._about, self.touched_s = about, time.monotonic()
         self._statuses: dict[Key, str] = {}
         """By key, since a chunk may be answered twice."""
         self._rows: list[int] = []
@@ -57,18 +57,18 @@ class Tally:
         for key, status in self._statuses.copy().items():
             series.setdefault(firsts.setdefault(kind_of(status), status), []).append(key)
         counts = {"rows": sum(self._rows), "doubtful": sum(self._doubtful)}
-        return {"keys": self._key_names, "series": series, **counts}
+        return {**self._about, "series": series, **counts}
 
 
 _open: dict[str, Tally] = {}
 
 
-def begin(run_slice: str, key_names: Sequence[str]) -> None:
+def begin(run_slice: str, **about: Any) -> None:
     """Only a statement's first request does, so that a node that restarts has no partial tally."""
     for number, (name, tally) in enumerate(reversed(_open.copy().items()), 1):
         if number >= _MOST_TALLIES or time.monotonic() > tally.touched_s + _IDLE_S:
             del _open[name]
-    _open[run_slice] = Tally(key_names)
+    _open[run_slice] = Tally(about)
 
 
 def find(run_slice: str) -> Tally | None:

@@ -1,0 +1,23 @@
+import os
+import subprocess
+import sys
+from types import SimpleNamespace
+
+from ainode_batching._harness.local.processes import LOOPBACK
+
+
+def start_run(cluster, file, database, table, *options, env=None, **streams):
+    command = [sys.executable, "-m", "ainode_batching", "run", file, "--database", database]
+    command += ["--table", table, "--address", f"{LOOPBACK}:{cluster.sql_port}", *options]
+    streams = streams or {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    env = os.environ | {"TZ": "UTC"} | (env or {})
+    return subprocess.Popen(command, stdin=subprocess.DEVNULL, text=True, env=env, **streams)
+
+
+def ended(process):
+    try:
+        said = process.communicate(timeout=240)[0]
+    finally:
+        process.kill()
+    print(said)
+    return SimpleNamespace(status=process.returncode, said=said)

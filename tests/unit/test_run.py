@@ -1,0 +1,212 @@
+"""The parts of `ainode-batching run` that need no IoTDB."""
+
+import json
+import sqlite3
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ainode_batching._errors import CommandError
+from ainode_batching._run.arguments import _failure_limit
+from ainode_batching._run.database import SqlFailure
+from ainode_batching._run.devices import DeviceList
+from ainode_batching._run.slicer import Slicer
+from ainode_batching._run.statement import FleetStatement
+from ainode_batching._run.totals import NO_ROWS, Totals
+from iotdb.ainode.core.inference.fleet import tallies
+
+CALL = "fleet_forecast(data => (SELECT * FROM r WHERE {slice}) ORDER BY (a, time), model_id => 'm')"
+JOB = f"INSERT INTO f SELECT * FROM {CALL}"
+
+
+def test_only_real_placeholders_are_filled():
+    more = """ WHERE "{now}" <> 'it''s {slice}; now()' AND time > NOW( ) - 1d"""
+    more += " /* {x} */ OR { Now } > 0"
+    sql = FleetStatement(f"-- it's {{slice}}\n{JOB}{more}; -- done;").insert(
+        "a = '{now}'", "T", "n'/1"
+    )
+    assert sql == (
+        "-- it's {slice}\nINSERT INTO f SELECT * FROM fleet_forecast(data => (SELECT * FROM r "
+        "WHERE (a = '{now}')) ORDER BY (a, time), model_id => 'm', run_slice => 'n''/1') WHERE "
+        """"{now}" <> 'it''s {slice}; now()' AND time >  T  - 1d /* {x} */ OR  T  > 0"""
+    )
+
+
+def test_the_call_alone_keeps_what_with_has_named():
+    named = "WITH d AS (SELECT * FROM r WHERE {slice}) "
+    statement = FleetStatement(
+        f'INSERT INTO "Db".f (time, v) {named}SELECT time, v FROM '
+        'fleet_forecast(data => d, "fill" => 1)'
+    )
+    assert (statement.database, statement.arguments) == ('"Db"', {"data", "fill"})
+    assert statement.select("c", "T", {"backtest": "1"}) == (
+        "WITH d AS (SELECT * FROM r WHERE (c)) "
+        'SELECT * FROM fleet_forecast(data => d, "fill" => 1, backtest => 1)'
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "one statement"),
+        (f"SELECT * FROM {CALL}", "begins with INSERT INTO"),
+        (f"USE db; {JOB}", "one statement"),
+        (f"{JOB}; {JOB}", "one statement"),
+        (JOB.replace("{slice}", "true"), "has no {slice}"),
+        (JOB.replace("{slice}", "'{slice}'"), "has no {slice}"),
+        (JOB.replace("{slice}", "true") + " WHERE {slice}", "data has no {slice}"),
+        (JOB.replace("{slice}", "{slices}"), "has {slices}"),
+        (JOB.replace("'m'", "'m"), "' that is not closed"),
+        (JOB[:-1], "parentheses"),
+        (JOB.replace("fleet_forecast", "forecast"), "calls 0"),
+        (f"{JOB} UNION SELECT * FROM {CALL}", "calls 2"),
+        (JOB.replace("data => ", "").replace("model_id => ", ""), "Name the arguments"),
+    ],
+)
+def test_a_statement_that_cannot_be_sliced_is_refused(text, message):
+    with pytest.raises(CommandError, match=message):
+        FleetStatement(text)
+
+
+def test_a_file_as_editors_save_it(tmp_path):
+    file = tmp_path / "job.sql"
+    file.write_bytes(
+        f"-- Zähler\n{JOB.replace(' FROM', chr(10) + 'FROM')};\n".replace("\n", "\r\n").encode(
+            "utf-8-sig"
+        )
+    )
+    assert FleetStatement.read(file).meaning == FleetStatement(JOB).meaning
+    file.write_text(JOB, "utf-16")
+    with pytest.raises(CommandError, match="as UTF-8"):
+        FleetStatement.read(file)
+    file.write_text(JOB + " " * 2**20)
+    with pytest.raises(CommandError, match="larger than 1 MiB"):
+        FleetStatement.read(file)
+
+
+TAGS = st.sampled_from(
+    [None, "", "a", "b", "it's", "*", "a*", "{now}", "\\", "电", "') OR ('1'='1"]
+)
+
+
+@given(st.sets(st.tuples(TAGS, TAGS, TAGS), min_size=1, max_size=60), st.data())
+def test_a_condition_selects_exactly_its_devices(keys, data):
+    devices, oracle = DeviceList(["a", 'b"', "c"], keys, None), sqlite3.connect(":memory:")
+    oracle.create_function("strcmp", 2, lambda a, b: None if a is None else int(a != b))
+    oracle.execute('CREATE TABLE t (a, "b""", c)')
+    oracle.executemany("INSERT INTO t VALUES (?, ?, ?)", keys)
+    start = data.draw(st.integers(0, len(keys) - 1))
+    some = range(start, data.draw(st.integers(start + 1, len(keys))))
+    selected = oracle.execute(f"SELECT * FROM t WHERE {devices.condition(some)}")
+    assert set(selected) == {devices.keys[n] for n in some}
+    assert devices.between(devices.keys[start], devices.keys[some[-1]]) == some
+
+
+def test_a_condition_has_few_terms_and_a_bounded_length():
+    devices = DeviceList(["a", "b"], ((f"{n // 2}", f"{n}" * 50) for n in range(9000)), None)
+    fitting = devices.fitting(range(1, 4097))
+    assert 500 < len(fitting) < 4096 and devices.condition(fitting).count(" OR ") <= 2
+
+
+def drain(slicer, cost, timeout_s=60):
+    """The slices that ended, and how many did not."""
+    ended, failures = [], 0
+    while slicer:
+        seconds, rows = cost(devices := slicer.take())
+        if seconds > timeout_s:
+            slicer.halve(devices)
+        elif rows > 3_000_000:
+            slicer.too_large(devices)
+        else:
+            slicer.ended(devices, seconds, rows)
+            ended.append(devices)
+            continue
+        failures += 1
+    return ended, failures
+
+
+def covered(slices):
+    return sorted(n for each in slices for n in each)
+
+
+@pytest.mark.parametrize(
+    ("each_s", "rows", "timeout_s", "size", "failures"),
+    [
+        (0.05, 1, 60, 300, 0),
+        (0.05, 1, 10, 50, 0),
+        (1e-5, 1, 60, 4096, 0),
+        (1e-5, 10_000, 60, 100, 0),
+    ],
+)
+def test_slices_settle_by_time_and_by_rows(each_s, rows, timeout_s, size, failures):
+    slicer = Slicer(20_000, [], lambda devices: devices, timeout_s)
+    ended, failed = drain(slicer, lambda some: (each_s * len(some), rows * len(some)), timeout_s)
+    assert covered(ended) == [*range(20_000)]
+    assert (len(ended[-2]), failed) == (pytest.approx(size, abs=1), failures)
+
+
+def test_a_cost_for_each_statement_does_not_shrink_the_slices():
+    ended, _ = drain(Slicer(1600, [], lambda devices: devices, 60), lambda some: (20, 1))
+    assert len(ended) == 100
+
+
+@pytest.mark.parametrize("cost", [(100, 1), (1, 10**7)])
+def test_a_device_that_fits_no_statement_is_given_up_alone(cost):
+    slicer = Slicer(9000, [range(100, 200), range(50, 150)], lambda devices: devices, 60)
+    ended, failed = drain(slicer, lambda some: cost if 5000 in some else (0.1, 1))
+    assert covered(ended) == [n for n in range(9000) if n != 5000 and not 50 <= n < 200]
+    assert failed <= 12 + 3 and len(ended) < 80
+
+
+@pytest.mark.parametrize(
+    ("text", "kind"),
+    [
+        ("720: Query execution is time out", "timed_out"),
+        ("719: There is not enough memory to execute current fragment", "too_large"),
+        ("1599: fleet_forecast: ... fill a quarter of the DataNode's heap (247 MiB).", "too_large"),
+        ("803: Access Denied", "final"),
+        ("1599: fleet_forecast: the series [a]: It is too short.", "final"),
+        ("701: Unknown function: fleet_forecast", None),
+        ("1012: All replicas for region", None),
+    ],
+)
+def test_what_a_failure_means(text, kind):
+    assert [name for name, holds in vars(SqlFailure(text)).items() if holds] == [kind] * bool(kind)
+
+
+def test_totals_group_reasons_and_stay_small():
+    part, totals = Totals(), Totals()
+    for n in range(1000):
+        part.add(f"It has {n:,} steps, since 2026-01-{n % 28 + 1:02}.", [[f"m{n}"]])
+        part.add(f"Reason {chr(0x4E00 + n)}", [["x"]])
+    part.add("ok", [["a"], ["b"]])
+    part.add(NO_ROWS, [[None]])
+    for _ in range(2):
+        totals.merge(json.loads(json.dumps(part.as_json())))
+    assert str(totals) == "4 ok, 4,000 failed, 2 with no rows"
+    assert [each.count for each in totals.failures[:2]] == [2000, 2 * 971]
+    assert len(json.dumps(totals.as_json())) < 5000
+
+
+@pytest.mark.parametrize(
+    ("text", "most"), [("0", 0), ("7", 7), ("1%", 3), ("0.07", 21), ("100 %", 300)]
+)
+def test_max_failed(text, most):
+    assert _failure_limit(text).allows(most, 300) and not _failure_limit(text).allows(most + 1, 300)
+
+
+@pytest.mark.parametrize("text", ["-1", "1.0", "101%", "1,5%", "", "nan"])
+def test_a_max_failed_that_is_unclear_is_refused(text):
+    with pytest.raises(ValueError, match="a number of series"):
+        _failure_limit(text)
+
+
+def test_the_node_forgets_tallies_that_nobody_reads(monkeypatch):
+    monkeypatch.setattr(tallies, "_open", {})
+    for number in range(1000):
+        tallies.begin(f"n/{number}")
+    assert len(tallies._open) == 256 and tallies.take("n/999") and not tallies.find("n/999")
+    monkeypatch.setattr(tallies, "_IDLE_S", -1)
+    tallies.begin("n/last")
+    assert list(tallies._open) == ["n/last"]
