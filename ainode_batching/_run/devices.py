@@ -23,49 +23,66 @@ class DeviceList:
         self, columns: Sequence[str], keys: Iterable[DeviceKey], where: str | None
     ) -> None:
         self.columns, self._where = columns, where
-        self.keys = sorted(dict.fromkeys(keys), key=_order)
+        self.keys = list(dict.fromkeys(keys))
+        # NULL first. One column at a time, as a key for each device would double the memory.
+        for place in reversed(range(len(columns))):
+            self.keys.sort(key=lambda key: key[place] or "")
+            self.keys.sort(key=lambda key: key[place] is not None)
 
     def __len__(self) -> int:
         return len(self.keys)
 
     def between(self, first: DeviceKey, last: DeviceKey) -> range:
-        start = bisect.bisect_left(self.keys, _order(first), key=_order)
-        return range(start, bisect.bisect_right(self.keys, _order(last), key=_order))
+        """The two may leave out the last columns."""
+
+        def order(key: DeviceKey) -> list[tuple[bool, str]]:
+            return [(each is not None, each or "") for each in key[: len(first)]]
+
+        start = bisect.bisect_left(self.keys, order(first), key=order)
+        return range(start, bisect.bisect_right(self.keys, order(last), key=order))
 
     def fitting(self, devices: range) -> range:
-        """As many of the first as one statement can name, and at least one."""
+        """As many of the first as one condition can name, and at least one.
+
+        They differ in one column, and take all devices below it. IoTDB's planner multiplies out an
+        OR across columns, which for a thousand devices takes minutes.
+        """
         sizes = itertools.accumulate(len(ascii(self.keys[n])) for n in devices)
-        return devices[: max(1, sum(size <= _MOST_KEY_CHARS for size in sizes))]
+        devices = devices[: max(1, sum(size <= _MOST_KEY_CHARS for size in sizes))]
+        while True:
+            width = self._shared_columns(devices) + 1
+            first, last = (self._group(n, width) for n in (devices[0], devices[-1]))
+            if first.start < devices.start:
+                devices = range(devices.start, first.stop)
+            elif last.stop > devices.stop:
+                devices = range(devices.start, last.start)
+            else:
+                return devices
 
     def condition(self, devices: range) -> str:
-        own = self._condition(devices, 0) if devices else "false"
+        """For devices that are `fitting`."""
+        terms = [
+            _one_of(identifier(column), [*dict.fromkeys(self.keys[n][place] for n in devices)])
+            for place, column in enumerate(self.columns[: self._shared_columns(devices) + 1])
+        ]
         # The line ends, in case the user's text ends in a comment.
-        return f"({own}) AND ({self._where}\n)" if self._where else own
+        return " AND ".join([*terms, f"({self._where}\n)"] if self._where else terms)
 
     def name(self, devices: range) -> str:
         ends = dict.fromkeys(key_text(self.keys[n]) for n in (devices[0], devices[-1]))
         return f"{len(devices):,} device{'s' * (len(devices) > 1)}, {' to '.join(ends)}"
 
-    def _condition(self, devices: range, level: int) -> str:
-        """IoTDB reserves 64 KiB for each term, so the groups that lie wholly inside share one."""
-        column, whole, terms = identifier(self.columns[level]), [], []
-        for prefix, members in itertools.groupby(devices, lambda n: self.keys[n][: level + 1]):
-            group = list(members)
-            beside = (n for n in (group[0] - 1, group[-1] + 1) if 0 <= n < len(self))
-            if any(self.keys[n][: level + 1] == prefix for n in beside):
-                inner = self._condition(range(group[0], group[-1] + 1), level + 1)
-                terms.append(f"({_one_of(column, prefix[-1:])} AND ({inner}))")
-            else:
-                whole.append(prefix[-1])
-        return " OR ".join([_one_of(column, whole), *terms] if whole else terms)
+    def _shared_columns(self, devices: range) -> int:
+        pairs = enumerate(zip(self.keys[devices[0]], self.keys[devices[-1]], strict=True))
+        return next((place for place, (a, b) in pairs if a != b), len(self.columns))
+
+    def _group(self, device: int, width: int) -> range:
+        """The devices whose keys begin as this one's."""
+        return self.between(self.keys[device][:width], self.keys[device][:width])
 
 
 def key_text(key: Sequence[str | None]) -> str:
     return f"({', '.join('NULL' if each is None else literal(printable(each)) for each in key)})"
-
-
-def _order(key: DeviceKey) -> list[tuple[bool, str]]:
-    return [(each is not None, each or "") for each in key]
 
 
 def _one_of(column: str, values: Sequence[str | None]) -> str:
@@ -75,4 +92,4 @@ def _one_of(column: str, values: Sequence[str | None]) -> str:
     # With = and IN, IoTDB takes a star in a tag for a wildcard.
     terms += [f"strcmp({column}, {literal(text)}) = 0" for text in texts if "*" in text]
     terms += [f"{column} IS NULL"] * (len(texts) < len(values))
-    return f"({' OR '.join(terms)})"
+    return f"({' OR '.join(terms)})" if terms[1:] else terms[0]

@@ -43,7 +43,7 @@ class Slicer:
         by_time = count * self._wanted_s / max(seconds, 1e-3)
         if seconds < 2 * self._wanted_s:
             # A statement has a cost of its own, which smaller ones would only pay more often.
-            by_time = max(by_time, count)
+            by_time = max(by_time, count, self._size * (seconds < self._wanted_s / 2))
         self._most = min(_MOST_DEVICES, 1.1 * self._most)
         by_rows = count * _WANTED_ROWS / max(rows, 1)
         self._size = max(

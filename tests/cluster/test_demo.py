@@ -39,7 +39,8 @@ def test_the_demo_runs_the_readmes_statement_on_the_packed_path(
         with urllib.request.urlopen(re.search(r"http://\S+/metrics", printed)[0]) as page:
             failed = re.search(r'fleet_series_total.*"failed".* (\S+)', page.read().decode())[1]
     (statement,) = statements(PAGES["README.md"])
-    assert f"{textwrap.indent(statement, '  ')};\n\nOne statement took" in printed
+    assert f"{textwrap.indent(statement, '  ')};\n\n$ ainode-batching run" in printed
+    assert (tmp_path / "nightly.html").read_text().count("<img") == 3
     assert "chronos2 on cpu, strategy packed" in printed
     assert loads == [("chronos2", "packed")] and float(failed) == 2
     for answer in forecast, inferred:

@@ -15,6 +15,7 @@ import time
 
 import numpy as np
 import pandas as pd
+import psutil
 import pytest
 
 from ainode_batching._harness.local.cluster import LocalCluster
@@ -88,6 +89,18 @@ def node(pair, weights, tmp_path_factory):
         yield node
 
 
+@contextlib.contextmanager
+def model_paused(node):
+    (pool,) = pools_of(node)
+    pool.suspend()
+    try:
+        yield
+    finally:
+        # The node replaces one that stalls for long.
+        with contextlib.suppress(psutil.NoSuchProcess):
+            pool.resume()
+
+
 class Job:
     """Each test has a table of its own to write to, and so a job of its own."""
 
@@ -132,16 +145,13 @@ class Job:
     @contextlib.contextmanager
     def in_mid_run(self, node, *options):
         """Some slices have ended, and the model stands still."""
-        (pool,), before = pools_of(node), node.log().count(f"Run {self.name} ended")
+        before = node.log().count(f"Run {self.name} ended")
         process = self.start(*options)
         eventually(lambda: node.log().count(f"Run {self.name} ended") >= before + 3)
-        pool.suspend()
-        try:
+        with model_paused(node):
             eventually(lambda: len(self.events("slice")) >= 3)
             assert self.recorded() < METERS
             yield process
-        finally:
-            pool.resume()
 
     def assert_whole(self):
         stored = self.stored()
@@ -193,13 +203,10 @@ def test_a_second_start_exits_and_an_ended_runner_is_resumed(job, node, ending):
 
 
 def test_of_starts_at_one_time_one_runs(job, node):
-    (pool,) = pools_of(node)
-    pool.suspend()
-    try:
+    node.load("timer_xl")
+    with model_paused(node):
         starts = [job.start() for _ in range(3)]
         eventually(lambda: [each.poll() for each in starts].count(4) == 2)
-    finally:
-        pool.resume()
     assert sorted(ended(each).status for each in starts) == [0, 4, 4]
     job.assert_whole()
 

@@ -11,10 +11,12 @@ from pathlib import Path
 
 import pytest
 
+from ainode_batching._harness.demo.fleet_job import STATEMENT
 from ainode_batching._harness.local.jars import MissingProgram, iotdb_jars
 from ainode_batching._harness.local.node import LocalNode
 from support.demo import kept_demo
 from support.golden import assert_within_bound, cases
+from support.manual import PAGES
 from support.nodes import ROOT, ask
 from support.programs import require
 
@@ -98,3 +100,26 @@ def test_a_git_url_gives_a_command_that_serves(source, weights, tmp_path):
         with LocalNode(tmp_path / "home", models, command=command, env={"PYTHONPATH": ""}) as node:
             answer = ask(node, "timer_xl", case.series, case.horizon)
     assert_within_bound(case.series, answer, case.expected)
+
+
+def test_the_manuals_recipe_for_a_machine_that_only_calls(source, weights, tmp_path):
+    section = PAGES["installing.md"].read_text().partition("only calls the node")[2]
+    venv.create(target := tmp_path / "venv")
+    pip = [sys.executable, "-m", "pip", "--python", python := target / "bin" / "python"]
+    for line in section.split("```")[1].splitlines()[1:]:
+        words = line.replace("/path/to/this/clone", str(source)).split()
+        run(*pip, *words[1:], "--no-compile")
+    assert sum(file.lstat().st_size for file in target.rglob("*")) < 200e6
+    script = (
+        "import pandas, sys; from ainode_batching.client import fleet_forecast\n"
+        "frame = pandas.DataFrame({'time': range(99), 'v': [0, 1, 2] * 33})\n"
+        "assert len(fleet_forecast(frame, sys.argv[1], model_id='timer_xl').dropna()) == 96\n"
+        "import ainode_batching._sql.install"
+    )
+    with LocalNode(tmp_path / "home", {"timer_xl": weights["timer_xl"]}) as node:
+        run(python, "-I", "-c", script, f"127.0.0.1:{node.port}", folder=tmp_path)
+    (tmp_path / "job.sql").write_text(STATEMENT)
+    command = [target / "bin/ainode-batching", "run", "job.sql", "--database=d", "--table=t"]
+    command.append(f"--address=127.0.0.1:{node.port}")
+    said = subprocess.run(command, cwd=tmp_path, input="", capture_output=True, text=True)
+    assert said.stderr.startswith("Cannot talk to IoTDB")

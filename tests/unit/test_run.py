@@ -97,16 +97,19 @@ def test_a_condition_selects_exactly_its_devices(keys, data):
     oracle.execute('CREATE TABLE t (a, "b""", c)')
     oracle.executemany("INSERT INTO t VALUES (?, ?, ?)", keys)
     start = data.draw(st.integers(0, len(keys) - 1))
-    some = range(start, data.draw(st.integers(start + 1, len(keys))))
+    some = devices.fitting(range(start, data.draw(st.integers(start + 1, len(keys)))))
+    assert some.start == start and some
     selected = oracle.execute(f"SELECT * FROM t WHERE {devices.condition(some)}")
     assert set(selected) == {devices.keys[n] for n in some}
     assert devices.between(devices.keys[start], devices.keys[some[-1]]) == some
 
 
-def test_a_condition_has_few_terms_and_a_bounded_length():
-    devices = DeviceList(["a", "b"], ((f"{n // 2}", f"{n}" * 50) for n in range(9000)), None)
-    fitting = devices.fitting(range(1, 4097))
-    assert 500 < len(fitting) < 4096 and devices.condition(fitting).count(" OR ") <= 2
+def test_a_condition_has_no_or_across_columns_and_a_bounded_length():
+    devices = DeviceList(["a", "b"], ((f"{n // 100}", f"{n:090}") for n in range(9000)), None)
+    assert devices.fitting(range(50, 4000)) == range(50, 100)
+    assert devices.fitting(range(100, 4000)) == range(100, 2100)
+    assert devices.condition(range(100, 300)) == """"a" IN ('1', '10')"""
+    assert " OR " not in devices.condition(range(50, 100))
 
 
 def drain(slicer, cost, timeout_s=60):

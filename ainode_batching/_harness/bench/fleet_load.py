@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 
@@ -15,7 +16,9 @@ from ..._sql.install import install_function
 from ..._sql.query import query
 from ..._sql.session import Server
 from ...client import FleetError
+from ..local.cluster import LocalCluster
 from ..local.jars import iotdb_jars
+from ..local.runs import run_statement
 from ..local.tables import store
 from .meters import cpu_costs, metered
 from .samples import Measured, Runs
@@ -88,3 +91,27 @@ def _routes(
         # A JVM takes a while to warm up.
         in_sql(function, f" WHERE id < '{_WARM_UP_SERIES:07}'")
         yield label, partial(in_sql, function)
+    yield "run", partial(_in_runs, cluster, target.model, mix, list(frames))
+
+
+def _in_runs(
+    cluster: LocalCluster, model: str, mix: str, horizons: Sequence[int]
+) -> list[pd.DataFrame]:
+    """From table to table. The time includes the command's own start."""
+    results = []
+    with contextlib.closing(cluster.table_session("fleet")) as session:
+        for horizon in horizons:
+            source, stored = f"{mix}_{horizon}", f"stored_{uuid.uuid4().hex}"
+            session.execute_non_query_statement(
+                f"CREATE TABLE {stored} (id STRING TAG, value DOUBLE FIELD, status STRING FIELD)"
+            )
+            statement = (
+                f"INSERT INTO {stored} SELECT time, id, value, status FROM fleet_forecast(data => "
+                f"(SELECT time, id, value FROM {source} WHERE {{slice}}) ORDER BY (id, time), "
+                f"model_id => '{model}', output_length => {horizon})"
+            )
+            said = run_statement(cluster, statement, "fleet", source, "--max-failed", "0")
+            if said.returncode:
+                raise CommandError(said.stdout)
+            results.append(query(session, f"SELECT status FROM {stored}"))
+    return results

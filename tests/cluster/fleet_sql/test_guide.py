@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 from ainode_batching._harness.local.node import LocalNode
+from ainode_batching._harness.local.runs import run_statement
 from iotdb.utils.exception import StatementExecutionException as SqlError
 from support.fleet_sql import HOUR_MS, Sql, removed_afterwards, ticks
 from support.golden import assert_within_bound
@@ -74,14 +75,16 @@ def sql(cluster, node, readings):
 
 
 @pytest.fixture
-def nightly(sql):
+def nightly(sql, cluster):
     """Runs the job, and gives what the guide reads of it and what it checks."""
     _, _, job, latest, check = STATEMENTS["The nightly job"]
     sql.execute("DELETE FROM forecasts")
     assert set(sql(check)["status"]) == {"no forecast"}
 
     def run(change=str):
-        sql.execute(change(job))
+        said = run_statement(cluster, change(job), "guide", "readings")
+        # Half of these meters cannot be forecast.
+        assert said.returncode == 1 and "1 with no rows" in said.stdout, said.stdout
         return sql(latest), sql(check).set_index("meter")["status"]
 
     return run
@@ -141,7 +144,7 @@ def test_a_later_failure_is_not_hidden_and_harms_no_stored_forecast(sql, nightly
 
 def two_days_ago(job):
     """As if it had run two days ago, so that its forecasts have their readings."""
-    return job.replace("output_start_time => now()", "output_start_time => now() - 2d").replace(
+    return job.replace("output_start_time => {now}", "output_start_time => {now} - 2d").replace(
         "output_length => 24", "output_length => 48"
     )
 

@@ -13,6 +13,7 @@ import pytest
 
 from ainode_batching._harness.local.fleet import sensor
 from ainode_batching._harness.local.node import LocalNode
+from ainode_batching._harness.local.runs import run_statement
 from support.fleet_sql import HOUR_MS, Sql, removed_afterwards
 from support.manual import PAGES, statements
 from support.sql import execute, tree
@@ -59,6 +60,10 @@ def test_every_statement_of_a_page_runs(page, sql, cluster, weights, request):
         statement = re.sub(r"file://[^']*", f"file://{weights['chronos2']}", written)
         verb = re.sub(r"--.*", "", statement).split()[0]
         in_tree = "root." in statement and "CREATE VIEW" not in statement
+        if "{slice}" in statement:
+            said = run_statement(cluster, statement, "manual", "readings", "--max-failed", "0")
+            assert said.returncode == 0, said.stdout
+            continue
         if verb not in ("SELECT", "WITH", "CALL", "SHOW"):
             execute(cluster, statement) if in_tree else sql.execute(statement)
             continue
