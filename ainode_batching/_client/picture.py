@@ -64,7 +64,9 @@ def plot(
         raise FleetError("The result has no values to draw.")
     past = None if history is None else _frame(history)
     # A key may hold dollar signs.
-    with rc_context({"text.parse_math": False, "date.converter": "concise"}):
+    with rc_context(
+        {"text.parse_math": False, "date.converter": "concise", "axes.formatter.useoffset": False}
+    ):
         figure = Figure(figsize=(9, 0.4 + 2 * len(drawn)), layout="constrained")
         for panel, (key, own, target) in zip(
             figure.subplots(len(drawn), squeeze=False)[:, 0], drawn, strict=True
@@ -72,7 +74,7 @@ def plot(
             if past is not None:
                 panel.plot(*_readings(past, key, own[time], target), **_READINGS)
             _draw(panel, own, time, target)
-            title = ", ".join(printable(str(each), 40) for each in key.values())
+            title = ", ".join("NULL" if pd.isna(n) else printable(str(n), 40) for n in key.values())
             panel.set_title(title, loc="left", fontsize=11)
             panel.set_ylabel(printable(str(target), 24))
             panel.spines[["top", "right"]].set_visible(False)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter, deque
 from collections.abc import Callable, Iterable
 
-_FIRST_DEVICES, _MOST_DEVICES, _GROWTH = 16, 4096, 4
+_FIRST_DEVICES, _MOST_DEVICES, _GROWTH = 16, 4096, 16
 # Longer slices would gain nothing, and an interruption would lose more.
 _LONGEST_S = 15.0
 # About 30 MB of the DataNode's heap.

@@ -27,7 +27,7 @@ def drawn(figure):
 
 def test_each_series_has_its_own_readings_forecast_and_bands():
     figure = plot(RESULT, HISTORY, most=2)
-    assert [panel.get_title("left") for panel in figure.axes] == [KEYS[0], "nan"]
+    assert [panel.get_title("left") for panel in figure.axes] == [KEYS[0], "NULL"]
     for number, panel in enumerate(figure.axes):
         readings, forecast = panel.lines
         assert list(readings.get_ydata() - 1000 * number) == [*range(183, 276)]
