@@ -1,4 +1,4 @@
-"""Forecasts a whole fleet from a DataFrame. docs/user-guide/fleet-reference.md is the manual."""
+"""The fleet functions, for a DataFrame. docs/user-guide/fleet-reference.md is the manual."""
 
 from __future__ import annotations
 
@@ -6,14 +6,14 @@ import ssl
 from collections.abc import Hashable, Iterable, Mapping
 from datetime import date, timedelta
 from os import PathLike
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from ._client.arguments import duration_text, time_text
 from ._client.call import call_function
 from ._client.error import FleetError, FleetWarning
 from ._client.picture import plot
 
-__all__ = ["FleetError", "FleetWarning", "fleet_forecast", "plot"]
+__all__ = ["FleetError", "FleetWarning", "fleet_detect", "fleet_evaluate", "fleet_forecast", "plot"]
 
 _Table = TypeVar("_Table")
 
@@ -92,31 +92,117 @@ def fleet_forecast(
     Warns:
         FleetWarning: Some series look like counters, hold a sentinel, or are otherwise in doubt.
     """
-    arguments = {
-        "model_id": str(model_id),
-        "targets": targets,
-        "covariates": covariates,
-        "output_length": output_length,
-        "quantiles": quantiles,
-        "output_interval": duration_text("output_interval", output_interval),
-        "output_start_time": time_text("output_start_time", output_start_time),
-        "backtest": backtest,
-        "timecol": None if timecol is None else [timecol],
-        "model_options": model_options,
-        "aggregate": aggregate,
-        "fill": fill,
-        "counter": counter,
-        "null_values": null_values,
-        "bounds": bounds,
-        "point": point,
-        "calendar": calendar,
-        "context_length": context_length,
-        "known_covariates": known_covariates,
-        "align_to": duration_text("align_to", align_to),
-        "max_staleness": duration_text("max_staleness", max_staleness),
-        "on_error": on_error,
-        "details": details,
-    }
-    return call_function(
-        "fleet_forecast", frame, address, keys, arguments, time_unit, tls, progress
-    )
+    return _call("fleet_forecast", locals())
+
+
+def fleet_evaluate(
+    frame: _Table,
+    address: str = "127.0.0.1:10810",
+    *,
+    models: str | Iterable[str],
+    backtest: int = 3,
+    season: int | None = None,
+    keys: str | Iterable[Hashable] | None = None,
+    targets: str | Iterable[Hashable] | None = None,
+    covariates: str | Iterable[Hashable] | None = None,
+    output_length: int = 96,
+    quantiles: str | float | Iterable[float] | None = None,
+    output_interval: str | timedelta | int | None = None,
+    output_start_time: str | date | int | None = None,
+    timecol: Hashable | None = None,
+    model_options: str | Mapping[str, object] | None = None,
+    aggregate: str | None = None,
+    fill: str = "gap",
+    counter: bool = False,
+    null_values: str | float | Iterable[str | float] | None = None,
+    bounds: str | tuple[float | None, float | None] | None = None,
+    point: str = "median",
+    calendar: str = "auto",
+    context_length: int | None = None,
+    known_covariates: str | Iterable[Hashable] | None = None,
+    align_to: str | timedelta | int | None = None,
+    max_staleness: str | timedelta | int | None = None,
+    on_error: str = "row",
+    details: bool = False,
+    time_unit: str = "ms",
+    tls: str | PathLike[str] | ssl.SSLContext | None = None,
+    progress: bool = True,
+) -> _Table:
+    """Score models, and seasonal naive, on the last windows of every series in `frame`.
+
+    The arguments that are not listed here, and the errors, are those of `fleet_forecast`.
+
+    Args:
+        models: Each with its own options, if any, in parentheses: 'a; b(name=value)', or a list.
+        backtest: The windows of `output_length` to score.
+        season: Steps in a season. By default a day of shorter steps, a week of days, or a year.
+        quantiles: The levels for `pinball` and `coverage`, by default 0.1 and 0.9.
+
+    Returns:
+        A row for each series, target and model: the keys, model, target, mae, rmse, mase, bias,
+        pinball, coverage, rank and status.
+    """
+    return _call("fleet_evaluate", locals())
+
+
+def fleet_detect(
+    frame: _Table,
+    address: str = "127.0.0.1:10810",
+    *,
+    model_id: str,
+    since: str | date | int | None = None,
+    sensitivity: str = "medium",
+    keys: str | Iterable[Hashable] | None = None,
+    targets: str | Iterable[Hashable] | None = None,
+    covariates: str | Iterable[Hashable] | None = None,
+    output_interval: str | timedelta | int | None = None,
+    output_start_time: str | date | int | None = None,
+    timecol: Hashable | None = None,
+    model_options: str | Mapping[str, object] | None = None,
+    aggregate: str | None = None,
+    fill: str = "gap",
+    counter: bool = False,
+    null_values: str | float | Iterable[str | float] | None = None,
+    bounds: str | tuple[float | None, float | None] | None = None,
+    point: str = "median",
+    calendar: str = "auto",
+    context_length: int | None = None,
+    known_covariates: str | Iterable[Hashable] | None = None,
+    max_staleness: str | timedelta | int | None = None,
+    on_error: str = "row",
+    details: bool = False,
+    time_unit: str = "ms",
+    tls: str | PathLike[str] | ssl.SSLContext | None = None,
+    progress: bool = True,
+) -> _Table:
+    """Find anomalies in every series in `frame`. A row is judged from the rows before it only.
+
+    The arguments that are not listed here, and the errors, are those of `fleet_forecast`.
+
+    Args:
+        since: Return only the rows from this time on. The earlier ones still calibrate.
+        sensitivity: low, medium or high.
+        output_start_time: Judge up to this time, so that a series that has gone silent shows.
+        context_length: Steps that each forecast reads, 320 by default.
+
+    Returns:
+        The keys, the time, each target and what was expected, score, is_anomaly, event_start and
+        status. `is_anomaly` marks the row at which to alert, once for each event.
+    """
+    return _call("fleet_detect", locals())
+
+
+def _call(function: str, given: dict[str, Any]) -> Any:
+    """`given` is all of a public function's arguments."""
+    arguments = dict(given)
+    own = [arguments.pop(name) for name in ("frame", "address", "keys")]
+    more = [arguments.pop(name) for name in ("time_unit", "tls", "progress")]
+    for name in arguments.keys() & {"output_interval", "align_to", "max_staleness"}:
+        arguments[name] = duration_text(name, arguments[name])
+    for name in arguments.keys() & {"output_start_time", "since"}:
+        arguments[name] = time_text(name, arguments[name])
+    if "model_id" in arguments:
+        arguments["model_id"] = str(arguments["model_id"])
+    if arguments["timecol"] is not None:
+        arguments["timecol"] = [arguments["timecol"]]
+    return call_function(function, own[0], own[1], own[2], arguments, *more)

@@ -62,7 +62,7 @@ def call_function(
             bar.update(len(series))
     replies.sort(key=lambda reply: reply[0].start)
     if doubts := [*table.doubts, *_doubts(table, replies)]:
-        warnings.warn(" ".join(doubts), FleetWarning, stacklevel=3)
+        warnings.warn(" ".join(doubts), FleetWarning, stacklevel=4)
     return libraries.like(data, table.result([reply for _, reply in replies]), len(layout["keys"]))
 
 

@@ -36,7 +36,7 @@ def plot(
     timecol: Hashable | None = None,
     most: int = 4,
 ) -> Figure:
-    """Draw the first series of a result, with their bands. It needs matplotlib.
+    """Draw the first series of a result, with their bands or events. It needs matplotlib.
 
     Args:
         result: As a fleet function gives it, or a table that stores it.
@@ -73,7 +73,7 @@ def plot(
         ):
             if past is not None:
                 panel.plot(*_readings(past, key, own[time], target), **_READINGS)
-            _draw(panel, own, time, target)
+            (_draw_events if "is_anomaly" in own else _draw)(panel, own, time, target)
             title = ", ".join("NULL" if pd.isna(n) else printable(str(n), 40) for n in key.values())
             panel.set_title(title, loc="left", fontsize=11)
             panel.set_ylabel(printable(str(target), 24))
@@ -107,6 +107,10 @@ def _panels(
     rows: pd.DataFrame, keys: list[Hashable], time: Hashable
 ) -> Iterator[tuple[dict[Hashable, Any], pd.DataFrame, Hashable]]:
     numbers = [n for n in rows.select_dtypes("floating") if n != time and n not in keys]
+    if "is_anomaly" in rows:
+        numbers = [n for n in numbers if f"{n}_expected" in rows] or [
+            n for n in numbers if n != "score"
+        ]
     beside = re.compile(rf"({'|'.join(re.escape(str(n)) for n in numbers)})_(actual|p[0-9_]+)")
     rows = rows.dropna(subset=[time]).copy()
     rows[time] = _times(rows[time])
@@ -164,3 +168,14 @@ def _draw(panel: Axes, own: pd.DataFrame, time: Hashable, target: Hashable) -> N
         panel.fill_between(times, band[0], band[1], color="C0", alpha=0.2, lw=0, label=label)
     for level, name in levels:
         panel.plot(times, own[name].astype(float), color="C0", ls=":", label=f"p{level:g}")
+
+
+def _draw_events(panel: Axes, own: pd.DataFrame, time: Hashable, target: Hashable) -> None:
+    times, alarms = own[time], own["is_anomaly"].astype("boolean").fillna(False).to_numpy(bool)
+    panel.plot(times, own[target].astype(float), color="0.35", lw=0.8, label="readings")
+    if (expected := f"{target}_expected") in own:
+        panel.plot(times, own[expected].astype(float), color="C0", lw=0.8, label="expected")
+    for alarm in times[alarms]:
+        panel.axvline(alarm, color="C3", lw=1.2, label="alarm", zorder=1)
+    for _, event in times.groupby(own["event_start"]) if "event_start" in own else ():
+        panel.axvspan(event.min(), event.max(), color="C3", alpha=0.12, lw=0, label="event")

@@ -102,6 +102,7 @@ class FleetJob:
         totals, silent = Totals(), {self.devices.keys[n]: None for n in devices}
         own = set(silent)
         totals.doubtful = tally["doubtful"]
+        totals.anomalous.add(tally["anomalous"])
         for status, keys in tally["series"].items():
             totals.add(status, keys)
             for key in keys:

@@ -25,6 +25,7 @@ from .runner import Runner
 from .totals import NO_ROWS, StatusCount
 
 _PICTURES = 3
+_LONG_AGO = "1970-01-01T00:00:00+00:00"
 _PAGE = """<!DOCTYPE html>
 <html lang="en">
 <meta charset="utf-8">
@@ -70,6 +71,7 @@ def write_report(
         "Series ok": f"{totals.of(OK).count:,}",
         "Failed": f"{totals.not_ok - totals.of(NO_ROWS).count:,}",
         "Devices with no rows": f"{totals.of(NO_ROWS).count:,}",
+        **({"With an anomaly": f"{totals.anomalous.count:,}"} if totals.anomalous.count else {}),
         "In doubt": f"{totals.doubtful:,}",
         "Time taken": f"{seconds:.1f} s" if seconds < 120 else f"{seconds / 60:,.0f} min",
     }
@@ -104,14 +106,19 @@ def _failures(failures: list[StatusCount], job: FleetJob) -> str:
 
 def _pictures(job: FleetJob, runner: Runner) -> Iterator[str]:
     """The function runs again for a few devices, since the statement may have stored anything."""
-    examples = map(job.device_of, runner.totals.of(OK).examples)
+    examples = map(
+        job.device_of, [*runner.totals.anomalous.examples, *runner.totals.of(OK).examples]
+    )
+    # An event is best seen beside what came before it.
+    whole = {"since": _LONG_AGO} if "since" in job.statement.arguments else {}
     for device in [*dict.fromkeys(filter(None, examples))][:_PICTURES]:
         try:
-            result = _select(job, device, runner.now, {})
+            result = _select(job, device, runner.now, whole)
             times = [
                 name for name in result if pd.api.types.infer_dtype(result[name]) == "datetime64"
             ]
-            timecol = next((name for name in times if name not in job.keys), None)
+            if not (timecol := next((name for name in times if name not in job.keys), None)):
+                return
             history = _history(job, device, runner.now)
             svg = _svg(plot(result, history, keys=job.keys, timecol=timecol, most=2))
         except (SqlFailure, FleetError) as error:
@@ -124,7 +131,7 @@ def _pictures(job: FleetJob, runner: Runner) -> Iterator[str]:
 def _history(job: FleetJob, device: range, now: str) -> pd.DataFrame | None:
     """From a backtest, which has it as the model read it: as a counter's use, or as sums."""
     takes = {each.name for each in fleet_functions()[job.statement.function].parameters}
-    for windows in ("4", "1") if "backtest" in takes - job.statement.arguments else ():
+    for windows in ("4", "1") if "backtest" in takes - job.statement.arguments.keys() else ():
         with contextlib.suppress(SqlFailure):
             past = _select(job, device, now, {"backtest": windows})
             if (past["status"] == OK).any():

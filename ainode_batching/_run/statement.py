@@ -43,10 +43,11 @@ class FleetStatement:
         self._first, self._last = self._find_call()
         self.function = self._words[self._first]
         self.arguments = {
-            self._words[n - 1].strip('"')
+            self._words[n - 1].strip('"'): n - 1
             for n in range(self._first, self._last)
             if self._words[n] == "=>" and self._depths[n] == self._depths[self._first] + 1
         }
+        """The place of each one's name among the words."""
         # Before the call, it can only be in a WITH that the call reads.
         reach = self._words[0 if "with" in self._words[: self._first] else self._first : self._last]
         if _SLICE not in reach:
@@ -78,8 +79,13 @@ class FleetStatement:
         return _filled(self._pieces_with(more), condition, now)
 
     def select(self, condition: str, now: str, more: Mapping[str, str]) -> str:
-        """All of the function's result, with nothing stored."""
-        pieces, places = self._pieces_with(more), self._places
+        """All of the function's result, with nothing stored. `more` may replace arguments."""
+        new = {name: value for name, value in more.items() if name not in self.arguments}
+        pieces, places = self._pieces_with(new), self._places
+        for name in more.keys() - new:
+            later = (n - 1 for n in self.arguments.values() if n > self.arguments[name])
+            first, end = places[self.arguments[name] + 2], places[min(later, default=self._last)]
+            pieces[first:end] = [more[name], *[""] * (end - first - 1)]
         outer = [n for n, depth in enumerate(self._depths) if not depth and self._words[n] != ")"]
         start = next((n for n in outer if self._words[n] == "with"), None)
         stop = next((n for n in outer if self._words[n] == "select"), None)

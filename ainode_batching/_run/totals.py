@@ -21,29 +21,38 @@ class StatusCount:
     count: int = 0
     examples: list[list[str | None]] = field(default_factory=list)
 
+    def add(self, keys: Sequence[Sequence[str | None]], count: int = 0) -> None:
+        """With `count`, the keys are only examples."""
+        self.count += count or len(keys)
+        self.examples += map(list, keys[: _MOST_EXAMPLES - len(self.examples)])
+
 
 class Totals:
     def __init__(self) -> None:
         self.doubtful, self._kinds = 0, dict[str, StatusCount]()
+        self.anomalous = StatusCount("With an anomaly")
 
     def add(self, status: str, keys: Sequence[Sequence[str | None]], count: int = 0) -> None:
-        """With `count`, the keys are only examples."""
         known = kind_of(status) in self._kinds or status in (OK, NO_ROWS)
         if not known and len(self._kinds) >= _MOST_REASONS:
             status = _OTHER
         if keys:
-            kind = self._kinds.setdefault(kind_of(status), StatusCount(status))
-            kind.count += count or len(keys)
-            kind.examples += map(list, keys[: _MOST_EXAMPLES - len(kind.examples)])
+            self._kinds.setdefault(kind_of(status), StatusCount(status)).add(keys, count)
 
     def merge(self, other: dict[str, Any]) -> None:
         """Takes what `as_json` gives."""
         self.doubtful += other["doubtful"]
+        self.anomalous.add(other["anomalous"]["examples"], other["anomalous"]["count"])
         for each in other["statuses"]:
             self.add(each["status"], each["examples"], each["count"])
 
     def as_json(self) -> dict[str, Any]:
-        return {"doubtful": self.doubtful, "statuses": list(map(asdict, self._kinds.values()))}
+        statuses = list(map(asdict, self._kinds.values()))
+        return {
+            "doubtful": self.doubtful,
+            "anomalous": asdict(self.anomalous),
+            "statuses": statuses,
+        }
 
     def of(self, status: str) -> StatusCount:
         return self._kinds.get(status, StatusCount(status))
@@ -64,4 +73,5 @@ class Totals:
 
     def __str__(self) -> str:
         ok, no_rows = self.of(OK).count, self.of(NO_ROWS).count
-        return f"{ok:,} ok, {self.not_ok - no_rows:,} failed, {no_rows:,} with no rows"
+        more = f", {self.anomalous.count:,} with an anomaly" * bool(self.anomalous.count)
+        return f"{ok:,} ok, {self.not_ok - no_rows:,} failed, {no_rows:,} with no rows{more}"

@@ -12,6 +12,7 @@ from iotdb.ainode.core.inference.api.call import Answer, Call
 from iotdb.ainode.core.inference.fleet.arguments import Arguments
 from iotdb.ainode.core.inference.fleet.dispatch import accept
 from iotdb.ainode.core.inference.fleet.forecaster import Forecaster
+from iotdb.ainode.core.inference.fleet.grids import Grids
 from iotdb.ainode.core.inference.fleet.series import Fleet
 from iotdb.ainode.core.inference.fleet.wall_clock import Duration
 from iotdb.ainode.core.inference.wire import frame
@@ -70,6 +71,18 @@ def reply_to(request):
         return finished.value[0]
 
 
+class Job(Forecaster):
+    """With its grids, as fleet_forecast runs it."""
+
+    def __init__(self, fleet, horizon, model, max_horizon):
+        super().__init__(fleet.series, fleet.arguments, horizon, model, max_horizon)
+        self.grids = Grids(fleet, horizon, self.report)
+        self.times = self.grids.times
+
+    def steps(self, check):
+        return self.forecast_all(self.grids, check)
+
+
 @dataclass
 class Run:
     forecasts: SimpleNamespace
@@ -122,7 +135,7 @@ def turns(job, fleet, answer=lambda part: Answer(answer_to(part), {})):
 
 def run(fleet, horizon=3, model=ANY_MODEL, max_horizon=2880, **answer):
     fleet = replace(fleet, arguments=replace(fleet.arguments, details=True))
-    job = Forecaster(fleet, horizon, model, max_horizon)
+    job = Job(fleet, horizon, model, max_horizon)
     numbers, settle = [], job._settle
     job._settle = lambda *given: numbers.append(given[1].numbers) or settle(*given)
     parts = [part for part, _ in turns(job, fleet, **answer) if part]

@@ -11,7 +11,7 @@ import pytest
 from iotdb.ainode.core.inference.api import ModelFacts
 from iotdb.ainode.core.inference.api.call import Answer
 from iotdb.ainode.core.inference.api.errors import Overloaded, TimedOut, Unfinished
-from iotdb.ainode.core.inference.fleet import forecaster
+from iotdb.ainode.core.inference.fleet import grids
 from iotdb.ainode.core.inference.node.fleet_call import FleetCalls
 from iotdb.ainode.core.inference.wire import frame
 from iotdb.ainode.core.inference.wire.structs import OK
@@ -26,7 +26,7 @@ class Node:
     """Its model takes one column, and repeats the last value."""
 
     def __init__(self):
-        self.calls, self.held_bytes = [], 0
+        self.calls, self.held_bytes, self.cache = [], 0, None
         self.fleets = FleetCalls(settings_with(), self, lambda event: None, self)
 
     def facts(self, spec):
@@ -66,8 +66,8 @@ def gridding(monkeypatch):
         report.fail_each(series, "It is hopeless.")
         return []
 
-    monkeypatch.setattr(forecaster, "_BLOCK_VALUES", 1)
-    monkeypatch.setattr(forecaster, "untidy_series", slowly)
+    monkeypatch.setattr(grids, "_BLOCK_VALUES", 1)
+    monkeypatch.setattr(grids, "untidy_series", slowly)
     yield gridding
     gridding.gate.set()
 
@@ -118,8 +118,8 @@ def test_the_targets_of_a_model_of_one_column_reach_it_together():
 
 
 def test_every_call_to_the_model_has_the_frames_own_timeout(monkeypatch):
-    tidy_series = forecaster.tidy_series
-    monkeypatch.setattr(forecaster, "tidy_series", lambda *a: time.sleep(0.2) or tidy_series(*a))
+    tidy_series = grids.tidy_series
+    monkeypatch.setattr(grids, "tidy_series", lambda *a: time.sleep(0.2) or tidy_series(*a))
 
     async def scenario():
         node, before_s = Node(), time.monotonic()

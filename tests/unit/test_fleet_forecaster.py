@@ -8,13 +8,13 @@ import pytest
 
 from iotdb.ainode.core.inference.api import InvalidRequest, ModelFacts
 from iotdb.ainode.core.inference.api.call import Answer
-from iotdb.ainode.core.inference.fleet.forecaster import Forecaster
 from support.fleets import (
     ANY_MODEL,
     DAY,
     HOUR,
     MINUTE,
     NO_GAPS,
+    Job,
     answer_to,
     fleet_of,
     ms,
@@ -171,7 +171,7 @@ def test_a_large_backtest_reaches_the_model_in_bounded_parts():
 
 def test_grids_far_larger_than_their_rows_are_built_a_few_at_a_time():
     fleet = fleet_of(*[[0, 2800]] * 4000, interval_ticks=1)
-    part = next(part for part, _ in turns(Forecaster(fleet, 1, ANY_MODEL, 2880), fleet) if part)
+    part = next(part for part, _ in turns(Job(fleet, 1, ANY_MODEL, 2880), fleet) if part)
     assert part.values.size < 2_100_000 and len(part.points) < 1000
 
 
@@ -189,13 +189,13 @@ def test_grids_far_larger_than_their_rows_are_built_a_few_at_a_time():
 def test_it_holds_no_more_than_it_says(series, count, horizon, arguments, model):
     fleet, held = fleet_of(*[series] * count, **arguments), []
     tracemalloc.start()
-    job = Forecaster(fleet, horizon, model, 2880)
+    job = Job(fleet, horizon, model, 2880)
     for part, answered in turns(job, fleet):
         if part:
             answer = answered.values
         held.append(tracemalloc.get_traced_memory()[0])
     tracemalloc.stop()
-    assert answer.nbytes < max(held) <= job.working_bytes
+    assert answer.nbytes < max(held) <= job.working_bytes + job.grids.working_bytes
 
 
 @pytest.mark.parametrize(
@@ -209,4 +209,4 @@ def test_it_holds_no_more_than_it_says(series, count, horizon, arguments, model)
 )
 def test_a_call_past_a_limit_is_refused_before_any_work(series, horizon, arguments, message):
     with pytest.raises(InvalidRequest, match=message):
-        Forecaster(fleet_of(*[[]] * series, **arguments), horizon, ANY_MODEL, 2880)
+        Job(fleet_of(*[[]] * series, **arguments), horizon, ANY_MODEL, 2880)

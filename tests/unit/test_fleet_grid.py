@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from iotdb.ainode.core.inference.api import InvalidRequest
-from iotdb.ainode.core.inference.fleet import forecaster
+from iotdb.ainode.core.inference.fleet import grids
 from iotdb.ainode.core.inference.fleet.arguments import AGGREGATES, FILLS
 from iotdb.ainode.core.inference.fleet.wall_clock import clock_of
 from support.fleets import ANY_MODEL, DAY, HOUR, MINUTE, NO_GAPS, SECOND, fleet_of, ms, run
@@ -36,10 +36,8 @@ def test_a_tidy_fleet_reaches_the_model_without_a_copy():
 
 
 def test_one_untidy_series_takes_the_slow_path_alone(monkeypatch):
-    slow, untidy_series = [], forecaster.untidy_series
-    monkeypatch.setattr(
-        forecaster, "untidy_series", lambda *a: slow.extend(a[1]) or untidy_series(*a)
-    )
+    slow, untidy_series = [], grids.untidy_series
+    monkeypatch.setattr(grids, "untidy_series", lambda *a: slow.extend(a[1]) or untidy_series(*a))
     result = run(fleet_of(hourly(4), hours(0, 1, 3, 4), (hourly(9), [NAN, 1, *range(7)])), 1)
     assert slow == [1] and len(result.parts) == 1
     assert result.times == hours(4, 5, 9)
@@ -355,7 +353,7 @@ def test_untidy_series_get_together_what_each_would_get_alone(seed, monkeypatch)
         start_time=pick([None, None, *((T0 + n * usual // 3) * ticks for n in (-8, 0, 31))]),
     )
     together = run(fleet)
-    monkeypatch.setattr(forecaster, "_BLOCK_VALUES", 1)
+    monkeypatch.setattr(grids, "_BLOCK_VALUES", 1)
     alone = run(fleet)
     np.testing.assert_equal(vars(together.forecasts), vars(alone.forecasts))
     np.testing.assert_equal(by_window(together), by_window(alone))

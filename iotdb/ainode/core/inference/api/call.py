@@ -29,6 +29,8 @@ class Call:
     """When its timeout began, if that was before it reached the engine."""
     paced: bool = False
     """Whether its caller waits out an overload, and sends it again."""
+    repeats: bool = False
+    """Whether its series are windows that a later call is likely to ask for again."""
 
     @classmethod
     def single(

@@ -39,6 +39,15 @@ class FleetAnswered:
 
 
 @dataclass(frozen=True, slots=True)
+class WindowsLookedUp:
+    model: str
+    hits: int
+    misses: int
+    cache_bytes: int
+    """Of all models."""
+
+
+@dataclass(frozen=True, slots=True)
 class BatchRan:
     model: str
     device: str
@@ -88,6 +97,12 @@ class ModelLevels:
 
 
 Event: TypeAlias = (
-    RequestsEnded | FleetAnswered | BatchRan | DeadlinesMissed | PoolStarted | DeviceChanged
+    RequestsEnded
+    | FleetAnswered
+    | WindowsLookedUp
+    | BatchRan
+    | DeadlinesMissed
+    | PoolStarted
+    | DeviceChanged
 )
 Listener: TypeAlias = Callable[[Event], None]

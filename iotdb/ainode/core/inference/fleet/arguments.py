@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -39,6 +39,8 @@ class Arguments:
     interval: Duration | None = None
     start_time: int | None = None
     """As it was given, which is also the time up to which the data is complete."""
+    own_times: bool = False
+    """Whether the start only ends the data, and moves no slot."""
     align_to: Duration | None = None
     max_staleness: Duration | None = None
     aggregate: str | None = None
@@ -98,6 +100,11 @@ class Arguments:
     def columns_per_target(self) -> int:
         """In the reply: the point forecast, the quantiles, and a backtest's actual."""
         return 1 + len(self.quantiles) + (self.backtest > 0)
+
+    def whole_history(self, horizon: int) -> Arguments:
+        """For a grid that holds more than a model reads."""
+        room = limits.MAX_GRID_VALUES // self.columns - self.windows * horizon
+        return replace(self, context=max(self.context, min(limits.HISTORY_STEPS, room)))
 
     def name(self, column: int) -> str:
         return self.names[column] if self.names else str(column + 1)

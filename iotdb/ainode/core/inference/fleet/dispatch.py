@@ -77,7 +77,7 @@ def accept(
         if not rows.series:
             result = replace(result, head=vars(layout))
         elif tally := tallies.find(run_slice):
-            tally.add(rows, rows.texts[own_texts:], statuses, doubtful)
+            tally.add(rows, rows.texts[own_texts:], statuses, result.head)
         return Replied(encode(result), rows.series - len(statuses), len(statuses), doubtful)
 
     live_series = rows.series - len(invocation.abandoned)

@@ -18,6 +18,9 @@ MAX_OPEN_BYTES = 1024**3
 """Of all the frames that a node is working on."""
 CONTEXT_STEPS = 2_880
 """What a forecast reads by default, as in IoTDB's FORECAST."""
+HISTORY_STEPS = 100_000
+"""What is read of a series to scale its errors, or to judge it."""
+MAX_MODELS = 16
 
 # Together these keep every difference of two times inside an int64.
 MAX_TIME = 4 * 10**18

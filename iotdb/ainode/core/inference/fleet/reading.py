@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -15,12 +16,24 @@ from ..wire.frame import Frame
 from . import categories, keys, limits
 from .arguments import AGGREGATES, FILLS, Arguments
 from .columns import ColumnRoles
+from .function import Parameter
 from .invocation import BadArgument, Invocation, TimeScale, number
 from .numbered_dates import refuse_numbered_dates
 from .report import Report
 from .series import Fleet
 
 _CONTEXT = "context_length"
+READING_PARAMETERS = (
+    *map(Parameter, ["targets", "covariates", "known_covariates", "timecol", "model_options"]),
+    *map(
+        Parameter, ["aggregate", "fill", "null_values", "bounds", "point", "calendar", "on_error"]
+    ),
+    *(Parameter(name, "INT64") for name in ["output_interval", _CONTEXT, "max_staleness"]),
+    Parameter("output_start_time", "TIMESTAMP"),
+    Parameter("counter", "BOOLEAN"),
+    Parameter("details", "BOOLEAN"),
+)
+"""For a new function. fleet_forecast has them in the order in which it was released."""
 
 
 class FleetReader:
@@ -28,6 +41,7 @@ class FleetReader:
 
     def __init__(self, invocation: Invocation) -> None:
         self._invocation = invocation
+        self._stops = invocation.choice("on_error", ["row", "fail"]) == "fail"
         self.roles = roles = ColumnRoles(invocation)
         covariates = roles.covariates("covariates")
         self._known = roles.covariates("known_covariates", also=covariates)
@@ -51,7 +65,7 @@ class FleetReader:
             if math.isnan(number(word)) and word.lower() != "nan":
                 raise BadArgument(f"null_values must be numbers, not '{printable(word)}'.")
 
-    def arguments(self, facts: ModelFacts) -> Arguments:
+    def arguments(self, facts: ModelFacts, context: int = limits.CONTEXT_STEPS) -> Arguments:
         call, times = self._invocation, self._invocation.times or TimeScale()
         columns = [*self.doubles, *self._categories]
         if call.duration("max_staleness") and not call.text("output_start_time"):
@@ -66,7 +80,7 @@ class FleetReader:
             mean=call.choice("point", ["median", "mean"]) == "mean",
             bounds=call.bounds("bounds"),
             backtest=call.whole("backtest", 0, lowest=0),
-            context=min(self._context(), facts.points_read(MAX_POINTS, {})),
+            context=min(self._context(context), facts.points_read(MAX_POINTS, {})),
             ticks_per_second=times.ticks_per_second,
             zone=times.zone or "",
             interval=call.duration("output_interval"),
@@ -109,6 +123,11 @@ class FleetReader:
                 yield None
         yield from self._check_keys(rows, report)
 
+    def head(self, report: Report, statuses: Mapping[int, str]) -> dict[str, Any]:
+        """Of the reply."""
+        error = {"error": min(statuses.items())} if self._stops and statuses else {}
+        return report.doubts() | error
+
     def _check_keys(self, rows: Frame, report: Report) -> Iterator[None]:
         sql = self._invocation.sql
         for column, labels in zip(self._labels, rows.texts[len(self._categories) :], strict=True):
@@ -125,14 +144,14 @@ class FleetReader:
         for series, reason in self._invocation.abandoned.items():
             report.fail(series, reason)
 
-    def _context(self) -> int:
+    def _context(self, default: int) -> int:
         call = self._invocation
         options = call.options("model_options").items()
         texts = [text for name, text in options if name.lower() == _CONTEXT]
         option = int(texts[-1]) if texts and re.fullmatch("0*[1-9][0-9]{0,8}", texts[-1]) else 0
         if texts and not option:
             raise BadArgument(f"Option {_CONTEXT} must be a whole number from 1 up.")
-        steps = call.whole(_CONTEXT, max(option, 2) if option else limits.CONTEXT_STEPS, lowest=2)
+        steps = call.whole(_CONTEXT, max(option, 2) if option else default, lowest=2)
         if option and steps != max(option, 2):
             raise BadArgument(f"{_CONTEXT} is given twice, with different values.")
         return steps

@@ -10,6 +10,7 @@ import numpy as np
 from ..api.ragged import Counts
 from .arguments import Arguments
 
+USUAL_NOTE_BYTES = 300
 _MOST_NAMED = 3
 
 
@@ -42,6 +43,11 @@ class Report:
         for each in series.tolist():
             self.fail(each, reason)
 
+    def fail_as(self, other: Report, series: Counts) -> None:
+        """Whatever has failed of these in the other."""
+        for target, place in np.argwhere(other.failed[:, series]).tolist():
+            self.fail(int(series[place]), other.reason(int(series[place]), target) or "", [target])
+
     def note(
         self, series: Counts, text: str | Callable[[int], str], doubt: str | None = None
     ) -> None:
@@ -52,6 +58,9 @@ class Report:
     def statuses(self) -> dict[int, str]:
         """Of the series with a target that failed."""
         return {series: self._status(reasons) for series, reasons in sorted(self._reasons.items())}
+
+    def reason(self, series: int, target: int) -> str | None:
+        return self._reasons.get(series, {}).get(target)
 
     def notes(self) -> list[str]:
         """For each series."""

@@ -97,7 +97,11 @@ class SlottedRows:
             starts = whole.times(whole.ceil(self.times[lasts] + 1) if after is None else after)
         if starts is None:
             labels, stops = grid, complete
-        elif self.reading.binned or (given.start is None and not isinstance(grid, Even)):
+        elif (
+            self.reading.binned
+            or given.own_times
+            or (given.start is None and not isinstance(grid, Even))
+        ):
             labels, stops = grid, grid.ceil(starts)
         else:
             labels, stops = grid.starting(starts, np.minimum(complete, grid.ceil(starts)))

@@ -32,6 +32,14 @@ class Slots(ABC):
     @abstractmethod
     def _last_until(self, wall: Counts) -> Counts: ...
 
+    @abstractmethod
+    def seasons(self) -> list[int]:
+        """For its first series: the slots after which it may repeat, the most likely first."""
+
+    def since_1970(self, slots: Counts) -> Counts:
+        """Numbers that do not depend on where the data begins."""
+        return slots
+
     def of(self, members: Counts | Flags) -> Self:
         """For these of its series, which may repeat."""
         return self
@@ -82,6 +90,16 @@ class Even(Slots):
     @property
     def step(self) -> Counts:
         return self.steps
+
+    def seasons(self) -> list[int]:
+        day, step = self.clock.day, int(self.steps[0])
+        if step == 7 * day:
+            return [52]
+        periods = [day, self.clock.hour] if step < day else [7 * day]
+        return [each // step for each in periods if each % step == 0]
+
+    def since_1970(self, slots: Counts) -> Counts:
+        return slots + (self.anchors + self.steps // 2) // self.steps
 
     def of(self, members: Counts | Flags) -> Self:
         return type(self)(
@@ -141,6 +159,9 @@ class Monthly(Slots):
     def step(self) -> int:
         return self.months * self.clock.month
 
+    def seasons(self) -> list[int]:
+        return [] if 12 % self.months else [12 // self.months]
+
     def times(self, slots: Counts) -> Counts:
         return self.clock.times(self._walls(slots))
 
@@ -192,6 +213,12 @@ class Weekly(Slots):
     @property
     def step(self) -> int:
         return self.unit
+
+    def seasons(self) -> list[int]:
+        daily = set(np.unique(self.phases // self.clock.day, return_counts=True)[1].tolist())
+        return (
+            [*daily, len(self.phases)] if len(daily) == 1 and 1 not in daily else [len(self.phases)]
+        )
 
     def times(self, slots: Counts) -> Counts:
         _, firsts, lost = self._skipped

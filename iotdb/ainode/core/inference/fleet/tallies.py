@@ -30,12 +30,13 @@ class Tally:
         self._about, self.touched_s = about, time.monotonic()
         self._statuses: dict[Key, str] = {}
         """By key, since a chunk may be answered twice."""
+        self._anomalous: set[Key] = set()
         self._rows: list[int] = []
         self._doubtful: list[int] = []
         """Of each chunk, as two threads may add at once."""
 
     def add(
-        self, rows: Frame, keys: Sequence[Texts], statuses: Mapping[int, str], doubtful: int
+        self, rows: Frame, keys: Sequence[Texts], statuses: Mapping[int, str], head: Any
     ) -> None:
         starts = rows.offsets[:-1]
         columns = [
@@ -47,7 +48,10 @@ class Tally:
         for number in np.flatnonzero(np.diff(rows.offsets)).tolist():
             self._statuses[tuple(each[number] for each in columns)] = statuses.get(number, OK)
         self._rows.append(int(rows.offsets[-1]))
-        self._doubtful.append(doubtful)
+        self._doubtful.append(head.get("doubtful", 0))
+        self._anomalous.update(
+            tuple(each[n] for each in columns) for n in head.get("anomalous", ())
+        )
         self.touched_s = time.monotonic()
 
     def as_json(self) -> dict[str, Any]:
@@ -57,7 +61,7 @@ class Tally:
         for key, status in self._statuses.copy().items():
             series.setdefault(firsts.setdefault(kind_of(status), status), []).append(key)
         counts = {"rows": sum(self._rows), "doubtful": sum(self._doubtful)}
-        return {**self._about, "series": series, **counts}
+        return {**self._about, "series": series, "anomalous": [*self._anomalous], **counts}
 
 
 _open: dict[str, Tally] = {}

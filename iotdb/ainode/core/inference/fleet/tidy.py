@@ -33,7 +33,10 @@ def tidy_series(fleet: Fleet, horizon: int) -> Placed:
     else:
         rows_before = slots.ceil(starts := np.full_like(begins, start)).clip(0, ends - begins)
         known = known_between(targets, begins, begins + rows_before)
-        labels, stops = slots.starting(starts, known[1] - begins)
+        if given.own_times:
+            labels, stops = slots, slots.ceil(starts)
+        else:
+            labels, stops = slots.starting(starts, known[1] - begins)
     known_begins, known_ends, counts = known
     # NULLs between the values may follow a schedule, or make a longer step.
     tidy &= (counts >= 2) & (counts == known_ends - known_begins)

@@ -160,7 +160,9 @@ def _readings(own: Reading, stamps: Times, given: Arguments) -> Iterator[tuple[C
         alike = isinstance(slots, Monthly) and slots.months == interval.months
         stay = regular & (alike if isinstance(slots, Monthly) else slots.step == interval.ticks)
         if isinstance(slots, Weekly):
-            asked = _on_schedule(slots, asked, interval.ticks, given.start)
+            asked = _on_schedule(
+                slots, asked, interval.ticks, None if given.own_times else given.start
+            )
             stay |= isinstance(asked, Weekly) and len(asked.phases) == len(slots.phases)
     elif isinstance(slots, Even) and combines:
         asked, stay = round_even(slots.steps, lasts, clock, given.calendar), regular
@@ -176,7 +178,7 @@ def _readings(own: Reading, stamps: Times, given: Arguments) -> Iterator[tuple[C
 def _asked(interval: Duration, lasts: Counts, given: Arguments) -> Slots:
     """Round steps, or those through the start."""
     slots = round_slots(interval, lasts, given.clock, given.calendar)
-    if given.start is None:
+    if given.start is None or given.own_times:
         return slots
     if isinstance(slots, Even):
         return replace(slots, anchors=slots.wall(np.full_like(lasts, given.start)))

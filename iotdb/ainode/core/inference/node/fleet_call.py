@@ -7,7 +7,7 @@ import contextlib
 import functools
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any, TypeAlias
@@ -17,7 +17,7 @@ import numpy as np
 from ..api import InferenceError, ModelFacts
 from ..api.call import Answer, Call, Result
 from ..api.errors import Cancelled, Overloaded, ShuttingDown, TimedOut, Unfinished
-from ..api.events import DEFERRED, FleetAnswered, Listener, RequestsEnded
+from ..api.events import DEFERRED, Event, FleetAnswered, Listener, RequestsEnded
 from ..engine.engine import Engine
 from ..engine.options import timeout_of, without
 from ..fleet.dispatch import Replied, accept
@@ -47,6 +47,7 @@ class FleetCalls:
         self, settings: Settings, engine: Engine, notify: Listener, memory: CallMemory
     ) -> None:
         self.settings, self.engine, self.notify = settings, engine, notify
+        self.cache = memory.cache
         self.threads = ThreadPoolExecutor(_THREADS)
         self.unfinished, self._tasks = UnfinishedWork(memory), set[asyncio.Task[None]]()
 
@@ -93,6 +94,12 @@ class _FrameRun:
         self._turn: asyncio.Future[_Next] | None = None
         self._ended = self._goes_on = False
         specs = [spec_of(check.model_id) for check in self._checks]
+        if any(check.repeats for check in self._checks):
+            identity_of = functools.partial(_identity_of, specs, self._options)
+            accepted = replace(
+                accepted,
+                steps=node.cache.around(accepted.steps, identity_of, self._notify_from_thread),
+            )
         self._work = node.unfinished.resume_or_begin((request.block, specs), accepted)
         self._answers_before = self._work.answers
 
@@ -181,6 +188,9 @@ class _FrameRun:
             return finished.value
         return None
 
+    def _notify_from_thread(self, event: Event) -> None:
+        self._loop.call_soon_threadsafe(self._node.notify, event)
+
     def _count(self, ending: type[InferenceError]) -> None:
         for check in self._checks:
             self._node.notify(RequestsEnded(check.model_id, ending.outcome))
@@ -212,3 +222,10 @@ class _FrameRun:
 def _for_a_pipe(error: Exception) -> Exception:
     """A pipe waits out an overload, and then the restart."""
     return Overloaded(str(error)) if isinstance(error, ShuttingDown) else error
+
+
+def _identity_of(specs: list[ModelSpec], defaults: dict[str, str], call: Call) -> Hashable:
+    """A model's folder is a private copy, which is a new one whenever its files have changed."""
+    folder = next(spec.folder for spec in specs if spec.model_id == call.model_id)
+    options = (without(each, "priority", "timeout_ms") for each in (defaults, call.options))
+    return call.model_id, str(folder), *(tuple(sorted(each.items())) for each in options)

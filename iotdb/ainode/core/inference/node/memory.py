@@ -13,6 +13,7 @@ from ..api.errors import InvalidRequest, Overloaded
 from ..api.units import size_text
 from ..fleet.limits import MAX_OPEN_BYTES
 from ..worker import libc
+from .window_cache import WindowCache
 
 _log = logging.getLogger(__name__)
 
@@ -50,6 +51,8 @@ class CallMemory:
 
     def __init__(self) -> None:
         self.held_bytes = 0
+        self.cache = WindowCache()
+        """It has what calls leave free."""
         self._replies: set[UnreadReply] = set()
         self._used = False
         self._process = psutil.Process()
@@ -68,6 +71,7 @@ class CallMemory:
                 limit = size_text(MAX_OPEN_BYTES)
                 raise Overloaded(f"open calls and unread replies fill their {limit}. Retry in 1 s.")
             self._give_up(slowest, "reads too slowly, and another call needs the memory")
+        self.cache.shrink_to(MAX_OPEN_BYTES - self.held_bytes - size_bytes)
         # The allocator keeps freed arrays for reuse, and they must not take us past the limit.
         if self._growth_bytes() + size_bytes > MAX_OPEN_BYTES:
             libc.trim()

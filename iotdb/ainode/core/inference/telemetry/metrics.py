@@ -18,6 +18,7 @@ from ..api.events import (
     ModelLevels,
     PoolStarted,
     RequestsEnded,
+    WindowsLookedUp,
 )
 from .histogram import Histogram
 
@@ -48,6 +49,10 @@ DEFINITIONS = {
     "run_series_total": Definition(
         "counter", "CORE", ("run", "model", "outcome"), "Series answered for a named run."
     ),
+    "window_cache_total": Definition(
+        "counter", "IMPORTANT", ("model", "outcome"), "Windows looked up in the cache."
+    ),
+    "window_cache_bytes": Definition("gauge", "IMPORTANT", (), "The cache of windows' answers."),
     "request_seconds": Definition("histogram", "CORE", _POOL, "From admission to the answer."),
     "queue_seconds": Definition("histogram", "IMPORTANT", _POOL, "The part spent waiting."),
     "compute_seconds": Definition("histogram", "IMPORTANT", _POOL, "The part spent in steps."),
@@ -85,6 +90,7 @@ class Metrics:
         ]
         self._counts: defaultdict[tuple[str, ...], float] = defaultdict(float)
         """By name and labels."""
+        self._counts["window_cache_bytes",] = 0
         self._histograms: dict[tuple[str, ...], Histogram] = {}
         self._runs: set[str] = set()
         # Described, so that a scraper can ask for metrics by name.
@@ -112,6 +118,10 @@ class Metrics:
                     run = self._label_of(event.run)
                     counts["run_series_total", run, model, "ok"] += event.ok
                     counts["run_series_total", run, model, "failed"] += event.failed
+            case WindowsLookedUp():
+                counts["window_cache_total", model, "hit"] += event.hits
+                counts["window_cache_total", model, "miss"] += event.misses
+                counts["window_cache_bytes",] = event.cache_bytes
             case BatchRan(device=device):
                 self._histogram("batch_size", model, device).add([event.series])
                 counts["batches_total", model, device, event.trigger] += 1
@@ -173,6 +183,8 @@ class Metrics:
         for outcome in ("ok", "failed"):
             self._counts["fleet_series_total", model, outcome] += 0
         self._counts["fleet_doubtful_series_total", model] += 0
+        for outcome in ("hit", "miss"):
+            self._counts["window_cache_total", model, outcome] += 0
         for trigger in Trigger:
             self._counts["batches_total", model, device, trigger] += 0
         # A pool that has gone reads zero, rather than vanishing with its last value.

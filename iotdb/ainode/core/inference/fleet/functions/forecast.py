@@ -8,19 +8,18 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from ...api import InvalidRequest, ModelFacts
+from ...api import ModelFacts
 from ...api.call import Call
-from ...api.errors import printable
-from ...api.options import ENGINE_OPTIONS
 from ...wire.frame import NULL, Frame, Texts
 from .. import limits
 from ..forecaster import Forecaster
 from ..function import OK, Layout, Parameter, Routine
+from ..grids import Grids
 from ..invocation import Invocation
+from ..models import check_of, note_ignored_options
 from ..reading import FleetReader
+from ..report import USUAL_NOTE_BYTES
 from ..series import Fleet
-
-_USUAL_NOTE_BYTES = 300
 
 
 class FleetForecast:
@@ -55,7 +54,6 @@ class FleetForecast:
     ) -> None:
         self._reader = reader = FleetReader(invocation)
         self._horizon = horizon = invocation.whole("output_length", 96, lowest=1)
-        self._stops = invocation.choice("on_error", ["row", "fail"]) == "fail"
         self._facts = facts = facts_of(model_id := invocation.text("model_id"))
         self._given, self._max_horizon = reader.arguments(facts), max_horizon
         given = self._given
@@ -66,27 +64,25 @@ class FleetForecast:
             reader.texts,
             self._outputs(),
             result_rows=given.windows * horizon,
-            result_text_bytes=len(OK) + _USUAL_NOTE_BYTES * given.details,
+            result_text_bytes=len(OK) + USUAL_NOTE_BYTES * given.details,
             null_texts=reader.null_texts,
             calls_per_series=given.windows,
             most_series=limits.MAX_REPLY_VALUES // given.reply_values(horizon),
         )
-        if facts.labels_rows:
-            raise InvalidRequest(
-                f"Model {model_id} is a detector, not a forecaster: it labels one series, "
-                "through CALL INFERENCE or CLASSIFY. For a fleet's anomalies, run a backtest with "
-                "quantiles, which shows the values that lie outside their band."
-            )
-        together = given.targets if facts.forecasts_jointly(horizon) else 1
-        empty, options = np.empty((together + given.covariates, 0)), reader.options(facts)
-        check = Call(model_id, empty, [], [], options, given.covariates, None, given.quantiles)
-        self.checks: Sequence[Call] = [check]
+        self.checks: Sequence[Call] = [
+            check_of(model_id, reader.options(facts), given, facts, horizon)
+        ]
 
     def begin(self, rows: Frame) -> tuple[int, Routine[tuple[Frame, Mapping[int, str]]]]:
         fleet = self._reader.fleet(rows, self._given)
-        forecaster = Forecaster(fleet, self._horizon, self._facts, self._max_horizon)
+        forecaster = Forecaster(
+            rows.series, self._given, self._horizon, self._facts, self._max_horizon
+        )
+        grids = Grids(fleet, self._horizon, forecaster.report)
         copied = fleet.values.nbytes * (fleet.values is not rows.doubles)
-        return forecaster.working_bytes + copied, self._steps(rows, fleet, forecaster)
+        return forecaster.working_bytes + grids.working_bytes + copied, self._steps(
+            rows, fleet, grids, forecaster
+        )
 
     def _outputs(self) -> list[Any]:
         given, roles = self._given, self._reader.roles
@@ -109,35 +105,27 @@ class FleetForecast:
         return outputs
 
     def _steps(
-        self, rows: Frame, fleet: Fleet, forecaster: Forecaster
+        self, rows: Frame, fleet: Fleet, grids: Grids, forecaster: Forecaster
     ) -> Routine[tuple[Frame, Mapping[int, str]]]:
         report, (check,) = forecaster.report, self.checks
         yield from self._reader.read(rows, fleet, report)
-        if (readers := self._facts.option_readers()) is not None:
-            known = {name.lower() for name in [*readers, *ENGINE_OPTIONS]}
-            for name in [name for name in check.options if name.lower() not in known]:
-                report.note(
-                    np.arange(rows.series),
-                    f"{check.model_id} ignores the option {printable(name)}. "
-                    f"It takes {', '.join([*readers, *ENGINE_OPTIONS])}.",
-                    doubt="option",
-                )
-        yield from forecaster.steps(check)
-        statuses, head = report.statuses(), report.doubts()
-        if self._stops and statuses:
-            head["error"] = next(iter(statuses.items()))
-        return self._result(forecaster, statuses, rows, head), statuses
+        note_ignored_options(check, self._facts, report)
+        yield from forecaster.forecast_all(grids, check)
+        head = self._reader.head(report, statuses := report.statuses())
+        return self._result(grids, forecaster, statuses, rows, head), statuses
 
-    def _result(self, done: Forecaster, statuses: dict[int, str], rows: Frame, head: Any) -> Frame:
+    def _result(
+        self, grids: Grids, done: Forecaster, statuses: dict[int, str], rows: Frame, head: Any
+    ) -> Frame:
         """A series with no forecast gets one row. It has its last time, so INSERT can store it."""
         given, horizon, failed = self._given, self._horizon, done.report.failed
         length = given.windows * horizon
         values = done.values.reshape(given.targets, given.columns_per_target, rows.series, length)
-        integers = [done.times[:, 1:]]
+        integers = [grids.times[:, 1:]]
         if given.backtest:
-            integers.append(done.times[:, :-1:horizon].repeat(horizon, axis=1))
+            integers.append(grids.times[:, :-1:horizon].repeat(horizon, axis=1))
         elif given.details:
-            integers.append(done.origins[:, None].repeat(length, axis=1))
+            integers.append(grids.origins[:, None].repeat(length, axis=1))
         if given.details:
             integers.append(done.points.repeat(horizon).reshape(rows.series, length))
         times, counts = np.stack(integers), np.full(rows.series, length)
@@ -154,7 +142,7 @@ class FleetForecast:
         else:
             texts = [Texts.of([OK], [counts.sum()]) if rows.series else Texts.of([], [])]
         if given.details:
-            texts.append(Texts.of(map(done.step_texts.get, range(rows.series)), counts))
+            texts.append(Texts.of(map(grids.step_texts.get, range(rows.series)), counts))
             texts.append(Texts.of(done.report.notes(), counts))
         offsets, columns = np.append(0, np.cumsum(counts)), given.targets * given.columns_per_target
         shaped = times.reshape(len(times), offsets[-1]), values.reshape(columns, offsets[-1])
