@@ -10,6 +10,7 @@ import urllib.request
 import pandas as pd
 import pytest
 
+from ainode_batching._client.call import call_function
 from ainode_batching._harness.local.node import LocalNode
 from ainode_batching._harness.local.processes import Process, free_port
 from ainode_batching.client import fleet_forecast
@@ -98,8 +99,12 @@ def test_every_dashboard_query_returns_data(prometheus, node):
     ]
     assert all(PREFIX + name in " ".join(expressions) for name in DEFINITIONS)
 
+    one = pd.DataFrame({"time": range(len(WAVE)), "v": WAVE})
+    in_a_run = {"model_id": "timer_xl", "run_slice": "nightly/1"}
+
     def all_have_data():
         ask(node, "timer_xl", WAVE, 24)
+        call_function("fleet_forecast", one, f"127.0.0.1:{node.port}", None, in_a_run)
         return all(map(prometheus, expressions))
 
     assert eventually(all_have_data)
@@ -127,7 +132,7 @@ def test_the_series_can_be_read_back_with_sql(cluster, node):
     assert eventually(lambda: last(f"{requests}.`outcome=ok`.value") == [answered])
     assert last(f"{requests}.`outcome=invalid`.value") == [1]
     sizes = f"{PREFIX}batch_size.`model=timer_xl`.`device=cpu`"
-    assert eventually(lambda: last(f"{sizes}.count") == [answered])
+    assert eventually(lambda: last(f"{sizes}.count") == [node.metric("batch_size_count")])
     assert last(f"{sizes}.p99") == [1]
 
 
@@ -143,6 +148,8 @@ def test_a_fleets_series_are_counted_by_their_status(node):
     meters = [wave, wave, wave[:1], wave[:50], wave.assign(kw=WAVE * 1e300)]
     data = pd.concat(each.assign(meter=number) for number, each in enumerate(meters))
     arguments = {"model_id": "timer_xl", "keys": "meter", "output_length": 1, "progress": False}
+    before = node.metric("fleet_series_total", outcome="ok")
     result = fleet_forecast(data, f"127.0.0.1:{node.port}", **arguments)
     assert (result["status"] == "ok").tolist() == [True, True, False, False, False]
-    assert [node.metric("fleet_series_total", outcome=each) for each in ("ok", "failed")] == [2, 3]
+    counts = [node.metric("fleet_series_total", outcome=each) for each in ("ok", "failed")]
+    assert counts == [before + 2, 3]

@@ -2,6 +2,7 @@
 
 import re
 import signal
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -9,6 +10,7 @@ import pandas as pd
 import pytest
 
 from ainode_batching.client import fleet_forecast
+from iotdb.ainode.core.inference.tuning.keys import PROFILES
 from support.nodes import eventually, frozen_pools, pools_of, stand_in_node
 
 SERIES = 600
@@ -40,7 +42,9 @@ def test_pacing_is_no_refusal_and_the_log_names_the_caller(node):
         with frozen_pools(node):
             job = thread.submit(forecast, node)
             eventually(lambda: is_waiting(node))
+            time.sleep(2 * PROFILES["balanced"].deadline_ms / 1000)
         job.result()
+    assert node.metric("deadline_misses_total") == 0
     assert node.metric("requests_total", outcome="rejected") == 0
     assert node.metric("requests_total", outcome="deferred") > 0
 

@@ -50,7 +50,9 @@ def test_every_inference_key_is_explained():
 
 @pytest.mark.parametrize(("name", "metric"), DEFINITIONS.items())
 def test_the_metrics_table(name, metric):
-    labels = ", ".join(metric.labels) or "the main settings"
+    labels = ", ".join(metric.labels) or (
+        "the main settings" if name == "settings_info" else "none"
+    )
     assert f"| `{name}` | {metric.kind} | {labels} | {metric.level} |" in page("monitoring")
 
 

@@ -16,6 +16,8 @@ from ...cli import typed
 from ..local.processes import LOOPBACK
 from .workloads import MIXES
 
+ROUTES = ["statement", "partition", "run"]
+
 
 def add_bench_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
@@ -82,6 +84,12 @@ def add_bench_arguments(parser: argparse.ArgumentParser) -> None:
         help="each node again, loaded and run beside N busy processes",
     )
     add("--via", default="rpc", choices=["rpc", "sql"])
+    add(
+        "--routes",
+        type=_several(one_of(ROUTES)),
+        default=ROUTES,
+        help=f"a fleet's, for sql: {', '.join(ROUTES)}. Only run takes a fleet of any size",
+    )
     add("--query-threads", type=typed(whole(1, 1024)), help="IoTDB's query_thread_count, for sql")
     add("--seconds", type=typed(decimal(0, 3600)), default=5.0, help="per run (default 5)")
     add("--rounds", type=typed(whole(1, 100)), default=3, help="alternating rounds (default 3)")

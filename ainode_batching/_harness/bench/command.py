@@ -120,7 +120,7 @@ class _Bench:
         if arguments.makers:
             makers = makers_runs(model, self._weights, arguments.device, gpu_uuid, fleet)
         if arguments.load == "fleet":
-            runs = fleet_runs(self._sides, mix, gpu_uuid, fleet) | makers
+            runs = fleet_runs(self._sides, mix, gpu_uuid, fleet, arguments.routes) | makers
         elif arguments.load == "restart":
             runs = restart_runs(self._sides, fleet[0])
         else:

@@ -30,7 +30,11 @@ _Route = Callable[[], list[pd.DataFrame]]
 
 
 def fleet_runs(
-    sides: Sequence[Side], mix: str, gpu_uuid: str | None, fleet: Sequence[Order]
+    sides: Sequence[Side],
+    mix: str,
+    gpu_uuid: str | None,
+    fleet: Sequence[Order],
+    routes: Sequence[str],
 ) -> Runs:
     """The first side's Python call comes first."""
 
@@ -54,12 +58,12 @@ def fleet_runs(
     return {
         (side.name, label): partial(measure, side, label, route)
         for side in sides
-        for label, route in _routes(side, mix, frames)
+        for label, route in _routes(side, mix, frames, routes)
     }
 
 
 def _routes(
-    side: Side, mix: str, frames: Mapping[int, pd.DataFrame]
+    side: Side, mix: str, frames: Mapping[int, pd.DataFrame], routes: Sequence[str]
 ) -> Iterator[tuple[str, _Route]]:
     target = side.target
     address = f"{target.host}:{target.port}"
@@ -87,17 +91,21 @@ def _routes(
         "statement": "fleet_forecast(data => ({}) ORDER BY (id, time), {})",
         "FORECAST PARTITION BY": "FORECAST(targets => ({}) PARTITION BY id ORDER BY time, {})",
     }
-    for label, function in statements.items():
+    for route, (label, function) in zip(
+        ("statement", "partition"), statements.items(), strict=True
+    ):
         # A JVM takes a while to warm up.
         in_sql(function, f" WHERE id < '{_WARM_UP_SERIES:07}'")
-        yield label, partial(in_sql, function)
-    yield "run", partial(_in_runs, cluster, target.model, mix, list(frames))
+        if route in routes:
+            yield label, partial(in_sql, function)
+    if "run" in routes:
+        yield "run", partial(_in_runs, cluster, target.model, mix, list(frames))
 
 
 def _in_runs(
     cluster: LocalCluster, model: str, mix: str, horizons: Sequence[int]
 ) -> list[pd.DataFrame]:
-    """From table to table. The time includes the command's own start."""
+    """From table to table. The time includes the command's own start. The rows are only counted."""
     results = []
     with contextlib.closing(cluster.table_session("fleet")) as session:
         for horizon in horizons:
@@ -113,5 +121,6 @@ def _in_runs(
             said = run_statement(cluster, statement, "fleet", source, "--max-failed", "0")
             if said.returncode:
                 raise CommandError(said.stdout)
-            results.append(query(session, f"SELECT status FROM {stored}"))
+            count = f"SELECT count(value) FROM {stored} WHERE status = 'ok'"
+            results.append(pd.DataFrame(index=range(query(session, count).iat[0, 0])))
     return results

@@ -46,6 +46,10 @@ final class Invocation {
     return arguments.getOrDefault("model_id", function).trim();
   }
 
+  boolean isSlice() {
+    return arguments.containsKey("run_slice");
+  }
+
   /** With the reasons of those series that we have given up on. */
   String head(List<Series> chunk) {
     JsonObject abandoned = new JsonObject();

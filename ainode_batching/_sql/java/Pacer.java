@@ -14,6 +14,8 @@ final class Pacer {
   private static final int IN_FLIGHT = 3;
   // The model's speed is not known yet, and what was sent runs even if the statement is killed.
   private static final int FIRST_CHUNK_CALLS = 4;
+  // A run has measured it, and gives a slow model small slices.
+  private static final int FIRST_CHUNK_CALLS_IN_A_RUN = 32;
   // However fast the model, so that the node holds no more for a large fleet than for a small one.
   private static final long CHUNK_VALUES = 131_072;
   // A chunk waits behind the others in flight, then takes its own second.
@@ -52,7 +54,8 @@ final class Pacer {
     this.layout = layout;
     this.limits = limits;
     this.statement = statement;
-    chunkSeries = FIRST_CHUNK_CALLS / Math.max(1, layout.callsPerSeries);
+    int calls = invocation.isSlice() ? FIRST_CHUNK_CALLS_IN_A_RUN : FIRST_CHUNK_CALLS;
+    chunkSeries = calls / Math.max(1, layout.callsPerSeries);
   }
 
   void add(Series series, Output output) {

@@ -21,7 +21,7 @@ STATEMENTS = {
     section.partition("\n")[0]: [
         statement.strip()
         for block in re.findall(r"```sql\n(.*?)```", section, re.DOTALL)
-        for statement in block.split(";")[:-1]
+        for statement in block.split(";\n")[:-1]
     ]
     for section in GUIDE.split("\n## ")
     if "```sql" in section
@@ -111,7 +111,7 @@ def test_the_tests_below_run_every_statement():
     assert {section: len(statements) for section, statements in STATEMENTS.items()} == {
         "The nightly job": 5,
         "Kinds of data": 5,
-        "Alerts from bands": 2,
+        "Alerts": 1,
         "Scoring": 2,
         "Tree-model data": 2,
         "IoTDB's own statements": 1,
@@ -149,25 +149,22 @@ def two_days_ago(job):
     )
 
 
-def test_alerts_from_bands(sql, nightly, readings):
-    nightly(two_days_ago)
+def test_alerts(sql, readings):
     when = readings.loc[LAST + 1, "time"].iloc[0]
-    usual = usual_kw(2, LAST + 1)
     sql.execute(
         "INSERT INTO readings (time, site, meter, kw) "
-        f"VALUES ({when}, 'north', 'm2', 500), ({when}, 'south', 'm1', {usual})"
+        f"VALUES ({when}, 'north', 'm2', 500), ({when}, 'south', 'm1', {usual_kw(2, LAST + 1)})"
     )
     try:
-        stored, backtested = map(sql, STATEMENTS["Alerts from bands"])
+        alerts = sql(*STATEMENTS["Alerts"]).set_index("meter")
+        longer = sql(STATEMENTS["Alerts"][0].replace("- 6h", "- 6d")).set_index("meter")
     finally:
         sql.execute(f"DELETE FROM readings WHERE time = {when}")
         sql.store("readings", readings.loc[[LAST + 1]], ["site", "meter"])
-    latest = stored[ticks(stored["time"]) == when]
-    assert latest[["site", "meter", "kw"]].to_numpy().tolist() == [["north", "m2", 500]]
-    assert "new" in stored["meter"].tolist()
-    failed = backtested[backtested["status"] != "ok"]
-    assert 500 in backtested["kw_actual"].tolist() and len(backtested) - len(failed) <= 3
-    assert sorted(failed["meter"]) == ["new", "silent"]
+    assert sorted(alerts.index) == ["m2", "new"] and "only one value" in alerts["status"]["new"]
+    assert (alerts["kw"]["m2"], ticks(alerts["time"][["m2"]])[0]) == (500, when)
+    assert alerts["kw_expected"]["m2"] == pytest.approx(usual_kw(1, LAST + 1), abs=1)
+    assert np.isnan(longer["kw"]["silent"]) and longer["status"]["silent"] == "ok"
 
 
 def test_scoring(sql, nightly):
@@ -175,12 +172,15 @@ def test_scoring(sql, nightly):
     stored, scores = map(sql, STATEMENTS["Scoring"])
     scored = stored[stored["scored"] > 0]
     assert len(stored) == 5 and len(scored) == 3 and scored["mean_error"].between(0.2, 0.8).all()
-    assert sorted(scores["meter"][scores["status"] != "ok"]) == ["gone", "new"]
-    scores = scores[(scores["status"] == "ok") & (scores["meter"] != "silent")]
-    assert sorted(zip(scores["site"], scores["meter"], strict=True)) == METERS
+    assert sorted(set(scores["meter"][scores["status"] != "ok"])) == ["gone", "new"]
+    scores = scores[scores["meter"].isin(["m1", "m2"])].pivot(
+        index=["site", "meter"], columns="model"
+    )
+    assert list(scores.index) == METERS and (scores["status"] == "ok").all(axis=None)
+    assert list(scores["mae"]) == ["chronos2", "holtwinters(sp=24)", "seasonal_naive"]
     # Yesterday's noise adds to today's, so a perfect model scores 0.71.
-    assert scores["relative_error"].between(0.6, 0.9).all()
-    assert scores["coverage"].between(0.65, 0.95).all()
+    assert (scores["mae", "chronos2"] / scores["mae", "seasonal_naive"]).between(0.6, 0.9).all()
+    assert scores["coverage", "chronos2"].between(0.65, 0.95).all()
 
 
 def test_kinds_of_data(sql):

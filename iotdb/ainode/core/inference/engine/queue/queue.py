@@ -211,9 +211,13 @@ class ModelQueue:
         for job in jobs:
             self._count(job, -1)
             if self.admission.leave(ticket := self.owners[job]):
-                late += now_s - ticket.arrival_s > self._deadline_s
+                late += self._is_late(ticket, now_s)
         if late:
             self._notify(DeadlinesMissed(self.name, late))
+
+    def _is_late(self, ticket: Ticket, now_s: float) -> bool:
+        """A fleet keeps seconds of work queued on purpose."""
+        return not ticket.call.paced and now_s - ticket.arrival_s > self._deadline_s
 
     def _fail(self, job: Job, error: InferenceError) -> None:
         self.owners[job].failed(job, error)
@@ -237,6 +241,6 @@ class ModelQueue:
             where = f"in a queue of {len(queued) or len(self.tickets)}"
         else:
             where = "while the model was loading"
-        if ticket in self.admission.waiting and now_s - ticket.arrival_s > self._deadline_s:
+        if ticket in self.admission.waiting and self._is_late(ticket, now_s):
             self._notify(DeadlinesMissed(self.name, 1))
         self.close(ticket, TimedOut(f"after {ticket.options.timeout_s * 1000:.0f} ms {where}."))
