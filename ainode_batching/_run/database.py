@@ -70,7 +70,7 @@ class Database:
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[tuple[bool, Callable[[], bool]]]:
-        """Whether a DataNode is down already, and a way to ask whether another has died since."""
+        """Whether a DataNode is out of reach, and a way to ask whether another has died since."""
         with contextlib.ExitStack() as stack:
             # The death of a lone one ends the statement itself.
             idle, watched = [], self._servers if len(self._servers) > 1 else []
@@ -82,8 +82,10 @@ class Database:
 
     def _open(self) -> Any:
         self._turn = first = (self._turn + 1) % len(self._servers)
-        *others, last = *self._servers[first:], *self._servers[:first]
-        for server in others:
+        in_turn = [*self._servers[first:], *self._servers[:first]]
+        for server in in_turn if len(in_turn) > 1 else []:
             with contextlib.suppress(*CONNECTION_ERRORS):
+                # The session would wait for a machine that is gone as long as for an answer.
+                socket.create_connection((server.host, server.port), _CONNECT_S).close()
                 return server.open(database=self.name, **self._options)
-        return last.open(database=self.name, **self._options)
+        return self._servers[0].open(database=self.name, **self._options)

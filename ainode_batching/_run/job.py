@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import sys
 import time
@@ -55,7 +56,9 @@ class FleetJob:
 
     def run(self, devices: range, now: str, flushing: bool) -> SliceResult:
         """Returns once the rows are safe. Any thread may call it."""
-        with self.database.watching() as (one_is_down, one_has_died):
+        with self.database.watching() as (one_is_away, one_has_died):
+            # It may only be out of our own reach.
+            one_is_down = flushing and one_is_away and not self._flushes()
             began_s = time.monotonic()
             run_slice = self._insert(self.devices.condition(devices), now)
             seconds, tally = time.monotonic() - began_s, self._tally(run_slice)
@@ -75,6 +78,12 @@ class FleetJob:
         """That of a series, or none if it is newer than the list."""
         device = tuple(key[place] for place in self._places)
         return self.devices.between(device, device)
+
+    def _flushes(self) -> bool:
+        with contextlib.suppress(SqlFailure):
+            self.flush()
+            return True
+        return False
 
     def _check(self) -> Any:
         try:

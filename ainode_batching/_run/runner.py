@@ -31,7 +31,8 @@ class Runner:
         self._slicer = slicer_after(job, ended)
         self.done_before = self.done = len(job.devices) - len(self._slicer)
         self._open: dict[Future[SliceResult], range] = {}
-        self._unrecorded = deque[tuple[str, Any]]()
+        self._unrecorded = deque[dict[str, Any]]()
+        self._has_ended = False
         self._pause_s, self._paused_until_s = 0.0, 0.0
         self._advanced_s, self._trouble = time.monotonic(), "IoTDB has not answered."
 
@@ -39,7 +40,7 @@ class Runner:
         """Raises CommandError if it cannot end, and AlreadyRunning."""
         threads = ThreadPoolExecutor(parallel)
         try:
-            while self._slicer or self._open or self._unrecorded:
+            while not self._has_ended:
                 if time.monotonic() > self._advanced_s + patience_s:
                     raise CommandError(f"No slice has ended for {patience_s:g} s. {self._trouble}")
                 if time.monotonic() >= self._paused_until_s:
@@ -67,8 +68,6 @@ class Runner:
             except SqlFailure as failure:
                 then = self._failed(devices, failure)
                 display.say(f"{self._job.devices.name(devices)}: {then}. {failure}")
-        if self.done == len(self._job.devices):
-            self._unrecorded.append(("end", self.totals.as_json()))
 
     def _ended(self, devices: range, result: SliceResult) -> None:
         self._slicer.ended(devices, result.seconds, result.rows)
@@ -77,7 +76,7 @@ class Runner:
         self._advanced_s, self._pause_s, self._paused_until_s = time.monotonic(), 0.0, 0.0
         keys = self._job.devices.keys
         ends = {"first": keys[devices[0]], "last": keys[devices[-1]]}
-        self._unrecorded.append(("slice", ends | counts))
+        self._unrecorded.append(ends | counts)
 
     def _failed(self, devices: range, failure: SqlFailure) -> str:
         """Returns what happens to them."""
@@ -104,14 +103,19 @@ class Runner:
     def _record(self, display: Display) -> None:
         try:
             while self._unrecorded:
-                event, detail = self._unrecorded[0]
-                self._progress.check_held()
-                self._progress.record(event, {"now": self.now, **detail})
+                self._write("slice", self._unrecorded[0])
                 self._unrecorded.popleft()
+            if self.done == len(self._job.devices):
+                self._write("end", self.totals.as_json())
+                self._has_ended = True
         except SqlFailure as failure:
             self._trouble = f"The progress table cannot be written. {failure}"
             display.say(self._trouble)
             self._pause()
+
+    def _write(self, event: str, detail: dict[str, Any]) -> None:
+        self._progress.check_held()
+        self._progress.record(event, {"now": self.now, **detail})
 
     def _pause(self) -> None:
         self._pause_s = min(max(2 * self._pause_s, _FIRST_PAUSE_S), _LONGEST_PAUSE_S)

@@ -233,6 +233,14 @@ def test_a_runner_that_was_paused_gives_way(job, node):
     job.assert_whole()
 
 
+def test_a_run_that_was_killed_after_its_last_slice_ends_at_the_next_start(job):
+    assert job.run("--where", "meter = 'm1'").status == 0
+    (end,) = job.sql(f"SELECT job FROM {TABLE} WHERE name = '{job.name}' AND event = 'end'")["job"]
+    job.sql.execute(f"DELETE FROM {TABLE} WHERE job = '{end}' AND event = 'end'")
+    assert "Resuming: 1 are done" in job.run("--where", "meter = 'm1'").said
+    assert len(job.events("end")) == 1
+
+
 def test_an_old_run_is_not_resumed_and_a_later_format_is_refused(job):
     assert job.run("--where", "meter = 'm1'").status == 0
     (digest,) = set(job.sql(f"SELECT job FROM {TABLE} WHERE name = '{job.name}'")["job"])

@@ -172,7 +172,10 @@ def test_scoring(sql, nightly):
     stored, scores = map(sql, STATEMENTS["Scoring"])
     scored = stored[stored["scored"] > 0]
     assert len(stored) == 5 and len(scored) == 3 and scored["mean_error"].between(0.2, 0.8).all()
-    assert sorted(set(scores["meter"][scores["status"] != "ok"])) == ["gone", "new"]
+    assert sorted(scores.query("model == 'chronos2' and status != 'ok'")["meter"]) == [
+        "gone",
+        "new",
+    ]
     scores = scores[scores["meter"].isin(["m1", "m2"])].pivot(
         index=["site", "meter"], columns="model"
     )
