@@ -162,9 +162,10 @@ def test_chronos2_with_gaps_covariates_and_quantiles_agrees_with_its_makers(node
         assert_within_bound(task["target"], ours, quantiles[..., index].numpy())
 
 
-def test_the_manuals_call_runs(node):
+def test_the_manuals_call_runs(node, monkeypatch, tmp_path):
     manual = (ROOT / "docs/user-guide/fleet-reference.md").read_text()
-    (code,) = re.findall(r"```python\n(.*?)```", manual, re.DOTALL)
+    code = "\n".join(re.findall(r"```python\n(.*?)```", manual, re.DOTALL))
+    monkeypatch.chdir(tmp_path)
     names = {"frame": readings(sensor(0, 48)).assign(site="north")}
     exec(code.replace("10810", str(node.port)), names)
     assert list(names["result"]) == ["site", "meter", "time", "kw", "kw_p10", "kw_p90", "status"]
@@ -271,7 +272,7 @@ def test_a_frame_times_out_and_open_frames_are_bounded(unused_plugin):
         large = fleet_of(*[range(5)] * 1000)
         for client in others:
             send(client, "last", large)
-        eventually(lambda: plugin.metric("requests_total", outcome="rejected"))
+        eventually(lambda: plugin.metric("requests_total", outcome="deferred"))
         send(last, "last", large)
         with pytest.raises(Refused, match=r"1521.*open calls"):
             last.receive()

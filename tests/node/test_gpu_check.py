@@ -49,7 +49,7 @@ def test_its_commands_are_valid_and_it_runs_every_file_that_has_gpu_tests(script
     marked = (f for f in ROOT.glob("tests/*/*.py") if "pytest.mark." + "gpu" in f.read_text())
     assert files == {str(file.relative_to(ROOT)) for file in marked}
     for name in steps.keys() - files:
-        assert _parser(with_bench=True).parse_args(steps[name][3:]).device == device
+        assert _parser(steps[name][3]).parse_args(steps[name][3:]).device == device
 
 
 @pytest.mark.skipif(bool(list_gpus()), reason="needs a machine with no GPU")
