@@ -8,7 +8,6 @@ Two DataNodes with 1 GiB of heap and a query timeout of 10 s, and the tests' sma
 import contextlib
 import re
 import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -20,7 +19,8 @@ import psutil
 from ainode_batching._harness.local.cluster import LocalCluster
 from ainode_batching._harness.local.jars import iotdb_jars
 from ainode_batching._harness.local.node import LocalNode
-from ainode_batching._harness.local.processes import LOOPBACK, interrupt_on_sigterm
+from ainode_batching._harness.local.processes import interrupt_on_sigterm
+from ainode_batching._harness.local.runs import run_command
 from ainode_batching._harness.local.tables import store
 from ainode_batching._sql.install import install_function
 from ainode_batching._sql.query import query
@@ -53,8 +53,7 @@ def measure(cluster, node, size, victim):
     file.write_text(JOB.replace("TARGET", name).replace("SOURCE", f"fleet{size}"))
     with contextlib.closing(cluster.table_session("scale")) as session:
         session.execute_non_query_statement(f"CREATE TABLE {name} ({COLUMNS})")
-    command = [sys.executable, "-m", "ainode_batching", "run", file, "--database", "scale"]
-    command += ["--table", f"fleet{size}", "--address", f"{LOOPBACK}:{cluster.sql_port}"]
+    command = run_command(cluster, file, "scale", f"fleet{size}")
 
     def slices():
         return [*map(int, re.findall(rf"Run {name} ended a slice: ok=(\d+)", node.log()))]

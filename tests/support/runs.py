@@ -1,14 +1,12 @@
 import os
 import subprocess
-import sys
 from types import SimpleNamespace
 
-from ainode_batching._harness.local.processes import LOOPBACK
+from ainode_batching._harness.local.runs import run_command
 
 
 def start_run(cluster, file, database, table, *options, env=None, **streams):
-    command = [sys.executable, "-m", "ainode_batching", "run", file, "--database", database]
-    command += ["--table", table, "--address", f"{LOOPBACK}:{cluster.sql_port}", *options]
+    command = [*run_command(cluster, file, database, table), *options]
     streams = streams or {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
     env = os.environ | {"TZ": "UTC"} | (env or {})
     return subprocess.Popen(command, stdin=subprocess.DEVNULL, text=True, env=env, **streams)
