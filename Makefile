@@ -30,7 +30,7 @@ test: lint
 	$(with_programs) $(BIN)/pytest --numprocesses=$(JOBS)
 	$(call into_newest_pandas,$(BIN)/uv pip install --system-certs --python $(BIN)/python) \
 		|| $(call into_newest_pandas,$(BIN)/pip install)
-	PYTHONPATH=$(NEWEST) $(BIN)/pytest tests/unit/test_fleet_client.py
+	PYTHONPATH=$(NEWEST) $(BIN)/pytest tests/unit/client/test_fleet_client.py
 
 lint: .venv/dev-installed
 	$(BIN)/ruff check .

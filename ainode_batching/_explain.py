@@ -5,8 +5,8 @@ import json
 import sys
 from dataclasses import replace
 
-from iotdb.ainode.core.inference.node.startup import read_settings
-from iotdb.ainode.core.inference.node.tls import tls_context
+from iotdb.ainode.core.inference.node.rpc.tls import tls_context
+from iotdb.ainode.core.inference.node.startup.settings import read_settings
 from iotdb.ainode.core.inference.remote.survey import survey
 from iotdb.ainode.core.inference.tuning import keys
 from iotdb.ainode.core.inference.tuning.describe import explained, summary_line, value_text

@@ -5,11 +5,12 @@ import logging
 import signal
 
 from iotdb.ainode.core.inference.hosts.choice import choose_host
-from iotdb.ainode.core.inference.node import logs
-from iotdb.ainode.core.inference.node.folder_lock import lock_folders
-from iotdb.ainode.core.inference.node.identity import StartError, version
+from iotdb.ainode.core.inference.node.cluster.identity import version
+from iotdb.ainode.core.inference.node.errors import StartError
 from iotdb.ainode.core.inference.node.node import STOP_SIGNALS, Node
-from iotdb.ainode.core.inference.node.startup import read_settings
+from iotdb.ainode.core.inference.node.startup import logs
+from iotdb.ainode.core.inference.node.startup.folder_lock import lock_folders
+from iotdb.ainode.core.inference.node.startup.settings import read_settings
 from iotdb.ainode.core.inference.tuning.describe import summary_line
 from iotdb.ainode.core.inference.tuning.file import SettingsError
 from iotdb.ainode.core.inference.tuning.probe import probe

@@ -17,8 +17,8 @@ from iotdb.ainode.core.inference.batching.registry import ladder
 from iotdb.ainode.core.inference.families.declared import DeclaredFacts
 from iotdb.ainode.core.inference.hosts.choice import choose_host
 from iotdb.ainode.core.inference.nn.facts import PackableFacts
-from iotdb.ainode.core.inference.node import logs
-from iotdb.ainode.core.inference.node.startup import read_settings
+from iotdb.ainode.core.inference.node.startup import logs
+from iotdb.ainode.core.inference.node.startup.settings import read_settings
 from iotdb.ainode.core.inference.tuning import keys
 from iotdb.ainode.core.inference.tuning.probe import probe
 from iotdb.ainode.core.inference.tuning.settings import Settings

@@ -16,7 +16,8 @@ from typing import Any, NoReturn
 
 from iotdb.ainode.core.inference.api import InferenceError
 from iotdb.ainode.core.inference.api.options import whole
-from iotdb.ainode.core.inference.node.identity import StartError, version
+from iotdb.ainode.core.inference.node.cluster.identity import version
+from iotdb.ainode.core.inference.node.errors import StartError
 from iotdb.ainode.core.inference.tuning.file import SettingsError
 from iotdb.ainode.core.inference.tuning.values import byte_size
 

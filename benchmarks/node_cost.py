@@ -25,7 +25,7 @@ from ainode_batching._harness.bench.rpc_load import Target, swarm
 from ainode_batching._harness.bench.workloads import MIXES, as_frame, first_orders
 from ainode_batching._harness.local.node import LocalNode
 from ainode_batching._harness.local.processes import LOOPBACK
-from iotdb.ainode.core.inference.node.server import raise_descriptor_limit
+from iotdb.ainode.core.inference.node.rpc.server import raise_descriptor_limit
 from iotdb.ainode.core.inference.wire.structs import OK
 
 ROOT, MODEL, CALLERS = Path(__file__).resolve().parents[1], "timer_xl", (1, 32, 128, 600, 800)

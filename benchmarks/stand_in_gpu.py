@@ -23,7 +23,7 @@ from ainode_batching._harness.bench.workloads import MIXES, as_frame, first_orde
 from ainode_batching._harness.local.node import LocalNode
 from ainode_batching._harness.local.processes import LOOPBACK
 from ainode_batching.client import fleet_forecast
-from iotdb.ainode.core.inference.node.server import raise_descriptor_limit
+from iotdb.ainode.core.inference.node.rpc.server import raise_descriptor_limit
 
 MODEL, HORIZON, SECONDS, ROUNDS = "chronos2", 24, 3, 5
 SERIES = {"fleet": 60_000, "mixed": 15_000}

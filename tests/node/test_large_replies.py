@@ -1,4 +1,4 @@
-"""Callers that do not read, or that hang up. tests/unit/test_call_memory.py has the policy."""
+"""Callers that do not read, or that hang up. tests/unit/node/test_call_memory.py has the policy."""
 
 import contextlib
 import socket

@@ -13,7 +13,7 @@ import pytest
 from ainode_batching._harness.local.fleet import sensor
 from ainode_batching._harness.local.node import LocalNode
 from ainode_batching.client import fleet_forecast
-from iotdb.ainode.core.inference.node.identity import version
+from iotdb.ainode.core.inference.node.cluster.identity import version
 from iotdb.ainode.core.inference.wire.client import Refused
 from support.golden import assert_within_bound, cases
 from support.machines import devices, id_of, machines

@@ -16,7 +16,7 @@ import pytest
 
 from ainode_batching._harness.local.node import LocalNode
 from ainode_batching._harness.local.processes import free_port
-from iotdb.ainode.core.inference.node.server import raise_descriptor_limit
+from iotdb.ainode.core.inference.node.rpc.server import raise_descriptor_limit
 from iotdb.ainode.core.inference.wire.client import forecast_request
 from support.golden import WAVE
 from support.nodes import (

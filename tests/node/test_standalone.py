@@ -13,7 +13,7 @@ import trustme
 
 from ainode_batching._harness.local.node import LocalNode
 from iotdb.ainode.core.inference.api.limits import MAX_CONNECTIONS, MAX_FRAME_BYTES
-from iotdb.ainode.core.inference.node.server import raise_descriptor_limit
+from iotdb.ainode.core.inference.node.rpc.server import raise_descriptor_limit
 from iotdb.ainode.core.inference.wire import structs, tsblock
 from iotdb.ainode.core.inference.wire.client import Client, Refused, forecast_request
 from iotdb.ainode.core.inference.wire.envelope import Envelope

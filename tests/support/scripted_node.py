@@ -10,8 +10,8 @@ import numpy as np
 
 from ainode_batching._harness.local.processes import LOOPBACK
 from iotdb.ainode.core.inference.api import InferenceError
-from iotdb.ainode.core.inference.node.membership import join_cluster
-from iotdb.ainode.core.inference.node.startup import read_settings
+from iotdb.ainode.core.inference.node.cluster.membership import join_cluster
+from iotdb.ainode.core.inference.node.startup.settings import read_settings
 from iotdb.ainode.core.inference.tuning.derive import PROPERTIES_FILE
 from iotdb.ainode.core.inference.tuning.probe import probe
 from iotdb.ainode.core.inference.wire import frame, structs

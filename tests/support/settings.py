@@ -1,7 +1,7 @@
 import tempfile
 from pathlib import Path
 
-from iotdb.ainode.core.inference.node.startup import read_settings
+from iotdb.ainode.core.inference.node.startup.settings import read_settings
 from iotdb.ainode.core.inference.tuning.probe import DeviceInfo, Resources
 
 GIB = 1024**3

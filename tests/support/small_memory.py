@@ -1,7 +1,8 @@
 """The command, with a small limit on calls' memory, and short waits."""
 
 from ainode_batching import cli
-from iotdb.ainode.core.inference.node import memory, node
+from iotdb.ainode.core.inference.node import node
+from iotdb.ainode.core.inference.node.rpc import memory
 
 LIMIT_BYTES = 192 * 1024**2
 

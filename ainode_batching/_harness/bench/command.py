@@ -18,7 +18,7 @@ from pathlib import Path
 
 from iotdb.ainode.core.inference.families.benchmark import benchmark_of
 from iotdb.ainode.core.inference.families.registry import packed_models, packed_models_that
-from iotdb.ainode.core.inference.node.server import raise_descriptor_limit
+from iotdb.ainode.core.inference.node.rpc.server import raise_descriptor_limit
 from iotdb.ainode.core.inference.store.store import has_checkpoint
 from iotdb.ainode.core.inference.tuning.gpus import list_gpus
 from iotdb.ainode.core.inference.tuning.probe import probe_cpu

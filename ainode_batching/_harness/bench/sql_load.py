@@ -10,8 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from iotdb.ainode.core.inference.api.errors import InferenceError, Overloaded
-from iotdb.ainode.core.inference.node.membership import join_cluster
-from iotdb.ainode.core.inference.node.startup import read_settings
+from iotdb.ainode.core.inference.node.cluster.membership import join_cluster
+from iotdb.ainode.core.inference.node.startup.settings import read_settings
 from iotdb.ainode.core.inference.tuning.derive import PROPERTIES_FILE
 from iotdb.ainode.core.inference.tuning.probe import Resources, probe_cpu
 from iotdb.ainode.core.inference.wire.structs import OK

@@ -3,7 +3,7 @@ from __future__ import annotations
 import importlib.util
 from collections.abc import Callable
 
-from ..node.identity import StartError
+from ..node.errors import StartError
 from ..store.store import ModelStore
 from ..tuning.settings import Settings
 from .plugin import host as plugin

@@ -23,9 +23,9 @@ from ..tuning.settings import Settings
 from ..wire import structs, tsblock
 from ..wire.frame import is_fleet
 from ..wire.structs import INFERENCE_CALLS, OK, ForecastRequest, InferenceRequest, Status, Struct
-from .fleet_call import FleetCalls
-from .memory import SLICE_BYTES, CallMemory
-from .server import Cancel, Respond, status_of
+from .fleet.calls import FleetCalls
+from .rpc.memory import SLICE_BYTES, CallMemory
+from .rpc.server import Cancel, Respond, status_of
 from .serving import ServedModels
 
 _log = logging.getLogger(__name__)

@@ -15,13 +15,13 @@ from ..tuning import keys
 from ..tuning.probe import free_now
 from ..tuning.settings import Settings
 from ..worker import libc
-from . import identity
+from .cluster import identity
+from .errors import StartError
 from .handler import Handler
-from .identity import StartError
-from .memory import READER_PATIENCE_S, CallMemory
 from .reporting import Reporting
-from .server import RpcServer, listen
-from .tls import tls_context
+from .rpc.memory import READER_PATIENCE_S, CallMemory
+from .rpc.server import RpcServer, listen
+from .rpc.tls import tls_context
 
 _log = logging.getLogger(__name__)
 
@@ -61,7 +61,7 @@ class Node:
         node_id = 0
         if in_cluster:
             # Here, since the ConfigNode's generated client is slow to import.
-            from .membership import join_cluster
+            from .cluster.membership import join_cluster
 
             node_id = join_cluster(self._settings)
         for number in STOP_SIGNALS:

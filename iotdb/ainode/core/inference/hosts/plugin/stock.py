@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ...api.errors import describe
-from ...node.identity import StartError
+from ...node.errors import StartError
 from ...tuning import keys
 from ...tuning.settings import Settings
 

@@ -9,7 +9,7 @@ import threading
 from logging.handlers import TimedRotatingFileHandler
 from pathlib import Path
 
-from .identity import StartError
+from ..errors import StartError
 
 LOG_FILE = "log_ainode_batching.log"
 _LEVELS = {LOG_FILE: logging.INFO, "log_ainode_batching_error.log": logging.ERROR}

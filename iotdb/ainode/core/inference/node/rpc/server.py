@@ -12,20 +12,20 @@ from collections.abc import Callable
 from functools import partial
 from typing import Protocol
 
-from ..api import InferenceError, InvalidRequest
-from ..api.errors import Overloaded, describe
-from ..api.limits import (
+from ...api import InferenceError, InvalidRequest
+from ...api.errors import Overloaded, describe
+from ...api.limits import (
     LARGE_FRAME_PATIENCE_S,
     LARGE_FRAMES_BYTES,
     MAX_CONNECTIONS,
     MAX_FRAME_BYTES,
     MAX_HEAVY_REQUESTS,
 )
-from ..api.units import size_text
-from ..wire.envelope import FRAME_SIZE, Envelope, Incoming
-from ..wire.structs import CALLS, INFERENCE_CALLS, BlocksReply, Status, Struct, failure
+from ...api.units import size_text
+from ...wire.envelope import FRAME_SIZE, Envelope, Incoming
+from ...wire.structs import CALLS, INFERENCE_CALLS, BlocksReply, Status, Struct, failure
+from .limits import LargeFrames, SlowLane
 from .memory import SLICE_BYTES, CallMemory, UnreadReply
-from .sharing import LargeFrames, SlowLane
 
 _log = logging.getLogger(__name__)
 

@@ -17,7 +17,8 @@ from iotdb.ainode.core.inference.api import InferenceError, ModelFacts
 from iotdb.ainode.core.inference.api.call import Answer
 from iotdb.ainode.core.inference.fleet import limits
 from iotdb.ainode.core.inference.fleet.dispatch import accept
-from iotdb.ainode.core.inference.node import memory, window_cache
+from iotdb.ainode.core.inference.node.fleet import window_cache
+from iotdb.ainode.core.inference.node.rpc import memory
 from iotdb.ainode.core.inference.wire import frame
 from iotdb.ainode.core.inference.wire.structs import ForecastRequest
 

@@ -21,13 +21,14 @@ from iotdb.thrift.common import ttypes as common
 from iotdb.thrift.confignode import IConfigNodeRPCService
 from iotdb.thrift.confignode import ttypes as confignode
 
-from ..api.errors import describe
-from ..telemetry.client_logs import silence_client_logs
-from ..tuning.settings import Settings
-from ..wire.structs import OK
+from ...api.errors import describe
+from ...telemetry.client_logs import silence_client_logs
+from ...tuning.settings import Settings
+from ...wire.structs import OK
+from ..errors import StartError
+from ..rpc.tls import tls_context
 from . import identity
-from .identity import StartError, version
-from .tls import tls_context
+from .identity import version
 
 _log = logging.getLogger(__name__)
 

@@ -12,11 +12,11 @@ from typing import TypeVar
 
 import numpy as np
 
-from ..api import InferenceError, Series
-from ..api.call import Answer, Call
-from ..api.events import Listener, WindowsLookedUp
-from ..api.ragged import spans
-from ..fleet.function import Routine
+from ...api import InferenceError, Series
+from ...api.call import Answer, Call
+from ...api.events import Listener, WindowsLookedUp
+from ...api.ragged import spans
+from ...fleet.function import Routine
 
 MOST_BYTES = 256 * 1024**2
 # The key, the answer's object and their place in the dictionary, as measured.

@@ -9,11 +9,11 @@ from collections.abc import Callable, Sequence
 
 import psutil
 
-from ..api.errors import InvalidRequest, Overloaded
-from ..api.units import size_text
-from ..fleet.limits import MAX_OPEN_BYTES
-from ..worker import libc
-from .window_cache import WindowCache
+from ...api.errors import InvalidRequest, Overloaded
+from ...api.units import size_text
+from ...fleet.limits import MAX_OPEN_BYTES
+from ...worker import libc
+from ..fleet.window_cache import WindowCache
 
 _log = logging.getLogger(__name__)
 

@@ -14,20 +14,20 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ..api import InferenceError, ModelFacts
-from ..api.call import Answer, Call, Result
-from ..api.errors import Cancelled, Downloading, Overloaded, ShuttingDown, TimedOut, Unfinished
-from ..api.events import DEFERRED, Event, FleetAnswered, Listener, RequestsEnded
-from ..engine.engine import Engine
-from ..engine.options import timeout_of, without
-from ..fleet.dispatch import Replied, accept
-from ..store.spec import ModelSpec
-from ..tuning import keys
-from ..tuning.settings import Settings
-from ..wire.structs import BlocksReply, ForecastRequest, Status
-from .fleet_work import UnfinishedWork
-from .memory import CallMemory
-from .server import Cancel, Respond, status_of
+from ...api import InferenceError, ModelFacts
+from ...api.call import Answer, Call, Result
+from ...api.errors import Cancelled, Downloading, Overloaded, ShuttingDown, TimedOut, Unfinished
+from ...api.events import DEFERRED, Event, FleetAnswered, Listener, RequestsEnded
+from ...engine.engine import Engine
+from ...engine.options import timeout_of, without
+from ...fleet.dispatch import Replied, accept
+from ...store.spec import ModelSpec
+from ...tuning import keys
+from ...tuning.settings import Settings
+from ...wire.structs import BlocksReply, ForecastRequest, Status
+from ..rpc.memory import CallMemory
+from ..rpc.server import Cancel, Respond, status_of
+from .work import UnfinishedWork
 
 _log = logging.getLogger(__name__)
 

@@ -8,16 +8,13 @@ import logging
 from collections.abc import Mapping
 from pathlib import Path
 
-from ..api import InferenceError
-from ..store.durable import write_whole
-from ..tuning.properties import parse_properties
-from ..tuning.settings import Settings
+from ...api import InferenceError
+from ...store.durable import write_whole
+from ...tuning.properties import parse_properties
+from ...tuning.settings import Settings
+from ..errors import StartError
 
 _log = logging.getLogger(__name__)
-
-
-class StartError(Exception):
-    """The node cannot start, for a reason that the operator can act on."""
 
 
 def version() -> str:

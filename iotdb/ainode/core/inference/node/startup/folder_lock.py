@@ -8,8 +8,8 @@ import os
 
 import psutil
 
-from ..tuning.settings import Settings
-from .identity import StartError
+from ...tuning.settings import Settings
+from ..errors import StartError
 from .logs import LOG_FILE
 
 _ADVICE = "Stop that node, or give this one its own."

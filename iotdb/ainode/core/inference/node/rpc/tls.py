@@ -2,8 +2,8 @@ from __future__ import annotations
 
 import ssl
 
-from ..tuning.file import SettingsError
-from ..tuning.settings import Settings
+from ...tuning.file import SettingsError
+from ...tuning.settings import Settings
 
 
 def tls_context(settings: Settings, server: bool) -> ssl.SSLContext | None:

@@ -7,8 +7,9 @@ import trustme
 from thrift.protocol.TCompactProtocol import TCompactProtocol
 
 from iotdb.ainode.core.inference.api import InferenceError
-from iotdb.ainode.core.inference.node import identity, membership
-from iotdb.ainode.core.inference.node.startup import read_settings
+from iotdb.ainode.core.inference.node.cluster import identity, membership
+from iotdb.ainode.core.inference.node.errors import StartError
+from iotdb.ainode.core.inference.node.startup.settings import read_settings
 from iotdb.thrift.common.ttypes import TEndPoint, TSStatus
 from support.config_node import Scripted, config_node
 from support.settings import machine, write_properties
@@ -69,14 +70,14 @@ def test_a_damaged_id_file_is_replaced(text, tmp_path):
 def test_an_id_that_cannot_be_saved_names_the_key(tmp_path):
     with config_node(Scripted(TSStatus(200))) as port:
         (tmp_path / "data").touch()
-        with pytest.raises(identity.StartError, match="ain_system_dir"):
+        with pytest.raises(StartError, match="ain_system_dir"):
             membership.join_cluster(settings_for(tmp_path, port))
 
 
 def test_an_id_that_cannot_be_read_or_removed_names_the_key(tmp_path):
     settings = settings_for(tmp_path, 1)
     (tmp_path / "data/ainode/system/system.properties").mkdir(parents=True)
-    with pytest.raises(identity.StartError, match="ain_system_dir"):
+    with pytest.raises(StartError, match="ain_system_dir"):
         identity.saved_id(settings)
     with pytest.raises(InferenceError, match="ain_system_dir"):
         identity.forget_id(settings)

@@ -13,10 +13,10 @@ from typing import TypeAlias
 
 import numpy as np
 
-from ..api.call import Answer, Call
-from ..fleet.dispatch import Accepted
-from ..store.spec import ModelSpec
-from .memory import CallMemory
+from ...api.call import Answer, Call
+from ...fleet.dispatch import Accepted
+from ...store.spec import ModelSpec
+from ..rpc.memory import CallMemory
 
 Key: TypeAlias = tuple[bytes, list[ModelSpec]]
 

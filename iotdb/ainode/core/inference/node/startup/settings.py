@@ -5,12 +5,12 @@ from __future__ import annotations
 import importlib.util
 from pathlib import Path
 
-from ..batching.registry import find_batcher
-from ..scheduler import find_scheduler
-from ..tuning import keys
-from ..tuning.derive import CheckValue, load_settings
-from ..tuning.probe import Resources
-from ..tuning.settings import Settings
+from ...batching.registry import find_batcher
+from ...scheduler import find_scheduler
+from ...tuning import keys
+from ...tuning.derive import CheckValue, load_settings
+from ...tuning.probe import Resources
+from ...tuning.settings import Settings
 
 
 def read_settings(home: Path, resources: Resources) -> Settings:

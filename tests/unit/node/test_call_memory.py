@@ -8,9 +8,9 @@ import pytest
 
 from iotdb.ainode.core.inference.api import InvalidRequest, ModelFacts
 from iotdb.ainode.core.inference.api.errors import Overloaded, TimedOut
-from iotdb.ainode.core.inference.node import memory
 from iotdb.ainode.core.inference.node.handler import Handler
-from iotdb.ainode.core.inference.node.memory import SLICE_BYTES, CallMemory, UnreadReply
+from iotdb.ainode.core.inference.node.rpc import memory
+from iotdb.ainode.core.inference.node.rpc.memory import SLICE_BYTES, CallMemory, UnreadReply
 from iotdb.ainode.core.inference.wire.client import forecast_request
 from iotdb.ainode.core.inference.wire.envelope import Envelope
 from iotdb.ainode.core.inference.wire.structs import BlocksReply, Status

@@ -1,0 +1,1 @@
+"""The node as a member of an IoTDB cluster."""

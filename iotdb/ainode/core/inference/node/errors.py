@@ -1,0 +1,2 @@
+class StartError(Exception):
+    """The node cannot start, for a reason that the operator can act on."""

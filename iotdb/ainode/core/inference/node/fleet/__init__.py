@@ -1,0 +1,1 @@
+"""Runs fleet calls between the RPC server and the engine."""

@@ -1,0 +1,1 @@
+"""The RPC server, its limits on connections and memory, and TLS."""
