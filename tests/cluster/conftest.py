@@ -7,7 +7,9 @@ from ainode_batching._harness.local.cluster import LocalCluster
 from ainode_batching._harness.local.jars import MissingProgram, iotdb_jars
 from ainode_batching._harness.local.node import LocalNode
 from ainode_batching._harness.local.processes import free_port
+from support.fleet_sql import cluster_with_function
 from support.golden import assert_within_bound
+from support.programs import require
 from support.sql import SENSORS, remove_ainode, tree
 
 
@@ -32,6 +34,17 @@ def shared_cluster(current_jars, tmp_path_factory):
         cluster.metrics_port = port
         fleet.store_in_tree(cluster, SENSORS)
         fleet.store_in_table(cluster, SENSORS)
+        yield cluster
+
+
+@pytest.fixture(scope="session")
+def default_cluster(current_jars, tmp_path_factory):
+    """IoTDB at its default settings, `query_thread_count` too. It has the function and no data.
+
+    It takes one AINode at a time: enter `removed_afterwards` inside the node's own block.
+    """
+    require("javac")
+    with cluster_with_function(tmp_path_factory.mktemp("iotdb"), current_jars) as cluster:
         yield cluster
 
 

@@ -1,15 +1,6 @@
 import pytest
 
-from support.fleet_sql import cluster_with_function, scripted_node
-from support.programs import require
-
-
-@pytest.fixture(scope="session")
-def default_cluster(current_jars, tmp_path_factory):
-    """IoTDB at its default settings, with the function and no AINode."""
-    require("javac")
-    with cluster_with_function(tmp_path_factory.mktemp("iotdb"), current_jars) as cluster:
-        yield cluster
+from support.fleet_sql import scripted_node
 
 
 @pytest.fixture(scope="module")
