@@ -22,6 +22,8 @@ class RequestsEnded:
     device: str | None = None
     totals_s: Sequence[float] = (0.0,)
     computes_s: Sequence[float] = (0.0,)
+    fleet: bool = False
+    """Whether the requests are a fleet's chunks, and not single calls."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,6 +59,10 @@ class BatchRan:
     padded_tokens: int
     seconds: float
     splits: int
+    fleet_series: int = 0
+    """How many of the series belong to fleets. The others are single calls."""
+    max_tokens: int = 0
+    """The pool's work budget when the step was planned."""
 
 
 @dataclass(frozen=True, slots=True)
