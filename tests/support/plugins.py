@@ -1,60 +1,13 @@
-"""Schedulers and batchers as users might write them, faults included."""
+"""Batchers as users might write them, faults included."""
 
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from iotdb.ainode.core.inference.api import Plan, Trigger
 from iotdb.ainode.core.inference.batching import ExactBatcher, PackedBatcher
-from iotdb.ainode.core.inference.scheduler import FifoScheduler
 
 BAD_ROWS = 3
-
-
-class RaisesWhenPlanning(FifoScheduler):
-    def plan(self, capacity, now_s):
-        plan = super().plan(capacity, now_s)
-        if plan and plan.jobs[0].footprint.rows == BAD_ROWS:
-            raise RuntimeError("planned badly")
-        return plan
-
-
-class RaisesWhileAJobIsQueued(FifoScheduler):
-    def plan(self, capacity, now_s):
-        if any(job.footprint.rows == BAD_ROWS for job in self._queue.values()):
-            raise RuntimeError("sorted badly")
-        return super().plan(capacity, now_s)
-
-
-class RaisesAlways(FifoScheduler):
-    def plan(self, capacity, now_s):
-        raise RuntimeError("never plans")
-
-
-class RaisesOnEachNinthPlan(FifoScheduler):
-    plans = 0
-
-    def plan(self, capacity, now_s):
-        self.plans += 1
-        if self.plans == 9:
-            raise RuntimeError("lost count")
-        return super().plan(capacity, now_s)
-
-
-class RaisesWhenAdding(FifoScheduler):
-    def add(self, job):
-        super().add(job)
-        if job.footprint.rows == BAD_ROWS:
-            raise RuntimeError("added badly")
-
-
-class PlansAJobTwice(FifoScheduler):
-    def plan(self, capacity, now_s):
-        plan = super().plan(capacity, now_s)
-        if plan and plan.jobs[0].footprint.rows == BAD_ROWS:
-            return Plan(plan.jobs * 2, Trigger.FULL)
-        return plan
 
 
 class RaisesWhenSizing(ExactBatcher):

@@ -221,41 +221,13 @@ def test_a_fallback_at_load_regroups_what_is_queued():
     assert [len(step.requests) for step in rig.steps] == [2, 1]
 
 
-@pytest.mark.parametrize(
-    "keys",
-    [
-        {"scheduler": "support.plugins:RaisesWhenPlanning"},
-        {"scheduler": "support.plugins:RaisesWhenAdding"},
-        {"scheduler": "support.plugins:PlansAJobTwice"},
-        {"batcher": "support.plugins:RaisesWhenSizing"},
-    ],
-)
-def test_a_fault_in_a_users_class_costs_only_that_request(keys):
-    rig = Rig(max_batch_size=1, **keys).loaded()
+def test_a_fault_in_a_users_batcher_costs_only_that_request():
+    rig = Rig(max_batch_size=1, batcher="support.plugins:RaisesWhenSizing").loaded()
     callers = [rig.send(), rig.send(rows=BAD_ROWS), rig.send()]
     rig.run(1)
     assert [caller.answered for caller in callers] == [True, False, True]
     assert "failed" in str(callers[1].error)
     rig.assert_at_rest()
-
-
-@pytest.mark.parametrize(
-    "scheduler",
-    ["RaisesWhenPlanning", "RaisesWhileAJobIsQueued", "RaisesWhenAdding", "PlansAJobTwice"],
-)
-def test_one_job_that_upsets_a_scheduler_fails_alone_in_a_long_queue(scheduler):
-    rig = Rig(0.001, 1e-5, max_batch_size=1, scheduler=f"support.plugins:{scheduler}").loaded()
-    callers = [rig.send(rows=BAD_ROWS if n == 400 else 1) for n in range(701)]
-    rig.run(10)
-    assert [n for n, caller in enumerate(callers) if not caller.answered] == [400]
-
-
-@pytest.mark.parametrize(("scheduler", "most"), [("RaisesAlways", 3), ("RaisesOnEachNinthPlan", 0)])
-def test_a_scheduler_at_fault_itself_does_not_empty_the_queue(scheduler, most):
-    rig = Rig(0.001, 1e-5, max_batch_size=1, scheduler=f"support.plugins:{scheduler}").loaded()
-    callers = [rig.send() for _ in range(100)]
-    rig.run(10)
-    assert sum(not caller.answered for caller in callers) <= most
 
 
 @pytest.mark.parametrize("scheduler", ["dynamic", "fifo"])

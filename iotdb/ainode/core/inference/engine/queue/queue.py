@@ -17,7 +17,7 @@ from ..tickets.ticket import Ticket
 from .admission import Admission
 from .backlog import Backlog
 from .feeder import Feeder
-from .guard import Guard, SchedulerFailed
+from .guard import Guard
 
 
 class ModelQueue:
@@ -107,19 +107,15 @@ class ModelQueue:
             heapq.heappop(self._expiries)
 
     def plan(self, capacity: Capacity, now_s: float) -> Plan | Wait | None:
-        while True:
-            for ticket, job in self._feeder.top_up(capacity, now_s) if self._feeder else ():
+        if self._feeder:
+            for ticket, job in self._feeder.top_up(capacity, now_s):
                 self._queue(ticket, job)
-            try:
-                decision = self._guard.plan(capacity, now_s) if self._guard.jobs else None
-            except SchedulerFailed as failure:
-                if failure.culprit:
-                    self._count(failure.culprit, -1)
-                    self._fail(failure.culprit, failure)
-                continue
-            if isinstance(decision, Plan):
-                self._start(decision.jobs, now_s)
-            return decision
+        if not self._guard.jobs:
+            return None
+        decision = self._guard.plan(capacity, now_s)
+        if isinstance(decision, Plan):
+            self._start(decision.jobs, now_s)
+        return decision
 
     def settle(
         self, plan: Plan, outcomes: Iterable[Outcome], pool: int, now_s: float
@@ -183,12 +179,8 @@ class ModelQueue:
 
     def _queue(self, ticket: Ticket, job: Job) -> None:
         self.owners[job] = ticket
-        try:
-            self._guard.add(job)
-        except SchedulerFailed as failure:
-            self._fail(job, failure)
-        else:
-            self._count(job, +1)
+        self._guard.add(job)
+        self._count(job, +1)
 
     def _requeue(self, job: Job, size: int | None = None) -> None:
         ticket = self.owners.pop(job)
