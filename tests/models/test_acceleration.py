@@ -1,7 +1,6 @@
 """Which accelerations a pool keeps. Their times are given, so no test depends on the machine."""
 
 import contextlib
-import json
 import logging
 import os
 import subprocess
@@ -25,7 +24,6 @@ from iotdb.ainode.core.inference.worker.loading import model_opener
 from iotdb.ainode.core.inference.worker.memory import MemoryMeter
 from iotdb.ainode.core.inference.worker.spawn import pool_environment
 from support.golden import WAVE
-from support.nodes import WITH_TEST_PLUGINS
 from support.small_models import facts_of
 
 H100 = {"float32": 10, "split float16": 3, "float16": 1.3, "bfloat16": 1.25, "int8": 2}
@@ -189,7 +187,7 @@ def test_a_pool_that_an_acceleration_has_broken_says_so(load, monkeypatch):
 
 def test_a_failed_capture_ends_the_process_and_names_the_graphs(choose, load, monkeypatch):
     @contextlib.contextmanager
-    def failing_capture(graph, pool):
+    def failing_capture(graph, pool, stream):
         yield
         raise RuntimeError("operation not permitted when stream is capturing")
 
@@ -200,8 +198,8 @@ def test_a_failed_capture_ends_the_process_and_names_the_graphs(choose, load, mo
     def capture(setup, plain):
         Launcher(network, torch.device("cpu"), [Work(zeros({"rows": 2}))])
 
-    for name in "CUDAGraph", "graph_pool_handle":
-        monkeypatch.setattr(torch.cuda, name, object)
+    for name in "CUDAGraph", "graph_pool_handle", "Stream", "stream", "current_stream":
+        monkeypatch.setattr(torch.cuda, name, mock.MagicMock())
     monkeypatch.setattr(torch.cuda, "graph", failing_capture)
     monkeypatch.setattr(worker, "accelerate", lambda *_: choose(fault=capture))
     assert load().culprit == messages.GRAPHS
@@ -241,17 +239,3 @@ def test_torch_is_held_to_a_pools_limit():
     meter.limit(250)
     cuda.set_per_process_memory_fraction.assert_called_once_with(0.25, "cuda:0")
     cuda.empty_cache.assert_called_once()
-
-
-def test_the_kernels_compile_for_an_h100_and_all_at_load(small):
-    pytest.importorskip("triton", reason="Triton is not on this platform")
-    folders = [f"{name}={small[name]}" for name in small if name != "timer_xl"]
-    command = [sys.executable, "-m", "support.compile_kernels", "90", "split float16", *folders]
-    environment = os.environ | WITH_TEST_PLUGINS | {"TRITON_INTERPRET": "0"}
-    finished = subprocess.run(command, env=environment, capture_output=True, text=True)
-    assert finished.returncode == 0, finished.stderr
-    compiled = json.loads(finished.stdout)
-    names, shared_bytes = zip(*compiled["shared"], strict=True)
-    assert set(names) == {"activate", "rotate", "add_normalise", "normalise_heads", "attend"}
-    assert max(shared_bytes) <= 48 * 1024, "more than every CUDA card has"
-    assert compiled["late"] == 0

@@ -50,7 +50,10 @@ class Packing:
     """All of a call's arrays in one buffer, which is one copy to the device."""
 
     def __init__(self, room: Mapping[str, Array], device: torch.device) -> None:
-        self._pinned, self._places, self.size = device.type == "cuda", {}, 0
+        self._pinned = device.type == "cuda"
+        self._places: dict[str, tuple[int, int, bool]] = {}
+        """Each array's start, its length, and whether it holds floats."""
+        self.size = 0
         for name, array in room.items():
             self._places[name] = self.size, len(array), array.dtype == np.float64
             # Triton compiles a kernel anew for a pointer that is not a multiple of 16.
@@ -64,7 +67,8 @@ class Packing:
         buffer = torch.empty(self.size, dtype=torch.int64, pin_memory=self._pinned)
         flat = buffer.numpy()
         for name, (start, room, real) in self._places.items():
-            array, place = arrays[name], flat[start : start + room]
+            array = arrays[name]
+            place = flat[start : start + room]
             (place.view(np.float64) if real else place)[: len(array)] = array
             place[len(array) :] = 0
         return buffer
@@ -86,10 +90,9 @@ class Launcher:
 
     @torch.inference_mode()
     def __init__(self, network: Network, device: torch.device, dummies: Sequence[Work]) -> None:
-        self._network, self._device = network, device
-        # One graph runs at a time and is read at once, so all can work in the largest's memory.
-        pool = torch.cuda.graph_pool_handle() if dummies else None
-        self._graphs = [_Graph(network, dummy, device, pool) for dummy in dummies[::-1]][::-1]
+        self._network = network
+        self._device = device
+        self._graphs = _capture_graphs(network, dummies, device) if dummies else []
 
     def run(
         self, work: Work, begun: float = 0.0, share: float = 1.0
@@ -116,16 +119,39 @@ class Launcher:
         return [copy.numpy() for copy in copies]
 
 
+def _capture_graphs(
+    network: Network, dummies: Sequence[Work], device: torch.device
+) -> list[_Graph]:
+    # One graph runs at a time and is read at once, so all can work in the largest's memory.
+    pool = torch.cuda.graph_pool_handle()
+    # Graphs of one stream share its cuBLAS workspace, and torch 2.12 frees that when any of them
+    # is destroyed. So only graphs that are destroyed together may share a stream.
+    stream = torch.cuda.Stream(device)
+    largest_first = [_Graph(network, dummy, device, pool, stream) for dummy in reversed(dummies)]
+    return largest_first[::-1]
+
+
 class _Graph:
-    def __init__(self, network: Network, dummy: Work, device: torch.device, pool: Any) -> None:
-        self._variant, self._packing = dummy.variant, Packing(dummy.arrays, device)
+    def __init__(
+        self,
+        network: Network,
+        dummy: Work,
+        device: torch.device,
+        pool: Any,
+        stream: torch.cuda.Stream,
+    ) -> None:
+        self._variant = dummy.variant
+        self._packing = Packing(dummy.arrays, device)
         self._buffer = torch.zeros(self._packing.size, dtype=torch.int64, device=device)
         inputs = self._packing.unpack(self._buffer)
-        # Kernels are compiled and chosen on first use, which cannot be recorded.
-        finish(network(inputs, dummy))
+        # Kernels are compiled, and a stream's workspace is made, on first use. Neither can be
+        # recorded. The weights and the buffer were written on the current stream.
+        stream.wait_stream(torch.cuda.current_stream(device))
+        with torch.cuda.stream(stream):
+            finish(network(inputs, dummy))
         self._graph = torch.cuda.CUDAGraph()
         try:
-            with torch.cuda.graph(self._graph, pool=pool):
+            with torch.cuda.graph(self._graph, pool=pool, stream=stream):
                 self.outputs = finish(network(inputs, dummy))
         except Exception as error:
             raise CaptureFailed(describe(error)) from error
