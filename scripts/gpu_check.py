@@ -1,33 +1,38 @@
 """Runs the CUDA tests, `verify` and the benchmark on one device, and writes one report.
 
 It needs no network and installs nothing. A step that fails or runs out of time does not stop it.
+It imports only the standard library at first, so that it can report whatever else is missing.
 """
 
 import argparse
 import contextlib
+import importlib
 import os
 import platform
+import re
 import signal
 import subprocess
 import sys
 import tempfile
 import time
+import tomllib
+import traceback
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from importlib import metadata
 from pathlib import Path
 from typing import NamedTuple
 
-import psutil
-
-from ainode_batching._harness.bench.random_weights import random_model
-from ainode_batching._harness.local.node import NO_DOWNLOADS, LocalNode
-from iotdb.ainode.core.inference.families.registry import default_model, packed_models
-from iotdb.ainode.core.inference.tuning.gpus import list_gpus
-
 ROOT = Path(__file__).resolve().parents[1]
 OURS = sys.executable, "-m", "ainode_batching"
 LIBRARIES = "torch", "triton", "numpy", "pandas", "chronos-forecasting", "transformers"
+PACKAGES_BEYOND_THE_DEPENDENCIES = "triton", "pytest", "chronos-forecasting", "timesfm"
+# For the packages whose module has another name. The clone has an `iotdb` folder of its own.
+MODULES = {
+    "apache-iotdb": "iotdb.Session",
+    "chronos-forecasting": "chronos",
+    "nvidia-ml-py": "pynvml",
+}
 # The checks run side by side, within this share of the time. Each benchmark then runs alone.
 CHECKS_SHARE = 0.45
 GRACE_S = 5
@@ -45,10 +50,35 @@ class Result(NamedTuple):
         return f"{self.verdict:9} {self.seconds:4.0f} s  {self.name}"
 
 
+def required_packages() -> list[str]:
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
+    names = [re.split(r"[^\w.-]", requirement)[0] for requirement in project["dependencies"]]
+    return [*names, *PACKAGES_BEYOND_THE_DEPENDENCIES]
+
+
+def check_imports() -> Result:
+    """Imports each package, since one that is installed may itself lack a module."""
+    began_s = time.monotonic()
+    faults = []
+    for package in required_packages():
+        try:
+            importlib.import_module(MODULES.get(package, package.replace("-", "_")))
+        except Exception as error:
+            faults.append(f"  {package}: {error}")
+    seconds = time.monotonic() - began_s
+    if not faults:
+        return Result("imports", "ok", seconds, "Every required package can be imported.")
+    heading = f"{sys.executable} cannot import these packages:"
+    return Result("imports", "FAILED", seconds, "\n".join([heading, *faults]))
+
+
 def checks(device: str, home: Path) -> Steps:
+    from iotdb.ainode.core.inference.families.registry import packed_models
+
     plugins_off = "-o", "addopts=-ra --import-mode=importlib", "-p", "no:cacheprovider"
     tests = sys.executable, "-m", "pytest", *plugins_off, "-v", "--random-weights", "-m", "gpu"
-    files = *(f"models/test_{n}.py" for n in ("kernels", "golden", "libraries")), "node/test_gpu.py"
+    model_tests = "kernels", "graph_streams", "golden", "libraries"
+    files = *(f"models/test_{name}.py" for name in model_tests), "node/test_gpu.py"
     verify = *OURS, "verify", "--standalone", "--home", str(home), "--device", device
     return {f"tests/{file}": [*tests, f"tests/{file}"] for file in files} | {
         f"verify {model}": [*verify, model] for model in packed_models()
@@ -56,6 +86,8 @@ def checks(device: str, home: Path) -> Steps:
 
 
 def benchmarks(device: str, output: Path) -> Steps:
+    from iotdb.ainode.core.inference.families.registry import default_model, packed_models
+
     bench = *OURS, "bench", "--random-weights", "--device", device, "--output", str(output)
     size = ("20", "1") if device == "cpu" else ("50000", "2")
     fleet = *bench, "--load", "fleet", "--series", size[0], "--rounds", size[1], "--model"
@@ -67,6 +99,8 @@ def benchmarks(device: str, output: Path) -> Steps:
 
 
 def run(name: str, command: Sequence[str], limit_s: float) -> Result:
+    from ainode_batching._harness.local.node import NO_DOWNLOADS
+
     began_s = time.monotonic()
     with tempfile.TemporaryFile("w+", errors="replace") as log:
         env = os.environ | NO_DOWNLOADS
@@ -83,6 +117,8 @@ def run(name: str, command: Sequence[str], limit_s: float) -> Result:
 
 def end(process: subprocess.Popen[bytes]) -> None:
     """With its nodes and pools, which would slow the next step."""
+    import psutil
+
     children = psutil.Process(process.pid).children(recursive=True)
     process.send_signal(signal.SIGINT)
     with contextlib.suppress(subprocess.TimeoutExpired):
@@ -94,7 +130,7 @@ def end(process: subprocess.Popen[bytes]) -> None:
             child.kill()
 
 
-def describe_machine(device: str) -> Result:
+def describe_machine() -> Result:
     lines = [f"{platform.platform()}, {os.cpu_count()} CPUs, Python {platform.python_version()}"]
     for name in LIBRARIES:
         with contextlib.suppress(metadata.PackageNotFoundError):
@@ -102,10 +138,25 @@ def describe_machine(device: str) -> Result:
     for command in ["git", "describe", "--always", "--dirty"], ["nvidia-smi"]:
         with contextlib.suppress(OSError, subprocess.SubprocessError):
             lines.append(subprocess.check_output(command, cwd=ROOT, text=True, timeout=20))
-    found = ["cpu", *(number for number, *_ in list_gpus(lines.append))]
-    if device not in found:
-        lines.append(f"There is no GPU {device}. `make gpu-check DEVICE=cpu` is a rehearsal.")
-    return Result("the machine", "ok" if device in found else "FAILED", 0, "\n".join(lines))
+    return Result("the machine", "ok", 0, "\n".join(lines))
+
+
+def run_steps(device: str, end_s: float, results: list[Result]) -> None:
+    from ainode_batching._harness.bench.random_weights import random_model
+    from ainode_batching._harness.local.node import LocalNode
+    from iotdb.ainode.core.inference.families.registry import packed_models
+    from iotdb.ainode.core.inference.tuning.gpus import list_gpus
+
+    warnings: list[str] = []
+    if device not in ["cpu", *(number for number, *_ in list_gpus(warnings.append))]:
+        advice = f"There is no GPU {device}. `make gpu-check DEVICE=cpu` is a rehearsal."
+        results.append(Result("the device", "FAILED", 0, "\n".join([*warnings, advice])))
+        print(results[-1].output)
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        home = Path(scratch)
+        LocalNode(home, {model: random_model(model) for model in packed_models()})
+        check(checks(device, home), benchmarks(device, home), end_s, results)
 
 
 def check(together: Steps, alone: Steps, end_s: float, results: list[Result]) -> None:
@@ -124,7 +175,7 @@ def check(together: Steps, alone: Steps, end_s: float, results: list[Result]) ->
 
 def report(device: str, results: Sequence[Result]) -> str:
     title = "A rehearsal on the CPU: no GPU ran." if device == "cpu" else f"GPU {device}"
-    details = (f"\n{'=' * 20} {each.name}\n{each.output}" for each in results)
+    details = (f"\n{'=' * 20} {result.name}\n{result.output}" for result in results)
     return "\n".join([title, *map(str, results), *details])
 
 
@@ -138,19 +189,19 @@ def main() -> int:
     if device == "cpu":
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
     end_s = time.monotonic() + 60 * (arguments.minutes or (30 if device == "cpu" else 8.75))
-    results = [describe_machine(device)]
+    results = [describe_machine()]
     try:
-        if results[0].verdict != "ok":
-            print(results[0].output)
-            return 1
-        with tempfile.TemporaryDirectory() as scratch:
-            home = Path(scratch)
-            LocalNode(home, {model: random_model(model) for model in packed_models()})
-            check(checks(device, home), benchmarks(device, home), end_s, results)
+        results.append(check_imports())
+        print(results[-1].output, flush=True)
+        # Many steps can run without one of the packages, and time on a card may be scarce.
+        run_steps(device, end_s, results)
+    except Exception as error:
+        results.append(Result("running the steps", "FAILED", 0, traceback.format_exc()))
+        print(f"The steps could not run: {error}")
     finally:
         arguments.report.write_text(report(device, results))
         print(f"Wrote {arguments.report}")
-    return any(each.verdict != "ok" for each in results)
+    return any(result.verdict != "ok" for result in results)
 
 
 if __name__ == "__main__":
