@@ -48,9 +48,16 @@ def push_forever(
                 with contextlib.suppress(Exception):
                     session.close()
             if not failing:
-                reason = describe(error).replace(login["password"], "***")
+                reason = _reason(error)
                 _log.warning("Metrics do not reach IoTDB at %s: %s", where, reason)
             session, failing = None, True
+
+
+def _reason(error: Exception) -> str:
+    """The client and IoTDB never quote a password, but Python's encoder quotes a part of it."""
+    if isinstance(error, UnicodeEncodeError):
+        return "the user, the password or a name is not valid Unicode"
+    return describe(error)
 
 
 def _insert(session: Any, devices: dict[str, dict[str, float]]) -> None:

@@ -1,7 +1,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +26,8 @@ class Settings:
     """Every setting with its source. `settings[key]` is the value in force."""
 
     home: Path
-    entries: Mapping[str, Entry]
+    entries: Mapping[str, Entry] = field(repr=False)
+    """Never printed, since passwords are among them."""
     written: frozenset[str]
     """The keys that the file sets."""
     devices: Mapping[str, DeviceBudget]

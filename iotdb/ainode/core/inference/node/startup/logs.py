@@ -9,6 +9,7 @@ import threading
 from logging.handlers import TimedRotatingFileHandler
 from pathlib import Path
 
+from ...api.passwords import hide_passwords
 from ..errors import StartError
 
 LOG_FILE = "log_ainode_batching.log"
@@ -21,13 +22,19 @@ _log = logging.getLogger("iotdb.ainode.core.inference")
 _files: list[logging.Handler] = []
 
 
+class _Formatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        """A library's exception may quote a login, such as that of a proxy in a URL."""
+        return hide_passwords(super().format(record))
+
+
 def start(folder: Path | None) -> None:
     """On the console, and in the folder if there is one."""
     if folder:
         _open_files(folder)
     handlers = [logging.StreamHandler(sys.stdout), *_files]
     for handler in handlers:
-        handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+        handler.setFormatter(_Formatter("%(asctime)s %(levelname)s %(message)s"))
     _log.setLevel(logging.INFO)
     # asyncio's is where an exception in one of our callbacks is reported.
     for log in (_log, logging.getLogger("asyncio")):
