@@ -7,11 +7,11 @@ from collections.abc import Callable, Sequence
 
 from ..api.events import DeviceChanged, Event, Listener, ModelLevels
 from ..telemetry.health import Health
+from ..telemetry.http_server import start_http_server
 from ..telemetry.iotdb_series import push_forever
 from ..telemetry.metrics import Metrics
 from ..telemetry.routes import Routes
 from ..telemetry.stats_log import StatsLog
-from ..telemetry.web_server import WebServer
 from ..tuning import keys
 from ..tuning.describe import kind_text, value_text
 from ..tuning.settings import Settings
@@ -82,7 +82,7 @@ def _open_port(settings: Settings, routes: Routes) -> None:
     key = _HTTP_KEY.format("port")
     address = settings["ain_rpc_address"], settings[key]
     try:
-        WebServer(*address, routes)
+        start_http_server(*address, routes)
     except OSError as error:
         _log.error(
             "Metrics are not served, nor /health and /ready: cannot listen on %s:%d (%s). Set %s",

@@ -30,6 +30,10 @@ class Routes:
         self._authorization = login and b"Basic " + base64.b64encode(":".join(login).encode())
 
     def __call__(self, environ: dict[str, Any], start_response: StartResponse) -> Iterable[bytes]:
+        body = self._route(environ, start_response)
+        return [] if environ["REQUEST_METHOD"] == "HEAD" else body
+
+    def _route(self, environ: dict[str, Any], start_response: StartResponse) -> Iterable[bytes]:
         path = environ["PATH_INFO"].rstrip("/")
         if path in _METRICS_PATHS:
             return self._metrics(environ, start_response)
