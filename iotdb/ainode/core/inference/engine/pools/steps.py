@@ -29,7 +29,10 @@ _LEAST_SERIES_TO_SEND_AHEAD = 8
 class _Sent:
     plan: Plan
     series: int
+    fleet_series: int
     work: int
+    full_work: int
+    """The most work that the pool would have taken."""
     backlogged: bool
     """Whether it left other requests in the queue."""
     found_it_idle: bool
@@ -60,7 +63,20 @@ class Steps:
         work = sum([job.footprint.passes[0] for job in plan.jobs])
         at_cap = plan.trigger is Trigger.FULL and capacity.max_work == full_work
         backlogged = queue.backlog.best_priority is not None
-        self.in_flight.append(_Sent(plan, series, work, backlogged, not self.in_flight, at_cap))
+        fleet_series = sum(
+            [len(batch) for job, batch in batches.items() if queue.owners[job].call.paced]
+        )
+        sent = _Sent(
+            plan=plan,
+            series=series,
+            fleet_series=fleet_series,
+            work=work,
+            full_work=full_work,
+            backlogged=backlogged,
+            found_it_idle=not self.in_flight,
+            at_cap=at_cap,
+        )
+        self.in_flight.append(sent)
         return plan
 
     def receive(self, report: messages.Stepped, pool: int, size: StepSize, now_s: float) -> None:
@@ -158,4 +174,13 @@ class Steps:
                 speed = Speed(taken_s / useful, overhead_s / useful, series / useful)
                 self._queue.backlog.observe(useful, high, speed, now_s)
         counts = series, useful, padded, seconds, report.splits
-        self._notify(BatchRan(name, self._device, sent.plan.trigger, *counts))
+        self._notify(
+            BatchRan(
+                name,
+                self._device,
+                sent.plan.trigger,
+                *counts,
+                fleet_series=sent.fleet_series,
+                max_tokens=sent.full_work,
+            )
+        )
