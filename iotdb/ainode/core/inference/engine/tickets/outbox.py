@@ -26,14 +26,15 @@ class Outbox:
         if not self._closed:
             return
         closed, self._closed = self._closed, []
-        alike: defaultdict[tuple[str, str, str | None], list[Ticket]] = defaultdict(list)
+        alike: defaultdict[tuple[str, str, str | None, bool], list[Ticket]] = defaultdict(list)
         for ticket, result in closed:
-            alike[ticket.call.model_id, _outcome(ticket, result), ticket.device].append(ticket)
+            call = ticket.call
+            alike[call.model_id, _outcome(ticket, result), ticket.device, call.paced].append(ticket)
         # Counted first, so that a caller who has its reply finds it in the metrics.
-        for (model, outcome, device), tickets in alike.items():
+        for (model, outcome, device, paced), tickets in alike.items():
             totals_s = [now_s - ticket.arrival_s for ticket in tickets]
             computes_s = [ticket.compute_s for ticket in tickets]
-            self._notify(RequestsEnded(model, outcome, device, totals_s, computes_s))
+            self._notify(RequestsEnded(model, outcome, device, totals_s, computes_s, fleet=paced))
         for ticket, result in closed:
             try:
                 if not isinstance(result, Cancelled):
