@@ -7,7 +7,6 @@ import contextlib
 import importlib
 import io
 import os
-import re
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -15,6 +14,7 @@ from types import ModuleType
 from typing import Any, NoReturn
 
 from iotdb.ainode.core.inference.api import InferenceError
+from iotdb.ainode.core.inference.api.address import parse_address
 from iotdb.ainode.core.inference.api.options import whole
 from iotdb.ainode.core.inference.node.cluster.identity import version
 from iotdb.ainode.core.inference.node.errors import StartError
@@ -24,6 +24,7 @@ from iotdb.ainode.core.inference.tuning.values import byte_size
 from ._errors import CommandError
 
 _INTERRUPTED = 130
+_DATA_NODE_PORT = 6667
 
 
 def main(argv: Sequence[str] | None = None) -> NoReturn:
@@ -64,9 +65,9 @@ def _parser(chosen: str) -> argparse.ArgumentParser:
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
     def command(name: str, summary: str, module: str) -> argparse.ArgumentParser:
-        each = commands.add_parser(name, help=summary, description=summary)
-        each.set_defaults(module=module)
-        return each
+        subparser = commands.add_parser(name, help=summary, description=summary)
+        subparser.set_defaults(module=module)
+        return subparser
 
     start = command("start", "Run the node.", "_start")
     _add_home(start, with_host=True)
@@ -143,8 +144,8 @@ def add_connection_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "The password is IOTDB_PASSWORD, else it is asked for on a terminal."
     parser.add_argument(
         "--address",
-        type=typed(_address),
-        default="127.0.0.1:6667",
+        type=typed(lambda text: parse_address(text, _DATA_NODE_PORT)),
+        default=f"127.0.0.1:{_DATA_NODE_PORT}",
         metavar="HOST:PORT",
         help="a DataNode's client port (default: %(default)s)",
     )
@@ -167,13 +168,6 @@ def typed(read: Callable[[str], Any]) -> Callable[[str], Any]:
             raise argparse.ArgumentTypeError(f"must be {expected}") from None
 
     return convert
-
-
-def _address(text: str) -> tuple[str, int]:
-    match = re.fullmatch(r"([^\s:/]+)(?::([0-9]{1,5}))?", text.strip())
-    if not match or not 0 < (port := int(match[2] or 6667)) < 65536:
-        raise ValueError("a host and a port, such as 127.0.0.1:6667")
-    return match[1], port
 
 
 def _path(text: str) -> Path:

@@ -13,6 +13,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from iotdb.ainode.core.inference.api.address import Address, parse_address
+
 from .error import FleetError
 
 _DEFAULT_PORT = 10810
@@ -91,11 +93,11 @@ def _duration_ns(name: str, interval: Any) -> int:
         raise FleetError(advice) from None
 
 
-def host_and_port(address: str) -> tuple[str, int]:
-    found = re.fullmatch(r"(?:\[(.+)\]|([^:/\s]+))(?::([0-9]{1,5}))?", str(address).strip())
-    if not found or int(found[3] or 0) > 65535:
-        raise FleetError(f"address must be the node's host:port, not {address!r}.")
-    return found[1] or found[2], int(found[3] or _DEFAULT_PORT)
+def node_address(address: str) -> Address:
+    try:
+        return parse_address(str(address), _DEFAULT_PORT)
+    except ValueError as expected:
+        raise FleetError(f"address must be {expected}, not {address!r}.") from None
 
 
 def tls_context(tls: str | PathLike[str] | ssl.SSLContext | None) -> ssl.SSLContext | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import socket
 import sys
 import warnings
@@ -16,7 +17,7 @@ from tqdm import tqdm
 from iotdb.ainode.core.inference.wire import frame
 
 from . import libraries
-from .arguments import as_text, host_and_port, tls_context
+from .arguments import as_text, node_address, tls_context
 from .columns import is_text, read_columns
 from .connection import NodeConnection
 from .error import FleetError, FleetWarning
@@ -39,7 +40,7 @@ def call_function(
 ) -> Any:
     """An argument that is None is not given. Raises FleetError."""
     model_id = str(arguments.get("model_id", function)).strip()
-    node = *host_and_port(address), tls_context(tls), model_id
+    connect = functools.partial(NodeConnection, node_address(address), tls_context(tls), model_id)
     columns, described = read_columns(libraries.to_pandas(data))
     head = {
         "function": function,
@@ -50,7 +51,7 @@ def call_function(
     }
     replies = []
     with contextlib.ExitStack() as stack:
-        pacer = Pacer(lambda: stack.enter_context(contextlib.closing(NodeConnection(*node))))
+        pacer = Pacer(lambda: stack.enter_context(contextlib.closing(connect())))
         layout, groups = _lay_out(pacer, head, columns)
         table = Table(columns, groups, head, layout, time_unit)
         bar = tqdm(total=table.series, unit=" series", delay=_BAR_AFTER_S, disable=not progress)

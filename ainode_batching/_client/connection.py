@@ -8,6 +8,7 @@ import ssl
 from collections.abc import Iterator
 
 from iotdb.ainode.core.inference.api import InvalidRequest
+from iotdb.ainode.core.inference.api.address import Address
 from iotdb.ainode.core.inference.api.errors import describe
 from iotdb.ainode.core.inference.wire import frame
 from iotdb.ainode.core.inference.wire.client import Client, Refused
@@ -31,10 +32,12 @@ class Disconnected(FleetError):
 class NodeConnection:
     """Raises Refused for the node's refusals, and FleetError for all else."""
 
-    def __init__(self, host: str, port: int, tls: ssl.SSLContext | None, model_id: str) -> None:
-        self._node, self._tls, self._model_id = f"The node at {host}:{port}", tls, model_id
+    def __init__(self, address: Address, tls: ssl.SSLContext | None, model_id: str) -> None:
+        self._node = f"The node at {address}"
+        self._tls = tls
+        self._model_id = model_id
         try:
-            self._client = Client(port, host, _CONNECT_S, tls=tls)
+            self._client = Client(address.port, address.host, _CONNECT_S, tls=tls)
         except (OSError, UnicodeError) as error:
             how = " over TLS" if tls else ""
             raise Disconnected(f"{self._node} cannot be reached{how}: {error}") from None

@@ -14,8 +14,9 @@ from typing import Any, Self
 
 from thrift.Thrift import TException
 
+from iotdb.ainode.core.inference.api.address import Address
 from iotdb.ainode.core.inference.telemetry.client_logs import silence_client_logs
-from iotdb.table_session import TableSession, TableSessionConfig
+from iotdb.Session import Session
 from iotdb.utils.exception import IoTDBConnectionException, StatementExecutionException
 
 from .._errors import CommandError
@@ -45,22 +46,34 @@ class Server:
 
     @property
     def address(self) -> str:
-        return f"{self.host}:{self.port}"
+        return str(Address(self.host, self.port))
 
-    def open(self, patience_s: float = _PATIENCE_S, **options: Any) -> Any:
-        """A table session. Raises what IoTDB's client does."""
+    def open(
+        self,
+        patience_s: float = _PATIENCE_S,
+        database: str | None = None,
+        time_zone: str = Session.DEFAULT_ZONE_ID,
+    ) -> Any:
+        """Opens a session of the table model. Raises what IoTDB's client does."""
         silence_client_logs()
-        config = TableSessionConfig(
-            [self.address],
-            self.user,
-            self.password,
-            enable_redirection=False,
-            use_ssl=bool(self.ca_certs),
-            ca_certs=self.ca_certs and str(self.ca_certs),
-            connection_timeout_in_ms=int(1000 * patience_s),
-            **options,
-        )
-        return TableSession(config)
+        options = {
+            "user": self.user,
+            "password": self.password,
+            "zone_id": time_zone,
+            "enable_redirection": False,
+            "use_ssl": bool(self.ca_certs),
+            "ca_certs": self.ca_certs and str(self.ca_certs),
+            "connection_timeout_in_ms": int(1000 * patience_s),
+        }
+        # Only a session made from URLs reconnects by itself, but it cuts them at every colon.
+        if ":" in self.host:
+            session = Session(self.host, self.port, **options)
+        else:
+            session = Session.init_from_node_urls([self.address], **options)
+        session.sql_dialect = "table"
+        session.database = database
+        session.open()
+        return session
 
     @contextlib.contextmanager
     def session(self, **options: Any) -> Iterator[Any]:

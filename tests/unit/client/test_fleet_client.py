@@ -482,8 +482,9 @@ def hang_up(node):
 def test_a_node_that_restarts_gets_only_the_open_chunks_again(node, clock, monkeypatch):
     connect, down = NodeConnection.__init__, SimpleNamespace(until=0.0)
 
-    def unless_down(self, host, port, *more):
-        connect(self, host, free_port() if clock.now < down.until else port, *more)
+    def unless_down(self, address, *more):
+        is_down = clock.now < down.until
+        connect(self, address._replace(port=free_port()) if is_down else address, *more)
 
     def restart(fleet):
         if {100, 200} & {*fleet.doubles.ravel()} - crashed:

@@ -9,7 +9,8 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ..api.options import Reader, one_of, whole
+from ..api.address import parse_address
+from ..api.options import Reader, one_of
 
 _ARITHMETIC: dict[type, Callable[[float, float], float]] = {
     ast.Add: operator.add,
@@ -35,11 +36,7 @@ def decimal(above: float, highest: float, lowest_allowed: bool = False) -> Reade
 
 
 def endpoint(text: str) -> str:
-    host, _, port = text.rpartition(":")
-    if not re.fullmatch(r"[^\s,:]+", host) or not re.fullmatch(r"[0-9]{1,5}", port):
-        raise ValueError("one host:port")
-    whole(1, 65535)(port)
-    return text
+    return str(parse_address(text))
 
 
 def ray_address(text: str) -> str:
