@@ -8,12 +8,13 @@ import os
 import pickle
 import socket
 import sys
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 
+from iotdb.ainode.core.inference.api.address import parse_address
 from iotdb.ainode.core.inference.api.errors import describe
 from iotdb.ainode.core.inference.remote.messages import FromRelay, JoinRay, RayUnreachable, ToRelay
+from iotdb.ainode.core.inference.worker.channel import READ_BYTES, MessageSplitter, encode_message
 from iotdb.ainode.core.inference.worker.main import end_with_the_node
-from iotdb.ainode.core.inference.worker.messages import HEADER, frame
 
 _CONNECT_PATIENCE_S, _TRY_AGAIN_S = 5, 2
 _HEAD_PATIENCE_S = 15
@@ -22,14 +23,12 @@ _HEAD_PATIENCE_S = 15
 async def main(descriptor: int) -> None:
     reader, writer = await asyncio.open_connection(sock=socket.socket(fileno=descriptor))
 
-    async def receive() -> ToRelay:
-        (size,) = HEADER.unpack(await reader.readexactly(HEADER.size))
-        return pickle.loads(await reader.readexactly(size))
+    messages = _receive(reader)
 
     def send(message: FromRelay) -> None:
-        writer.write(frame(message))
+        writer.write(encode_message(message))
 
-    join = await receive()
+    join = await anext(messages)
     assert isinstance(join, JoinRay)
     try:
         await _await_the_head(join.address, send)
@@ -40,18 +39,25 @@ async def main(descriptor: int) -> None:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(cluster.follow())
             while True:
-                cluster.obey(await receive())
+                cluster.obey(await anext(messages))
     except Exception as error:
         send(RayUnreachable(_reason(error)))
         await writer.drain()
 
 
+async def _receive(reader: asyncio.StreamReader) -> AsyncIterator[ToRelay]:
+    splitter = MessageSplitter()
+    while data := await reader.read(READ_BYTES):
+        for body in splitter.feed(data):
+            yield pickle.loads(body)
+    raise ConnectionError("the node closed its channel")
+
+
 async def _await_the_head(address: str, send: Callable[[FromRelay], None]) -> None:
     """Ray's own attempt would say nothing for minutes."""
-    host, _, port = address.rpartition(":")
-    while host:
+    while address != "auto":
         try:
-            socket.create_connection((host, int(port)), _CONNECT_PATIENCE_S).close()
+            socket.create_connection(parse_address(address), _CONNECT_PATIENCE_S).close()
             return
         except OSError as error:
             send(RayUnreachable(describe(error)))

@@ -11,26 +11,28 @@ import threading
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
-from ..worker.messages import HEADER, Command, Report, frame
+from ..worker.channel import MessageSplitter, encode_message
+from ..worker.messages import Command, Report
 from ..worker.spawn import POOL_ENTRY, how_it_ended, spawn
 
 _BUFFER_BYTES = 4 * 1024**2
 
 _Sent = TypeVar("_Sent")
-_Heard = TypeVar("_Heard")
+_Received = TypeVar("_Received")
 
 
-class Child(asyncio.Protocol, Generic[_Sent, _Heard]):
+class Child(asyncio.Protocol, Generic[_Sent, _Received]):
     """Runs a module, whose one argument is its end of the socket pair."""
 
     def __init__(
-        self, entry: str, on_report: Callable[[_Heard], None], on_exit: Callable[[str], None]
+        self, entry: str, on_report: Callable[[_Received], None], on_exit: Callable[[str], None]
     ) -> None:
-        self._on_report, self._on_exit = on_report, on_exit
+        self._on_report = on_report
+        self._on_exit = on_exit
         self._loop = asyncio.get_running_loop()
         self._transport: asyncio.WriteTransport | None = None
         self._unsent: list[bytes] = []
-        self._received = bytearray()
+        self._splitter = MessageSplitter()
         self._killed = False
         ours, theirs = socket.socketpair()
         for end in ours, theirs:
@@ -45,9 +47,9 @@ class Child(asyncio.Protocol, Generic[_Sent, _Heard]):
 
     def send(self, command: _Sent) -> None:
         if self._transport is None:
-            self._unsent.append(frame(command))
+            self._unsent.append(encode_message(command))
         elif not self._transport.is_closing():
-            self._transport.write(frame(command))
+            self._transport.write(encode_message(command))
 
     def interrupt(self) -> None:
         self._process.send_signal(signal.SIGUSR1)
@@ -62,14 +64,9 @@ class Child(asyncio.Protocol, Generic[_Sent, _Heard]):
         transport.write(b"".join(self._unsent))
 
     def data_received(self, data: bytes) -> None:
-        self._received += data
-        while len(self._received) >= HEADER.size and not self._killed:
-            end = HEADER.size + HEADER.unpack_from(self._received)[0]
-            if len(self._received) < end:
-                return
-            report = pickle.loads(self._received[HEADER.size : end])
-            del self._received[:end]
-            self._on_report(report)
+        for body in self._splitter.feed(data):
+            if not self._killed:
+                self._on_report(pickle.loads(body))
 
     def connection_lost(self, exc: Exception | None) -> None:
         # A pool that can no longer be heard is of no use, whatever it is doing.

@@ -1,4 +1,4 @@
-"""A pool's process: obey each command in turn, until the node goes away."""
+"""A pool's process: handle each command in turn, until the node goes away."""
 
 from __future__ import annotations
 
@@ -16,7 +16,8 @@ from collections.abc import Callable
 from types import FrameType
 
 from . import libc
-from .messages import HEADER, Command, Interrupted, Logged, Report, Step, frame
+from .channel import encode_message, receive_pickles
+from .messages import Command, Interrupted, Logged, Report, Step
 
 
 class _Interrupt(BaseException):
@@ -29,14 +30,14 @@ def main(descriptor: int) -> None:
     channel.setblocking(True)
 
     def send(report: Report) -> None:
-        channel.sendall(frame(report))
+        channel.sendall(encode_message(report))
 
     def step(command: Command) -> Report | None:
         return worker.obey(command)
 
     def interrupt(_: int, where: FrameType | None) -> None:
         """Only within a step, and never in the middle of a message."""
-        stack = [each.f_code for each, _ in traceback.walk_stack(where)]
+        stack = [frame.f_code for frame, _ in traceback.walk_stack(where)]
         if step.__code__ in stack and send.__code__ not in stack:
             raise _Interrupt
 
@@ -44,7 +45,8 @@ def main(descriptor: int) -> None:
     forward_log(send)
     from .worker import Worker  # Slow, so only once the exit watch is running.
 
-    worker, bodies = Worker(), queue.SimpleQueue[bytes]()
+    worker = Worker()
+    bodies = queue.SimpleQueue[bytearray | None]()
     threading.Thread(target=_read_ahead, args=[channel, bodies], daemon=True).start()
     with contextlib.suppress(ConnectionError):
         while body := bodies.get():
@@ -70,15 +72,13 @@ def forward_log(send: Callable[[Report], None]) -> None:
     log.propagate = False
 
 
-def _read_ahead(channel: socket.socket, bodies: queue.SimpleQueue[bytes]) -> None:
+def _read_ahead(channel: socket.socket, bodies: queue.SimpleQueue[bytearray | None]) -> None:
     """A step that was sent ahead is larger than the socket's buffer, and must not wait in it."""
-    commands = channel.makefile("rb")
     try:
-        with contextlib.suppress(ConnectionError):
-            while header := commands.read(HEADER.size):
-                bodies.put(commands.read(HEADER.unpack(header)[0]))
+        for body in receive_pickles(channel):
+            bodies.put(body)
     finally:
-        bodies.put(b"")
+        bodies.put(None)
 
 
 def _exit_when_stdin_closes() -> None:

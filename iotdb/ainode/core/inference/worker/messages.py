@@ -1,9 +1,7 @@
-"""All that passes between the node and a pool: plain values and arrays, one pickle per frame."""
+"""All that passes between the node and a pool: plain values and arrays."""
 
 from __future__ import annotations
 
-import pickle
-import struct
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,7 +15,6 @@ from ..batching.registry import Strategy
 from ..store.spec import ModelSpec
 from .selfcheck import Expected
 
-HEADER = struct.Struct(">Q")
 CALIBRATION_S = 3.0
 """The longest that a pool spends on its first timings."""
 ACCELERATIONS = GRAPHS, ARITHMETIC, FUSED = "graphs", "narrow arithmetic", "fused kernels"
@@ -172,8 +169,3 @@ Command: TypeAlias = Load | Refer | Limit | Calibrate | Step | Release
 Report: TypeAlias = (
     Loaded | LoadFailed | Referred | Calibrated | Stepped | Interrupted | Broken | Logged
 )
-
-
-def frame(message: object) -> bytes:
-    body = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
-    return HEADER.pack(len(body)) + body

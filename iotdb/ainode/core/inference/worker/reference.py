@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import logging
 import pickle
 import socket
-import struct
 
-from .messages import HEADER, LoadFailed, Logged, Refer, Referred, frame
+from .channel import encode_message, receive_pickles
+from .messages import LoadFailed, Logged, Refer, Referred
 from .spawn import POOL_ENTRY, how_it_ended, spawn
 
 _log = logging.getLogger(__name__)
@@ -19,16 +20,13 @@ class ReferenceDied(Exception):
 
 def refer_apart(command: Refer) -> Referred | LoadFailed:
     ours, theirs = socket.socketpair()
-    with ours, ours.makefile("rb") as reports, spawn(POOL_ENTRY, theirs) as process:
+    with ours, spawn(POOL_ENTRY, theirs) as process, contextlib.suppress(OSError):
         try:
-            ours.sendall(frame(command))
-            while True:
-                report = pickle.loads(reports.read(*HEADER.unpack(reports.read(HEADER.size))))
+            ours.sendall(encode_message(command))
+            for report in map(pickle.loads, receive_pickles(ours)):
                 if not isinstance(report, Logged):
                     return report
                 _log.log(report.level, "%s", report.text)
-        except (OSError, EOFError, struct.error, pickle.UnpicklingError):
-            pass
         finally:
             process.kill()
     raise ReferenceDied(f"its reference ended with {how_it_ended(process.returncode)}")
