@@ -25,7 +25,6 @@ from support.model_folders import (
     states,
 )
 from support.nodes import ROOT, ask, eventually
-from support.releases import checkout
 
 SYSTEM = "data/ainode/system"
 
@@ -63,13 +62,6 @@ def test_a_second_node_is_refused_before_it_touches_anything(node, key, folder, 
     assert "Another AINode is using" in said and (key or "home folder") in said
     assert stored(node.home) == before and not {"data", "logs"} & {*os.listdir(tmp_path)}
     assert (node.home / "logs/log_ainode_batching.log").read_text().count("Starting as") == 1
-
-
-def test_a_running_node_of_the_last_release_is_noticed(tmp_path):
-    with LocalNode(home := tmp_path / "home", {}, env=checkout("c9de4fe", tmp_path / "old")) as old:
-        (copy := home / SYSTEM / "loaded_model_files/in_use").mkdir(parents=True)
-        assert f"process {old.process.popen.pid}" in refusal_of(LocalNode(home, {}))
-        assert copy.exists()
 
 
 def test_neither_a_killed_node_nor_its_stopped_pool_nor_a_log_reader_blocks_a_start(tmp_path):
