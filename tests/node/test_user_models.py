@@ -75,7 +75,6 @@ def test_another_packages_families_serve_beside_broken_ones(host, tmp_path):
     node, site = node_with_drift(tmp_path, host), tmp_path / "site"
     install_package(site, "odd", ODD_FAMILIES, a="odd:SEVERAL", b="odd:Zero", c="absent:FAMILY")
     install_package(site, "exits", "raise SystemExit(3)", d="exits:FAMILY")
-    install_package(site, "garbled", "", **{"no sign\ne": "garbled:FAMILY"})
     with node:
         create(node, "mine", drift_model(tmp_path / "saved", 0.5))
         assert drifted(node, "mine") == [[4, 4.5]]
@@ -89,7 +88,6 @@ def test_another_packages_families_serve_beside_broken_ones(host, tmp_path):
     assert [shown[name] for name in ("mine", "zero", "lacking", "faulty")] == [
         *("active", "active", "inactive", "inactive")
     ]
-    assert "The entry points of garbled cannot be read" in node.log()
     for culprit in "odd:Zero", "absent:FAMILY", "exits:FAMILY", "sundial of odd:SEVERAL":
         assert f"{culprit} is left out" in node.log()
 

@@ -10,7 +10,7 @@ import pkgutil
 import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from importlib.metadata import EntryPoint, distributions
+from importlib.metadata import entry_points
 from typing import Any
 
 from ..api import InferenceError, ModelFacts
@@ -27,8 +27,8 @@ ENTRY_POINT_GROUP = "ainode_batching.models"
 @functools.cache
 def our_families() -> Mapping[str, ModelFamily]:
     found = pkgutil.iter_modules(sys.modules[__package__].__path__, f"{__package__}.")
-    modules = (importlib.import_module(each.name) for each in found if each.ispkg)
-    return {family.name: family for each in modules for family in getattr(each, "FAMILIES", ())}
+    modules = (importlib.import_module(module.name) for module in found if module.ispkg)
+    return {family.name: family for module in modules for family in getattr(module, "FAMILIES", ())}
 
 
 @functools.cache
@@ -108,24 +108,15 @@ def _as_a_copy(config: Mapping[str, Any]) -> list[ModelFacts]:
 
 
 def _from_entry_points() -> Iterator[tuple[str, ModelFamily]]:
-    for point in sorted(_entry_points(), key=lambda point: point.name):
+    for point in sorted(entry_points(group=ENTRY_POINT_GROUP), key=lambda point: point.name):
         try:
             loaded = point.load()
             offered = loaded if isinstance(loaded, list | tuple) else [loaded]
-            if not all(isinstance(each, ModelFamily) for each in offered):
+            if not all(isinstance(family, ModelFamily) for family in offered):
                 raise TypeError("it is neither a ModelFamily nor a list of them")
-            if not all(each.pipeline for each in offered):
+            if not all(family.pipeline for family in offered):
                 raise ValueError("it names no pipeline")
         except (Exception, SystemExit) as error:
             _log.error("The model family at %s is left out: %s", point.value, describe(error))
         else:
             yield from ((point.value, family) for family in offered)
-
-
-def _entry_points() -> Iterator[EntryPoint]:
-    """Package by package, since `entry_points` fails whole on one line that it cannot parse."""
-    for package in distributions():
-        try:
-            yield from package.entry_points.select(group=ENTRY_POINT_GROUP)
-        except Exception as error:
-            _log.warning("The entry points of %s cannot be read: %s", package.name, describe(error))
