@@ -1,4 +1,5 @@
 import contextlib
+import hashlib
 import os
 import sysconfig
 from pathlib import Path
@@ -29,7 +30,7 @@ if not list_gpus():
 
 TESTS = Path(__file__).parent
 GOLDEN = TESTS / "data" / "golden"
-SHARED_CLUSTERS = "shared_cluster", "default_cluster"
+SHARED_CLUSTERS = "default_cluster", "pair", "shared_cluster"
 SLOW_FOLDERS = "cluster", "node", "models"
 NO_STOCK = "AINODE_STOCK_PYTHON does not name an interpreter that has stock AINode"
 
@@ -98,20 +99,31 @@ def weights(published):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def one_self_check_of_chronos2(tmp_path_factory):
-    """It takes ten seconds. The nodes of one worker share its record, as restarts would."""
-    shared, launch = tmp_path_factory.mktemp("self_checks"), LocalNode.launch
+def shared_self_checks(tmp_path_factory, pytestconfig):
+    """Nodes that link to the same weights share the record of a passed check, as restarts would.
 
-    def launch_with_the_record(node):
-        records = node.home / "data/ainode/system/self_checks/chronos2"
-        if (node.home / "data/ainode/models/builtin/chronos2/config.json").is_symlink():
+    Chronos-2's check takes ten seconds.
+    """
+    run_folder = tmp_path_factory.getbasetemp()
+    if hasattr(pytestconfig, "workerinput"):
+        run_folder = run_folder.parent
+    launch = LocalNode.launch
+
+    def launch_with_the_records(node):
+        for config in node.home.glob("data/ainode/models/builtin/*/config.json"):
+            if not config.is_symlink():
+                continue
+            name = hashlib.sha256(bytes(config.readlink())).hexdigest()
+            shared = run_folder / "self_checks" / name
+            shared.mkdir(parents=True, exist_ok=True)
+            records = node.home / "data/ainode/system/self_checks" / config.parent.name
+            records.parent.mkdir(parents=True, exist_ok=True)
             with contextlib.suppress(FileExistsError):
-                records.parent.mkdir(parents=True, exist_ok=True)
                 records.symlink_to(shared)
         launch(node)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(LocalNode, "launch", launch_with_the_record)
+        patch.setattr(LocalNode, "launch", launch_with_the_records)
         yield
 
 

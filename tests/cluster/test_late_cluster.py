@@ -1,47 +1,48 @@
-"""A node that starts before its cluster, which counts time more finely than in milliseconds."""
+"""A node that starts before its cluster, which counts time in nanoseconds."""
 
-import pandas as pd
 import pytest
 
 from ainode_batching._harness.local.cluster import LocalCluster
 from ainode_batching._harness.local.node import LocalNode
+from ainode_batching._sql.install import install_function
+from ainode_batching._sql.session import Server
 from support.nodes import STAND_IN, eventually, start_command
-from support.sql import node_states, tree
+from support.programs import require
+from support.sql import node_states, remove_ainode, tree
+from support.time_precision import (
+    assert_days_follow_the_clock,
+    assert_metrics_are_of_today,
+    metrics_into,
+)
 from support.web import get
 
 SAVED = "data/ainode/system/system.properties"
-STORED = "SELECT max_time(value) FROM root.__system.metric.defaultCluster.`AINODE`.*.**"
 
 
-@pytest.fixture(scope="module", params=["us", "ns"])
+@pytest.fixture(scope="module", params=["stand-in", "stock"])
 def joined(request, current_jars, tmp_path_factory):
-    """(cluster, node, unit). The node is a plugin with an id from some other cluster."""
-    unit, home = request.param, tmp_path_factory.mktemp("home")
-    if unit == "us":
+    """(cluster, node). The node is a plugin with an id from some other cluster."""
+    if request.param == "stand-in":
         command, env = start_command(), STAND_IN
     else:
         command, env = start_command(request.getfixturevalue("stock_python")), {}
-    precision = {"timestamp_precision": unit}
+    precision = {"timestamp_precision": "ns"}
     cluster = LocalCluster(tmp_path_factory.mktemp("iotdb"), current_jars, precision)
-    keys = {
-        "ain_metric_reporter_list": "prometheus, iotdb",
-        "ain_metric_iotdb_reporter_port": cluster.sql_port,
-        "ain_metric_iotdb_reporter_push_period": 1,
-    }
-    node = LocalNode(home, {}, keys, cluster.config_node_port, command, env)
+    home = tmp_path_factory.mktemp("home")
+    node = LocalNode(home, {}, metrics_into(cluster), cluster.config_node_port, command, env)
     (home / SAVED).parent.mkdir(parents=True)
     (home / SAVED).write_text("ainode_id=77\n")
     node.launch()
     try:
         node.process.wait_until(lambda: "Waiting for the ConfigNode" in node.log())
         with cluster:
-            yield cluster, node, unit
+            yield cluster, node
     finally:
         node.process.stop()
 
 
 def test_the_plugin_waits_and_replaces_its_stale_id(joined):
-    cluster, node, _ = joined
+    cluster, node = joined
     assert eventually(lambda: node_states(cluster).get("AINode") == "Running")
     (node_id,) = tree(cluster, "SHOW CLUSTER").query("NodeType == 'AINode'")["NodeID"]
     assert "Starting as the plugin host" in node.log() and node_id != 77
@@ -51,6 +52,16 @@ def test_the_plugin_waits_and_replaces_its_stale_id(joined):
 
 
 def test_metrics_are_stored_at_the_clusters_precision(joined):
-    cluster, _, unit = joined
-    for ticks in eventually(lambda: tree(cluster, STORED).dropna().to_numpy().ravel().tolist()):
-        assert abs(pd.Timestamp(ticks, unit=unit, tz="UTC") - pd.Timestamp.now("UTC")).days == 0
+    cluster, _ = joined
+    assert_metrics_are_of_today(cluster, "ns")
+
+
+def test_the_fleet_function_counts_in_nanoseconds(joined, weights, tmp_path):
+    """Last in this file, since a standalone node takes the plugin's place."""
+    require("javac")
+    cluster, _ = joined
+    remove_ainode(cluster)
+    models = {"timer_xl": weights["timer_xl"]}
+    with LocalNode(tmp_path, models, {}, cluster.config_node_port) as node:
+        install_function(Server(port=cluster.sql_port), cluster.jars, model_id="timer_xl")
+        assert_days_follow_the_clock(cluster, node, "ns")

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -8,7 +9,7 @@ import pytest
 
 from ainode_batching._harness.local.node import NO_DOWNLOADS, LocalNode
 from ainode_batching._harness.local.processes import Process, free_port
-from support.file_forms import AMBIGUOUS_RATIOS, FORMS, RATIO
+from support.file_forms import FORMS, RATIO
 from support.nodes import STAND_IN, WITH_TEST_PLUGINS, start_command
 from support.settings import write_properties
 from support.small_models import brief_sundial
@@ -34,30 +35,37 @@ def host(request):
     return start_command(), STAND_IN if request.param == "stand-in" else WITH_TEST_PLUGINS
 
 
-def test_every_file_form_starts_the_same_node(host, tmp_path):
-    summaries, (command, env) = set(), host
-    for number, (name, raw) in enumerate(FORMS.items()):
-        encoding = {"notepad utf-16": "utf-16-le", "utf-16 big-endian": "utf-16-be"}.get(
-            name, "utf-8"
-        )
-        port = f"\nain_rpc_port={free_port()}\nain_metric_level=OFF\n".encode(encoding)
-        home = write_properties(tmp_path / str(number), raw + port)
-        words = [*command, "--no-cluster", "--home", str(home)]
-        node = Process(name, words, home / "out.log", env | NO_DOWNLOADS)
-        try:
-            node.wait_until(lambda log=node.log: "Serving on" in log.read_text())
-        finally:
-            node.stop(0)
-        summaries |= {
-            line.partition("Dynamic batching")[2] for line in node.log.read_text().splitlines()
-        }
-    (summary,) = summaries - {""}
+def summary_of_a_start(form, command, env, home):
+    encoding = {"notepad utf-16": "utf-16-le", "utf-16 big-endian": "utf-16-be"}.get(form, "utf-8")
+    port = f"\nain_rpc_port={free_port()}\nain_metric_level=OFF\n".encode(encoding)
+    write_properties(home, FORMS[form] + port)
+    words = [*command, "--no-cluster", "--home", str(home)]
+    node = Process(form, words, home / "out.log", env | NO_DOWNLOADS)
+    try:
+        node.wait_until(lambda: "Serving on" in node.log.read_text())
+    finally:
+        node.stop(0)
+    (summary,) = re.findall("Dynamic batching(.*)", node.log.read_text())
     assert "(ratio 0.4)" in summary and "profile throughput, window 7 ms" in summary
+    return summary
 
 
-@pytest.mark.parametrize("ratio", AMBIGUOUS_RATIOS)
-def test_a_bad_file_stops_the_start_with_every_problem(host, ratio, tmp_path):
-    write_properties(tmp_path, f"{RATIO}={ratio}\nain_rpc_port=http\n")
+def test_a_file_that_notepad_saved_starts_the_node(host, tmp_path):
+    """tests/unit/tuning/test_properties_file.py reads every form."""
+    summary_of_a_start("notepad utf-16", *host, tmp_path)
+
+
+def test_stocks_own_parser_stops_no_form_from_starting_the_same_node(stock_python, tmp_path):
+    command = start_command(stock_python)
+    summaries = {
+        summary_of_a_start(form, command, WITH_TEST_PLUGINS, tmp_path / str(number))
+        for number, form in enumerate(FORMS)
+    }
+    assert len(summaries) == 1
+
+
+def test_a_bad_file_stops_the_start_with_every_problem(host, tmp_path):
+    write_properties(tmp_path, f"{RATIO}=55%\nain_rpc_port=http\n")
     stopped = run(tmp_path, command=host[0], env=host[1])
     assert stopped.returncode == 2
     assert f"line 1: {RATIO}" in stopped.stderr and "line 2: ain_rpc_port" in stopped.stderr

@@ -1,4 +1,4 @@
-"""Clusters in µs and ns. They have little memory, which brings IoTDB's limits within reach."""
+"""A cluster in µs. It has little memory, which brings IoTDB's limits within reach."""
 
 import re
 
@@ -6,28 +6,26 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from ainode_batching._harness.local.fleet import sensor
 from ainode_batching._harness.local.node import LocalNode
 from iotdb.utils.exception import StatementExecutionException as SqlError
-from support.fleet_sql import Sql, cluster_with_function, removed_afterwards, ticks
-from support.golden import assert_within_bound
-from support.nodes import ask
+from support.fleet_sql import Sql, cluster_with_function, removed_afterwards
+from support.time_precision import (
+    assert_days_follow_the_clock,
+    assert_metrics_are_of_today,
+    metrics_into,
+)
 
 FRAME_BYTES = 2 * 1024**2
 
 
-def small_cluster(jars, home, unit):
+@pytest.fixture(scope="module")
+def cluster(current_jars, tmp_path_factory):
     keys = {
-        "timestamp_precision": unit,
+        "timestamp_precision": "us",
         "query_thread_count": 32,
         "dn_thrift_max_frame_size": FRAME_BYTES,
     }
-    return cluster_with_function(home, jars, keys)
-
-
-@pytest.fixture(scope="module")
-def cluster(current_jars, tmp_path_factory):
-    with small_cluster(current_jars, tmp_path_factory.mktemp("iotdb"), "us") as cluster:
+    with cluster_with_function(tmp_path_factory.mktemp("iotdb"), current_jars, keys) as cluster:
         yield cluster
 
 
@@ -40,34 +38,14 @@ def sql(cluster):
         yield sql
 
 
-def assert_days_follow_the_clock(cluster, unit, weights, home):
-    days = pd.Series(pd.date_range("2025-12-15", periods=110, freq="D", tz="Europe/Berlin"))
-    series, models = sensor(0, 100), {"timer_xl": weights["timer_xl"]}
+def test_forecasts_and_metrics_are_in_microseconds(cluster, weights, tmp_path):
+    models = {"timer_xl": weights["timer_xl"]}
     with (
-        LocalNode(home, models, {}, cluster.config_node_port) as node,
+        LocalNode(tmp_path, models, metrics_into(cluster), cluster.config_node_port) as node,
         removed_afterwards(cluster),
-        Sql(cluster, "daily", "Europe/Berlin") as sql,
     ):
-        sql.store(
-            "t", pd.DataFrame({"time": ticks(days[:100], unit), "m": "a", "kw": series}), ["m"]
-        )
-        for more in ("", ", output_interval => 1d, output_start_time => 2026-03-25T00:00:00"):
-            rows = sql(
-                "SELECT CAST(time AS INT64) AS ticks, kw FROM fleet_forecast(data => t ORDER BY "
-                f"(m, time), model_id => 'timer_xl', output_length => 10{more})"
-            )
-            assert rows["ticks"].tolist() == list(ticks(days[100:], unit))
-            expected = ask(node, "timer_xl", series, 10)
-            assert_within_bound(series, rows["kw"].to_numpy(float), expected)
-
-
-def test_nanoseconds(current_jars, weights, tmp_path):
-    with small_cluster(current_jars, tmp_path / "iotdb", "ns") as cluster:
-        assert_days_follow_the_clock(cluster, "ns", weights, tmp_path / "home")
-
-
-def test_microseconds(cluster, weights, tmp_path):
-    assert_days_follow_the_clock(cluster, "us", weights, tmp_path / "home")
+        assert_days_follow_the_clock(cluster, node, "us")
+        assert_metrics_are_of_today(cluster, "us")
 
 
 def call(data, horizon=1):

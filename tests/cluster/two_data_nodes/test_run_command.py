@@ -18,12 +18,9 @@ import pandas as pd
 import psutil
 import pytest
 
-from ainode_batching._harness.local.cluster import LocalCluster
-from ainode_batching._harness.local.node import LocalNode
 from ainode_batching._harness.local.processes import LOOPBACK
 from ainode_batching._run.progress import TABLE
-from ainode_batching._sql.install import install_function
-from ainode_batching._sql.session import Server, literal
+from ainode_batching._sql.session import literal
 from support.fleet_sql import Sql
 from support.nodes import eventually, pools_of
 from support.runs import ended, start_run
@@ -66,27 +63,12 @@ def readings_of(keys, times=TIMES):
     )
 
 
-@pytest.fixture(scope="module")
-def pair(current_jars, tmp_path_factory):
-    keys = {"query_timeout_threshold": 10_000, "query_thread_count": 8}
-    with LocalCluster(tmp_path_factory.mktemp("iotdb"), current_jars, keys, 2) as cluster:
-        yield cluster
-
-
-@pytest.fixture(scope="module")
-def node(pair, weights, tmp_path_factory):
-    home, models = tmp_path_factory.mktemp("home"), {"timer_xl": weights["timer_xl"]}
-    with LocalNode(home, models, {}, pair.config_node_port) as node:
-        node.load("timer_xl")
-        install_function(Server(port=pair.sql_port), pair.jars, model_id="timer_xl")
-        with Sql(pair, "energy") as sql:
-            sql.store(
-                "readings",
-                readings_of([(f"s{n % 7}", f"m{n}") for n in range(METERS)]),
-                ["site", "meter"],
-            )
-            sql.execute("FLUSH energy")
-        yield node
+@pytest.fixture(scope="module", autouse=True)
+def stored_readings(pair):
+    keys = [(f"s{n % 7}", f"m{n}") for n in range(METERS)]
+    with Sql(pair, "energy") as sql:
+        sql.store("readings", readings_of(keys), ["site", "meter"])
+        sql.execute("FLUSH energy")
 
 
 @contextlib.contextmanager

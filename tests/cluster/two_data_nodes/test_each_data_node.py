@@ -6,12 +6,8 @@ import pandas as pd
 import pytest
 
 from ainode_batching._harness.local import fleet
-from ainode_batching._harness.local.cluster import LocalCluster
-from ainode_batching._harness.local.node import LocalNode
 from ainode_batching._harness.local.processes import LOOPBACK
-from ainode_batching._sql.install import install_function
 from ainode_batching._sql.query import query
-from ainode_batching._sql.session import Server
 from ainode_batching.client import fleet_forecast
 from support.golden import assert_within_bound
 from support.nodes import ask
@@ -23,20 +19,10 @@ DATA = "SELECT time, id, reading FROM sensors"
 through_each = pytest.mark.parametrize("data_node", [0, 1])
 
 
-@pytest.fixture(scope="module")
-def pair(current_jars, tmp_path_factory):
-    with LocalCluster(tmp_path_factory.mktemp("iotdb"), current_jars, data_nodes=2) as cluster:
-        fleet.store_in_table(cluster, STORED)
-        fleet.store_in_tree(cluster, STORED)
-        yield cluster
-
-
-@pytest.fixture(scope="module")
-def node(pair, weights, tmp_path_factory):
-    home, models = tmp_path_factory.mktemp("home"), {MODEL: weights[MODEL]}
-    with LocalNode(home, models, {}, pair.config_node_port) as node:
-        install_function(Server(port=pair.sql_ports[0]), pair.jars, model_id=MODEL)
-        yield node
+@pytest.fixture(scope="module", autouse=True)
+def stored_series(pair):
+    fleet.store_in_table(pair, STORED)
+    fleet.store_in_tree(pair, STORED)
 
 
 @pytest.fixture(scope="module")
