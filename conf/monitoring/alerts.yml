@@ -57,3 +57,34 @@ groups:
           severity: critical
         annotations:
           summary: "The pool of {{ $labels.model }} on {{ $labels.device }} keeps restarting."
+
+      # For the model that is limited most, so that a busy model cannot hide another.
+      - record: ainode:limited_batches:ratio5m
+        expr: >
+          max without (model) (
+            sum by (cluster, nodeId, model, data_node, statement) (rate(ainode_inference_limited_batches_total[5m]))
+            / ignoring (data_node, statement) group_left
+            sum by (cluster, nodeId, model) (rate(ainode_inference_single_batch_size_count[5m])))
+
+      - alert: AINodeLimitedByQueryThreads
+        expr: >
+          (ainode:limited_batches:ratio5m{statement="forecast"} > 0.5)
+          * on (cluster, nodeId, data_node) group_left (query_thread_count, heap_gib)
+          ainode_inference_data_node_advice_info
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The query_thread_count of DataNode {{ $labels.data_node }} limits the batches, and its other queries wait."
+          description: >-
+            Set query_thread_count={{ $labels.query_thread_count }} in its iotdb-system.properties,
+            give it a heap of at least {{ $labels.heap_gib }} GiB, and restart it.
+
+      - alert: AINodeLimitedByCallInference
+        expr: ainode:limited_batches:ratio5m{statement="call_inference"} > 0.5
+        for: 10m
+        labels:
+          severity: info
+        annotations:
+          summary: "DataNode {{ $labels.data_node }} runs only 5 CALL INFERENCE at a time, which limits the batches."
+          description: No setting raises that. Use FORECAST, the forecast UDTF or fleet_forecast.

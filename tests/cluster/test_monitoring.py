@@ -14,7 +14,8 @@ from ainode_batching._client.call import call_function
 from ainode_batching._harness.local.node import LocalNode
 from ainode_batching._harness.local.processes import Process, free_port
 from ainode_batching.client import fleet_forecast
-from iotdb.ainode.core.inference.telemetry.metrics import DEFINITIONS, PREFIX
+from iotdb.ainode.core.inference.telemetry.definitions import DEFINITIONS
+from iotdb.ainode.core.inference.telemetry.metrics import PREFIX
 from support.golden import WAVE
 from support.manual import PAGES, statements
 from support.nodes import ROOT, TESTS, ask, eventually
@@ -23,6 +24,7 @@ from support.sql import remove_ainode, tree
 
 MONITORING = ROOT / "conf" / "monitoring"
 DASHBOARD = json.loads((MONITORING / "grafana-dashboard.json").read_text())
+PANELS = [panel for panel in DASHBOARD["panels"] if panel["type"] != "row"]
 
 
 @pytest.fixture(scope="module")
@@ -94,9 +96,7 @@ def test_every_dashboard_query_returns_data(prometheus, node):
     for variable in DASHBOARD["templating"]["list"][1:]:
         selector, label = re.fullmatch(r"label_values\((.*), (\w+)\)", variable["query"]).groups()
         variables[f"${variable['name']}"] = prometheus(filled(selector))[0][label]
-    expressions = [
-        filled(target["expr"]) for panel in DASHBOARD["panels"] for target in panel["targets"]
-    ]
+    expressions = [filled(target["expr"]) for panel in PANELS for target in panel["targets"]]
     assert all(PREFIX + name in " ".join(expressions) for name in DEFINITIONS)
 
     one = pd.DataFrame({"time": range(len(WAVE)), "v": WAVE})
@@ -108,6 +108,14 @@ def test_every_dashboard_query_returns_data(prometheus, node):
         return all(map(prometheus, expressions))
 
     assert eventually(all_have_data)
+    for panel in PANELS:
+        if panel["type"] == "timeseries":
+            lines = [prometheus(filled(target["expr"])) for target in panel["targets"]]
+            assert sum(map(len, lines)) <= 4, panel["title"]
+
+
+def test_the_node_reads_a_query_thread_count_that_is_set(node):
+    assert eventually(lambda: node.metric("data_node_query_threads", data_node="1")) == 48
 
 
 def test_promtool_accepts_the_metrics_the_job_and_the_rules(node):

@@ -93,3 +93,35 @@ tests:
     alert_rule_test:
       - {eval_time: 20m, alertname: AINodeRefusingRequests, exp_alerts: []}
       - {eval_time: 20m, alertname: AINodeFailingRequests, exp_alerts: [*slow]}
+
+  # DataNode 1 is out of query threads, and DataNode 2 out of threads for CALL INFERENCE.
+  # DataNode 3 has one burst. Model "quick" has many batches, and model "idle" has none.
+  - interval: 1m
+    input_series:
+      - {series: 'ainode_inference_single_batch_size_count{model="m"}', values: 0+100x30}
+      - {series: 'ainode_inference_single_batch_size_count{model="quick"}', values: 0+9000x30}
+      - {series: 'ainode_inference_single_batch_size_count{model="idle"}', values: 7x30}
+      - {series: 'ainode_inference_limited_batches_total{model="m",data_node="1",statement="forecast"}', values: 0+80x30}
+      - {series: 'ainode_inference_limited_batches_total{model="quick",data_node="1",statement="forecast"}', values: 0x30}
+      - {series: 'ainode_inference_limited_batches_total{model="idle",data_node="1",statement="forecast"}', values: 0x30}
+      - {series: 'ainode_inference_limited_batches_total{model="m",data_node="2",statement="forecast"}', values: 0+20x30}
+      - {series: 'ainode_inference_limited_batches_total{model="m",data_node="2",statement="call_inference"}', values: 0+80x30}
+      - {series: 'ainode_inference_limited_batches_total{model="m",data_node="3",statement="forecast"}', values: 0x14 0+100x5 500x10}
+      - {series: 'ainode_inference_data_node_advice_info{data_node="1",query_thread_count="32",heap_gib="1"}', values: 1x30}
+      - {series: 'ainode_inference_data_node_advice_info{data_node="2",query_thread_count="64",heap_gib="2"}', values: 1x30}
+      - {series: 'ainode_inference_data_node_advice_info{data_node="3",query_thread_count="32",heap_gib="1"}', values: 1x30}
+    alert_rule_test:
+      - eval_time: 20m
+        alertname: AINodeLimitedByQueryThreads
+        exp_alerts:
+          - exp_labels: {data_node: 1, statement: forecast, query_thread_count: 32, heap_gib: 1, severity: warning}
+            exp_annotations:
+              summary: The query_thread_count of DataNode 1 limits the batches, and its other queries wait.
+              description: Set query_thread_count=32 in its iotdb-system.properties, give it a heap of at least 1 GiB, and restart it.
+      - eval_time: 20m
+        alertname: AINodeLimitedByCallInference
+        exp_alerts:
+          - exp_labels: {data_node: 2, statement: call_inference, severity: info}
+            exp_annotations:
+              summary: DataNode 2 runs only 5 CALL INFERENCE at a time, which limits the batches.
+              description: No setting raises that. Use FORECAST, the forecast UDTF or fleet_forecast.

@@ -2,8 +2,11 @@ import logging
 
 import pytest
 
+from iotdb.ainode.core.inference.api import Trigger
+from iotdb.ainode.core.inference.api.events import BatchRan, RequestsEnded
+from iotdb.ainode.core.inference.telemetry.definitions import DEFINITIONS
 from iotdb.ainode.core.inference.telemetry.iotdb_series import records
-from iotdb.ainode.core.inference.telemetry.metrics import DEFINITIONS, PREFIX, Metrics
+from iotdb.ainode.core.inference.telemetry.metrics import PREFIX, Metrics
 from iotdb.ainode.core.inference.telemetry.stats_log import StatsLog
 from support.rig import FAILS, Rig
 
@@ -67,6 +70,30 @@ def test_gauges_show_the_queue_and_read_zero_once_the_pool_has_gone():
     assert (
         rig.run(1) and registry.get_sample_value(f"{PREFIX}pools", labels | {"device": "cpu"}) == 0
     )
+
+
+def test_single_calls_are_measured_apart_from_fleet_chunks_in_the_same_step():
+    metrics = Metrics("prod", 2, "ALL", {}, list)
+    metrics.record(BatchRan("m", "cpu", Trigger.FULL, 42, 500, 0, 1.0, 0, fleet_series=40))
+    metrics.record(RequestsEnded("m", "ok", "cpu", [1.5, 1.5], [1.0, 1.0]))
+    metrics.record(RequestsEnded("m", "ok", "cpu", [9.0], [4.0], fleet=True))
+    sums = {
+        sample.name.removeprefix(PREFIX).removesuffix("_sum"): sample.value
+        for family in metrics.collect()
+        for sample in family.samples
+        if sample.name.endswith("_sum")
+    }
+    assert sums == {
+        "batch_size": 42,
+        "single_batch_size": 2,
+        "fleet_batch_size": 40,
+        "request_seconds": 12,
+        "single_request_seconds": 3,
+        "fleet_request_seconds": 9,
+        "queue_seconds": 6,
+        "single_queue_seconds": 1,
+        "compute_seconds": 6,
+    }
 
 
 def test_the_level_chooses_the_metrics(rig):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -11,6 +12,14 @@ from .plan import Trigger
 DEFERRED = "deferred"
 """A fleet's chunk that must wait, which is how a fleet is paced."""
 OUTCOMES = ("ok", "invalid", "rejected", DEFERRED, "timeout", "cancelled", "failed")
+
+FORECAST = "forecast"
+"""FORECAST, CLASSIFY and the `forecast` UDTF, each of which holds one of IoTDB's query threads."""
+CALL_INFERENCE = "call_inference"
+
+_LEAST_ADVISED_THREADS = 32
+# IoTDB divides about 6% of its heap among its query threads. This leaves each 2 MB for a block.
+_THREADS_PER_GIB = 32
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,6 +95,37 @@ class DeviceChanged:
 
 
 @dataclass(frozen=True, slots=True)
+class DataNode:
+    id: int
+    address: str
+    query_threads: int
+
+    @property
+    def advised_threads(self) -> int:
+        """The `query_thread_count` to set if the present one limits the batches."""
+        return max(_LEAST_ADVISED_THREADS, 2 * self.query_threads)
+
+    @property
+    def advised_heap_gib(self) -> int:
+        """The least heap to go with that count."""
+        return math.ceil(self.advised_threads / _THREADS_PER_GIB)
+
+
+@dataclass(frozen=True, slots=True)
+class DataNodesChanged:
+    data_nodes: tuple[DataNode, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class BatchLimited:
+    """A step had room left, while a DataNode could send no more of a statement."""
+
+    model: str
+    data_node: int
+    statement: str
+
+
+@dataclass(frozen=True, slots=True)
 class PoolLevel:
     device: str
     pools: int
@@ -110,5 +150,7 @@ Event: TypeAlias = (
     | DeadlinesMissed
     | PoolStarted
     | DeviceChanged
+    | DataNodesChanged
+    | BatchLimited
 )
 Listener: TypeAlias = Callable[[Event], None]

@@ -4,7 +4,9 @@ import asyncio
 import gc
 import logging
 import signal
+import threading
 
+from ..api.events import DataNode
 from ..engine.engine import Engine
 from ..engine.process import start_pool
 from ..remote.devices import RemoteDevices
@@ -16,6 +18,7 @@ from ..tuning.probe import free_now
 from ..tuning.settings import Settings
 from ..worker import libc
 from .cluster import identity
+from .cluster.call_limits import CallLimits
 from .errors import StartError
 from .handler import Handler
 from .reporting import Reporting
@@ -54,6 +57,7 @@ class Node:
         self._memory = CallMemory()
         self._health = Health()
         self._reporting = Reporting(settings, self._health)
+        self._call_limits = CallLimits(self._reporting.notify)
 
     def run(self, store: ModelStore, in_cluster: bool) -> None:
         """Blocks until the node has been stopped and has drained."""
@@ -66,23 +70,34 @@ class Node:
             node_id = join_cluster(self._settings)
         for number in STOP_SIGNALS:
             signal.signal(number, lambda *_: self.stop())
-        self._loop.run_until_complete(self._serve(store, node_id))
+        self._loop.run_until_complete(self._serve(store, node_id, in_cluster))
 
     def stop(self) -> None:
         """From any thread, any number of times."""
         self._loop.call_soon_threadsafe(self._stopping.set)
 
-    async def _serve(self, store: ModelStore, node_id: int) -> None:
+    def _watch_data_nodes(self) -> None:
+        from .cluster.config_node import ConfigNode
+        from .cluster.data_nodes import watch_data_nodes
+
+        def on_change(data_nodes: tuple[DataNode, ...]) -> None:
+            self._loop.call_soon_threadsafe(self._call_limits.set_data_nodes, data_nodes)
+
+        watch_data_nodes(ConfigNode(self._settings), on_change)
+
+    async def _serve(self, store: ModelStore, node_id: int, in_cluster: bool) -> None:
         settings, reporting = self._settings, self._reporting
         engine = Engine(settings, self._loop, start_pool, reporting.notify, self._free_bytes)
-        reporting.start(node_id, engine.levels)
+        reporting.start(node_id, engine, self._call_limits)
+        if in_cluster:
+            threading.Thread(target=self._watch_data_nodes, daemon=True).start()
         handler = Handler(
             settings, engine, store, self._memory, reporting.notify, self._leave_cluster
         )
         remote = settings[keys.RAY_ADDRESS] and RemoteDevices(
             settings, self._loop, start_relay, engine, reporting.notify, handler.served.restore
         )
-        server = RpcServer(handler, self._memory)
+        server = RpcServer(handler, self._memory, self._call_limits.call_opened)
         await server.start(self._listener, self._tls)
         # A full collection over every imported module would hold up all callers.
         gc.freeze()
@@ -139,4 +154,8 @@ class Node:
 
 
 def _loading(engine: Engine) -> set[str]:
-    return {each.model for each in engine.levels() if not all(d.pools for d in each.devices)}
+    return {
+        levels.model
+        for levels in engine.levels()
+        if not all(device.pools for device in levels.devices)
+    }

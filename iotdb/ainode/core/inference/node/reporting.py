@@ -3,9 +3,10 @@ from __future__ import annotations
 import asyncio
 import logging
 import threading
-from collections.abc import Callable, Sequence
+from functools import partial
 
-from ..api.events import DeviceChanged, Event, Listener, ModelLevels
+from ..api.events import DeviceChanged, Event, Listener
+from ..engine.engine import Engine
 from ..telemetry.health import Health
 from ..telemetry.http_server import start_http_server
 from ..telemetry.iotdb_series import push_forever
@@ -15,6 +16,7 @@ from ..telemetry.stats_log import StatsLog
 from ..tuning import keys
 from ..tuning.describe import kind_text, value_text
 from ..tuning.settings import Settings
+from .cluster.call_limits import CallLimits
 
 _log = logging.getLogger(__name__)
 
@@ -49,8 +51,9 @@ class Reporting:
         if scraped or _HTTP_KEY.format("port") in settings.written:
             _open_port(settings, self._routes)
 
-    def start(self, node_id: int, read_levels: Callable[[], Sequence[ModelLevels]]) -> None:
+    def start(self, node_id: int, engine: Engine, call_limits: CallLimits) -> None:
         settings = self._settings
+        self._listeners.append(call_limits.record)
         if period_s := settings[keys.STATS_INTERVAL]:
             stats = StatsLog()
             self._listeners.append(stats.record)
@@ -59,10 +62,15 @@ class Reporting:
             return
         shown = {label: value_text(settings[key]) for label, key in _SETTINGS_SHOWN.items()}
         level = settings["ain_metric_level"]
-        metrics = Metrics(settings["cluster_name"], node_id, level, shown, read_levels)
-        self._listeners.append(metrics.record)
+        metrics = Metrics(
+            settings["cluster_name"], node_id, level, shown, engine.levels, call_limits.open_calls
+        )
+        self._listeners += [metrics.record, partial(_show_device_limits, metrics, engine)]
+        metrics.set_gauge("deadline_seconds", settings.deadline_s)
+        metrics.set_gauge("longest_wait_seconds", settings.longest_wait_s)
+        metrics.set_gauge("max_queue_size", settings[keys.MAX_QUEUE_SIZE])
         for device_id, limits in settings.devices.items():
-            metrics.record(DeviceChanged(device_id, kind_text(limits.device), up=True))
+            self.notify(DeviceChanged(device_id, kind_text(limits.device), up=True))
         self._routes.registry = metrics.registry
         if "IOTDB" in self._wanted:
             threading.Thread(target=_push_to_iotdb, args=[metrics, settings], daemon=True).start()
@@ -70,6 +78,13 @@ class Reporting:
     def notify(self, event: Event) -> None:
         for listener in self._listeners:
             listener(event)
+
+
+def _show_device_limits(metrics: Metrics, engine: Engine, event: Event) -> None:
+    if isinstance(event, DeviceChanged) and event.up:
+        limits = engine.devices()[event.device]
+        metrics.set_gauge("max_batch_size", limits.max_batch_size, event.device)
+        metrics.set_gauge("memory_budget_bytes", limits.budget_bytes, event.device)
 
 
 def _flush_every(period_s: float, stats: StatsLog) -> None:

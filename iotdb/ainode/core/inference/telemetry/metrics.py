@@ -3,14 +3,18 @@ from __future__ import annotations
 import operator
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 
 from prometheus_client import CollectorRegistry, Metric
 
 from ..api import Trigger
 from ..api.events import (
+    CALL_INFERENCE,
+    FORECAST,
     OUTCOMES,
+    BatchLimited,
     BatchRan,
+    DataNode,
+    DataNodesChanged,
     DeadlinesMissed,
     DeviceChanged,
     Event,
@@ -20,6 +24,7 @@ from ..api.events import (
     RequestsEnded,
     WindowsLookedUp,
 )
+from .definitions import DEFINITIONS
 from .histogram import Histogram
 
 PREFIX = "ainode_inference_"
@@ -28,48 +33,7 @@ LEVELS = ("OFF", "CORE", "IMPORTANT", "NORMAL", "ALL")
 _SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.2, 0.35, 0.5, 0.75, 1, 1.5, 2.5, 5, 10, 20, 45, 60)
 _SIZES = (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024)
 _MOST_RUNS = 100
-_POOL = ("model", "device")
 _POOL_GAUGES = ("running_requests", "pools", "memory_bytes")
-
-
-@dataclass(frozen=True)
-class Definition:
-    kind: str
-    level: str
-    labels: tuple[str, ...]
-    help: str
-
-
-DEFINITIONS = {
-    "requests_total": Definition("counter", "CORE", ("model", "outcome"), "Requests that ended."),
-    "fleet_series_total": Definition("counter", "CORE", ("model", "outcome"), "Series answered."),
-    "fleet_doubtful_series_total": Definition(
-        "counter", "CORE", ("model",), "Series whose data may have been misread."
-    ),
-    "run_series_total": Definition(
-        "counter", "CORE", ("run", "model", "outcome"), "Series answered for a named run."
-    ),
-    "window_cache_total": Definition(
-        "counter", "IMPORTANT", ("model", "outcome"), "Windows looked up in the cache."
-    ),
-    "window_cache_bytes": Definition("gauge", "IMPORTANT", (), "The cache of windows' answers."),
-    "request_seconds": Definition("histogram", "CORE", _POOL, "From admission to the answer."),
-    "queue_seconds": Definition("histogram", "IMPORTANT", _POOL, "The part spent waiting."),
-    "compute_seconds": Definition("histogram", "IMPORTANT", _POOL, "The part spent in steps."),
-    "batch_size": Definition("histogram", "CORE", _POOL, "Series in each step."),
-    "batches_total": Definition("counter", "IMPORTANT", (*_POOL, "trigger"), "Steps, by cause."),
-    "tokens_total": Definition("counter", "IMPORTANT", (*_POOL, "kind"), "Tokens computed."),
-    "queue_depth": Definition("gauge", "CORE", ("model",), "Requests that have not started."),
-    "running_requests": Definition("gauge", "IMPORTANT", _POOL, "Requests that have started."),
-    "pools": Definition("gauge", "CORE", _POOL, "Pools that are serving."),
-    "memory_bytes": Definition("gauge", "IMPORTANT", _POOL, "Weights, caches and activations."),
-    "deadline_misses_total": Definition("counter", "CORE", ("model",), "Requests started late."),
-    "batch_splits_total": Definition("counter", "IMPORTANT", _POOL, "Failed batches retried."),
-    "pool_restarts_total": Definition("counter", "CORE", _POOL, "Pools that died or hung."),
-    "busy_seconds_total": Definition("counter", "IMPORTANT", _POOL, "Time spent in steps."),
-    "device_up": Definition("gauge", "CORE", ("device", "kind"), "1 while it is in reach."),
-    "settings_info": Definition("gauge", "IMPORTANT", (), "The settings in force."),
-}
 
 
 class Metrics:
@@ -82,9 +46,13 @@ class Metrics:
         level: str,
         settings: Mapping[str, str],
         read_levels: Callable[[], Sequence[ModelLevels]],
+        read_open_calls: Callable[[], Mapping[str, int]] = dict,
     ) -> None:
         self.node_labels = {"cluster": cluster, "nodeType": "AINODE", "nodeId": str(node_id)}
-        self._settings, self._read_levels = settings, read_levels
+        self._settings = settings
+        self._read_levels = read_levels
+        self._read_open_calls = read_open_calls
+        self._data_nodes: Sequence[DataNode] = ()
         self._enabled = [
             name for name, d in DEFINITIONS.items() if LEVELS.index(d.level) <= LEVELS.index(level)
         ]
@@ -98,19 +66,19 @@ class Metrics:
         self.registry.register(self)
 
     def record(self, event: Event) -> None:
-        if isinstance(event, DeviceChanged):
-            self._counts["device_up", event.device, event.kind] = int(event.up)
-            return
-        counts, model = self._counts, event.model
+        counts = self._counts
         match event:
             case RequestsEnded():
-                counts["requests_total", model, event.outcome] += len(event.totals_s)
-                if event.outcome == "ok" and (device := event.device) is not None:
-                    queue_s = map(operator.sub, event.totals_s, event.computes_s)
-                    self._histogram("request_seconds", model, device).add(event.totals_s)
-                    self._histogram("queue_seconds", model, device).add(queue_s)
-                    self._histogram("compute_seconds", model, device).add(event.computes_s)
-            case FleetAnswered():
+                self._record_requests(event)
+            case BatchRan():
+                self._record_batch(event)
+            case BatchLimited(model=model):
+                counts["limited_batches_total", model, str(event.data_node), event.statement] += 1
+            case DataNodesChanged():
+                self._data_nodes = event.data_nodes
+            case DeviceChanged():
+                counts["device_up", event.device, event.kind] = int(event.up)
+            case FleetAnswered(model=model):
                 counts["fleet_series_total", model, "ok"] += event.ok
                 counts["fleet_series_total", model, "failed"] += event.failed
                 counts["fleet_doubtful_series_total", model] += event.doubtful
@@ -118,22 +86,18 @@ class Metrics:
                     run = self._label_of(event.run)
                     counts["run_series_total", run, model, "ok"] += event.ok
                     counts["run_series_total", run, model, "failed"] += event.failed
-            case WindowsLookedUp():
+            case WindowsLookedUp(model=model):
                 counts["window_cache_total", model, "hit"] += event.hits
                 counts["window_cache_total", model, "miss"] += event.misses
                 counts["window_cache_bytes",] = event.cache_bytes
-            case BatchRan(device=device):
-                self._histogram("batch_size", model, device).add([event.series])
-                counts["batches_total", model, device, event.trigger] += 1
-                counts["tokens_total", model, device, "useful"] += event.useful_tokens
-                counts["tokens_total", model, device, "padded"] += event.padded_tokens
-                counts["batch_splits_total", model, device] += event.splits
-                counts["busy_seconds_total", model, device] += event.seconds
-            case DeadlinesMissed():
+            case DeadlinesMissed(model=model):
                 counts["deadline_misses_total", model] += event.count
-            case PoolStarted():
+            case PoolStarted(model=model):
                 self._start_at_zero(model, event.device)
                 counts["pool_restarts_total", model, event.device] += event.restart
+
+    def set_gauge(self, name: str, value: float, *labels: str) -> None:
+        self._counts[(name, *labels)] = value
 
     def collect(self) -> Iterator[Metric]:
         families = {
@@ -143,13 +107,7 @@ class Metrics:
         families["settings_info"].add_sample(
             PREFIX + "settings_info", {**self.node_labels, **self._settings}, 1
         )
-        counts = self._counts.copy()
-        for each in self._read_levels():
-            counts["queue_depth", each.model] += each.queue_depth
-            for pool in each.devices:
-                for name in _POOL_GAUGES:
-                    counts[name, each.model, pool.device] += getattr(pool, name)
-        for (name, *values), count in counts.items():
+        for (name, *values), count in self._read_values().items():
             families[name].add_sample(PREFIX + name, self._labels(name, values), count)
         for (name, *values), histogram in self._histograms.copy().items():
             for suffix, bucket, value in histogram.samples():
@@ -161,6 +119,58 @@ class Metrics:
         """A histogram's latest values since the last call."""
         return self._histograms[(name, *labels)].take_recent()
 
+    def _record_requests(self, event: RequestsEnded) -> None:
+        model = event.model
+        self._counts["requests_total", model, event.outcome] += len(event.totals_s)
+        if event.outcome != "ok" or event.device is None:
+            return
+        queue_s = list(map(operator.sub, event.totals_s, event.computes_s))
+        self._histogram("request_seconds", model, event.device).add(event.totals_s)
+        self._histogram("queue_seconds", model, event.device).add(queue_s)
+        self._histogram("compute_seconds", model, event.device).add(event.computes_s)
+        if event.fleet:
+            self._histogram("fleet_request_seconds", model).add(event.totals_s)
+        else:
+            self._histogram("single_request_seconds", model).add(event.totals_s)
+            self._histogram("single_queue_seconds", model).add(queue_s)
+
+    def _record_batch(self, event: BatchRan) -> None:
+        model = event.model
+        device = event.device
+        self._histogram("batch_size", model, device).add([event.series])
+        if event.fleet_series:
+            self._histogram("fleet_batch_size", model).add([event.fleet_series])
+        if single_calls := event.series - event.fleet_series:
+            self._histogram("single_batch_size", model).add([single_calls])
+        counts = self._counts
+        counts["batches_total", model, device, event.trigger] += 1
+        counts["tokens_total", model, device, "useful"] += event.useful_tokens
+        counts["tokens_total", model, device, "padded"] += event.padded_tokens
+        counts["batch_splits_total", model, device] += event.splits
+        counts["busy_seconds_total", model, device] += event.seconds
+        counts["max_batch_tokens", model, device] = event.max_tokens
+
+    def _read_values(self) -> dict[tuple[str, ...], float]:
+        """Every counter and gauge at this moment, by name and labels."""
+        values = self._counts.copy()
+        models = self._read_levels()
+        for levels in models:
+            values["queue_depth", levels.model] += levels.queue_depth
+            for pool in levels.devices:
+                for name in _POOL_GAUGES:
+                    values[name, levels.model, pool.device] += getattr(pool, name)
+        for statement, count in self._read_open_calls().items():
+            values["open_calls", statement] = count
+        for data_node in self._data_nodes:
+            node_id = str(data_node.id)
+            values["data_node_query_threads", node_id] = data_node.query_threads
+            advice = (str(data_node.advised_threads), str(data_node.advised_heap_gib))
+            values[("data_node_advice_info", node_id, *advice)] = 1
+            for levels in models:
+                for statement in (FORECAST, CALL_INFERENCE):
+                    values["limited_batches_total", levels.model, node_id, statement] += 0
+        return values
+
     def _label_of(self, run: str) -> str:
         """Callers choose the names, and each costs series in every store of metrics."""
         if len(self._runs) < _MOST_RUNS:
@@ -169,7 +179,7 @@ class Metrics:
 
     def _histogram(self, *key: str) -> Histogram:
         if key not in self._histograms:
-            self._histograms[key] = Histogram(_SIZES if key[0] == "batch_size" else _SECONDS)
+            self._histograms[key] = Histogram(_SECONDS if key[0].endswith("seconds") else _SIZES)
         return self._histograms[key]
 
     def _labels(self, name: str, values: Sequence[str]) -> dict[str, str]:

@@ -31,6 +31,8 @@ _log = logging.getLogger(__name__)
 
 Respond = Callable[[Struct], None]
 Cancel = Callable[[], None]
+CallOpened = Callable[[str, Struct], Callable[[], None] | None]
+"""Is told a call's address and argument. It may return what to call when that call ends."""
 
 _ENVELOPE_BYTES = 256
 _SMALL_FRAME_BYTES = 128 * 1024
@@ -72,8 +74,10 @@ def raise_descriptor_limit() -> int:
 
 
 class RpcServer:
-    def __init__(self, service: Service, memory: CallMemory) -> None:
-        self.service, self.memory = service, memory
+    def __init__(self, service: Service, memory: CallMemory, call_opened: CallOpened) -> None:
+        self.service = service
+        self.memory = memory
+        self.call_opened = call_opened
         self.max_connections = raise_descriptor_limit()
         self.large_frames = LargeFrames[_RpcConnection](LARGE_FRAMES_BYTES)
         self.slow_lane = SlowLane[_RpcConnection]()
@@ -125,10 +129,14 @@ class _RpcConnection(asyncio.BufferedProtocol):
         self._slow_frame: asyncio.TimerHandle | None = None
         self._in_call = self._blocked = self._paused = self._admitted = False
         self._cancel: Cancel | None = None
+        self._on_call_ended: Callable[[], None] | None = None
         self._unread: UnreadReply | None = None
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = transport  # type: ignore[assignment]
+        # There is no peer if the caller has already hung up.
+        peer = transport.get_extra_info("peername")
+        self._address = peer[0] if peer else ""
         connection = transport.get_extra_info("socket")
         connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -141,6 +149,7 @@ class _RpcConnection(asyncio.BufferedProtocol):
         self._server.slow_lane.leave(self)
         self._end_large_frame()
         self._end_reply()
+        self._end_call()
         # Let go of, since it refers back to us: in that cycle, the call's arrays would outlive it.
         cancel, self._cancel = self._cancel, None
         if self._in_call and cancel:
@@ -268,6 +277,7 @@ class _RpcConnection(asyncio.BufferedProtocol):
     def _handle(self, envelope: Envelope, argument: Struct) -> None:
         self._end_large_frame()
         try:
+            self._on_call_ended = self._server.call_opened(self._address, argument)
             respond = partial(self._respond, envelope)
             self._cancel = self._server.service.handle(envelope.method, argument, respond)
         except Exception as error:
@@ -279,7 +289,13 @@ class _RpcConnection(asyncio.BufferedProtocol):
         self._end_large_frame()
         self._respond(envelope, failure(envelope.method, status_of(error)))
 
+    def _end_call(self) -> None:
+        if self._on_call_ended:
+            self._on_call_ended()
+            self._on_call_ended = None
+
     def _respond(self, envelope: Envelope, result: Struct) -> None:
+        self._end_call()
         if isinstance(result, BlocksReply) and sum(map(len, result.blocks)) > SLICE_BYTES:
             self._in_call, self._cancel = False, None
             if not self.transport.is_closing():

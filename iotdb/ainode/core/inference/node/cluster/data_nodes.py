@@ -1,0 +1,81 @@
+"""Reads from the ConfigNode how many query threads each DataNode has."""
+
+from __future__ import annotations
+
+import logging
+import socket
+import time
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from ...api.errors import describe
+from ...api.events import DataNode
+from ...wire.structs import OK
+from .config_node import REDIRECT, ConfigNode
+
+_log = logging.getLogger(__name__)
+
+_PERIOD_S = 30
+_ALL_DATA_NODES = -1
+
+
+def watch_data_nodes(
+    config_node: ConfigNode, on_change: Callable[[tuple[DataNode, ...]], object]
+) -> NoReturn:
+    """Read them again and again, since they join and restart. A failure keeps the last reading."""
+    known: tuple[DataNode, ...] = ()
+    failing = False
+    while True:
+        try:
+            data_nodes = read_data_nodes(config_node)
+        except Exception as error:
+            if not failing:
+                message = "Cannot read the DataNodes' query_thread_count (%s). Serving goes on"
+                _log.warning(message, describe(error))
+            failing = True
+        else:
+            failing = False
+            if data_nodes != known:
+                known = data_nodes
+                on_change(data_nodes)
+        time.sleep(_PERIOD_S)
+
+
+def read_data_nodes(config_node: ConfigNode) -> tuple[DataNode, ...]:
+    """Return those that are up and give their settings, in the order of their ids."""
+    listed = _ask(config_node, lambda client: client.showDataNodes()).dataNodesInfoList
+    reply = _ask(config_node, lambda client: client.getDataNodeConfiguration(_ALL_DATA_NODES))
+    registered = reply.dataNodeConfigurationMap or {}
+    up = {node.dataNodeId for node in listed or () if node.status != "Unknown"}
+    found = [_read_data_node(config_node, registered[n]) for n in sorted(up & registered.keys())]
+    return tuple(data_node for data_node in found if data_node)
+
+
+def _read_data_node(config_node: ConfigNode, registration: Any) -> DataNode | None:
+    location = registration.location
+    reply = config_node.call(lambda client: client.showAppliedConfigurations(location.dataNodeId))
+    if reply.status.code != OK or reply.data is None:
+        return None
+    # The key is listed only if the DataNode's file sets it. IoTDB reads 0 or less as its cores.
+    threads = int(reply.data.get("query_thread_count") or 0)
+    if threads <= 0:
+        threads = registration.resource.cpuCoreNum
+    return DataNode(location.dataNodeId, _resolve(location.internalEndPoint.ip), threads)
+
+
+def _ask(config_node: ConfigNode, method: Callable[[Any], Any]) -> Any:
+    reply = config_node.call(method)
+    if reply.status.code == REDIRECT:
+        reply = config_node.call(method)
+    if reply.status.code != OK:
+        raise ConnectionError(f"status {reply.status.code}: {reply.status.message}")
+    return reply
+
+
+def _resolve(host: str) -> str:
+    """Return the IP address from which that machine's calls are expected."""
+    try:
+        return socket.gethostbyname(host)
+    except OSError:
+        # It is an IPv6 address, or a name that only the cluster's machines know.
+        return host
