@@ -77,7 +77,7 @@ def checks(device: str, home: Path) -> Steps:
 
     plugins_off = "-o", "addopts=-ra --import-mode=importlib", "-p", "no:cacheprovider"
     tests = sys.executable, "-m", "pytest", *plugins_off, "-v", "--random-weights", "-m", "gpu"
-    model_tests = "kernels", "graph_streams", "golden", "libraries"
+    model_tests = "kernels", "wide_heads", "graph_streams", "golden", "libraries"
     files = *(f"models/test_{name}.py" for name in model_tests), "node/test_gpu.py"
     verify = *OURS, "verify", "--standalone", "--home", str(home), "--device", device
     return {f"tests/{file}": [*tests, f"tests/{file}"] for file in files} | {

@@ -32,10 +32,12 @@ def python(code):
     return [sys.executable, "-c", code]
 
 
-def test_it_goes_on_after_a_failure_and_a_hang_and_leaves_nothing_running(script):
-    results, fails = [], python("raise SystemExit('the reason')")
+def test_it_goes_on_after_a_failure_and_a_hang_and_leaves_nothing_running(script, monkeypatch):
+    monkeypatch.setitem(script.run.__globals__, "GRACE_S", 0.1)
+    results = []
+    fails = python("raise SystemExit('the reason')")
     together = {"fails": fails, "hangs": python(HANGS)}
-    script.check(together, {"last": python("print('a figure')")}, time.monotonic() + 20, results)
+    script.check(together, {"last": python("print('a figure')")}, time.monotonic() + 6, results)
     assert [result.verdict for result in results] == ["FAILED", "TIMED OUT", "ok"]
     assert all(text in script.report("0", results) for text in ("the reason", "a figure"))
     child = int(results[1].output)

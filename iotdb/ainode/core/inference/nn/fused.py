@@ -18,6 +18,10 @@ from .linear import Linear
 _VALUES_IN_A_BLOCK = 1024
 # The least that a tensor core takes, and so the least waste on short series.
 _TILE = 16
+# Features of a head: in one product of queries and keys, and in one program's output. More of
+# either do not fit in a thread's registers.
+_SCORE_FEATURES = 64
+_OUTPUT_FEATURES = 256
 _NO_CACHES = None, None, 0, 0
 _NO_BIAS = None, None, 0
 
@@ -25,7 +29,8 @@ _NO_BIAS = None, None, 0
 class FusedKernels(Kernels):
     def __init__(self, arithmetic: type[Linear]) -> None:
         super().__init__(arithmetic)
-        self._type, self._parts = arithmetic.operand_type, arithmetic.parts
+        self._type = arithmetic.operand_type
+        self._parts = arithmetic.parts
         exact = self._type == torch.float32 or self._parts > 1
         self._precision = "tf32x3" if exact else "tf32"
 
@@ -47,7 +52,8 @@ class FusedKernels(Kernels):
         return _activate(_product(linear, x), activation, self._type, self._parts)
 
     def rotate(self, linear: Linear, x: Operand, phases: Tensor, heads: int) -> Tensor:
-        product, size = _product(linear, x), 2 * phases.shape[-1]
+        product = _product(linear, x)
+        size = 2 * phases.shape[-1]
         grid, blocks = _blocks(*product[0].shape)
         programs.rotate[grid](
             *product, torch.view_as_real(phases), len(x), size, heads * size, **blocks
@@ -79,7 +85,8 @@ class FusedKernels(Kernels):
     ) -> Attention:
         """One launch for any lengths. It reads them on the device, so one graph serves all."""
         counts = torch.stack([(queries + _TILE - 1) // _TILE, queries, keys])
-        bounds, sequences = functional.pad(counts.cumsum(1), (1, 0)), len(queries)
+        bounds = functional.pad(counts.cumsum(1), (1, 0))
+        sequences = len(queries)
         owners: Tensor | None = None
 
         def attend(queries: Tensor, known: Tensor, layer: int) -> Operand:
@@ -90,9 +97,9 @@ class FusedKernels(Kernels):
                 tiles = torch.arange(sequences + tokens // _TILE, device=queries.device)
                 owners = torch.searchsorted(bounds[0, 1:], tiles, right=True)
             mixed = self._empty_operand(queries, heads * size)
-            block = max(_TILE, next_power_of_2(size))
+            block = min(max(_TILE, next_power_of_2(size)), _OUTPUT_FEATURES)
             caches = (past.cached, past.addresses, layer, past.layers) if past else _NO_CACHES
-            programs.attend[len(owners), heads](
+            programs.attend[len(owners), heads, cdiv(size, block)](
                 *(queries, queries.stride(0), known, known.stride(0), mixed),
                 *(owners, bounds, sequences),
                 *caches,
@@ -104,7 +111,8 @@ class FusedKernels(Kernels):
                 PRECISION=self._precision,
                 TILE=_TILE,
                 BLOCK=block,
-                num_warps=min(8, max(2, block // 32)),
+                CHUNK=_SCORE_FEATURES,
+                num_warps=max(2, block // 32),
             )
             return mixed
 
@@ -113,7 +121,8 @@ class FusedKernels(Kernels):
     def _add_normalise(
         self, product: tuple[Any, ...], hidden: Tensor, norm: Norm, gate: Tensor | None
     ) -> tuple[Tensor, Operand]:
-        (rows, width), gain = hidden.shape, norm.gain
+        rows, width = hidden.shape
+        gain = norm.gain
         runs = (0, 1) if gain is None or gain.ndim == 1 else (gain.stride(0), rows // len(gain))
         outputs = hidden.new_empty(rows, width), self._empty_operand(hidden, width)
         grid, blocks = _blocks(rows, width, whole_rows=True)

@@ -181,11 +181,32 @@ def add_normalise(
 
 
 @triton.jit
+def _scores_in_chunks(
+    query_heads: tl.tensor,
+    real_queries: tl.tensor,
+    key_heads: tl.tensor,
+    real_keys: tl.tensor,
+    HEAD_SIZE: tl.constexpr,
+    PRECISION: tl.constexpr,
+    TILE: tl.constexpr,
+    CHUNK: tl.constexpr,
+) -> tl.tensor:
+    """Queries times keys, from the addresses of heads that are too wide to keep in registers."""
+    scores = tl.zeros([TILE, TILE], tl.float32)
+    # Loading the next chunks ahead would take shared memory that small cards lack.
+    for start in tl.range(0, HEAD_SIZE, CHUNK, num_stages=1):
+        feature = start + tl.arange(0, CHUNK)[None, :]
+        in_head = feature < HEAD_SIZE
+        queries = tl.load(query_heads + feature, real_queries & in_head, 0.0).to(tl.float32)
+        keys = tl.load(key_heads + feature, real_keys & in_head, 0.0).to(tl.float32)
+        scores += tl.dot(queries, tl.trans(keys), input_precision=PRECISION)
+    return scores
+
+
+@triton.jit
 def _absorb(
-    queries: tl.tensor,
-    keys: tl.tensor,
+    scores: tl.tensor,
     values: tl.tensor,
-    offsets: tl.tensor,
     visible: tl.tensor,
     best: tl.tensor,
     total: tl.tensor,
@@ -193,15 +214,15 @@ def _absorb(
     PRECISION: tl.constexpr,
 ) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
     """A softmax, a block of keys at a time: the best score so far, and two sums relative to it."""
-    scores = tl.dot(queries, tl.trans(keys), input_precision=PRECISION)
-    scores = tl.where(visible, scores + offsets, float("-inf"))
+    scores = tl.where(visible, scores, float("-inf"))
     new_best = tl.maximum(best, tl.max(scores, 1))
-    weights, fading = tl.exp(scores - new_best[:, None]), tl.exp(best - new_best)
+    weights = tl.exp(scores - new_best[:, None])
+    fading = tl.exp(best - new_best)
     mixed = mixed * fading[:, None] + tl.dot(weights, values, input_precision=PRECISION)
     return new_best, total * fading + tl.sum(weights, 1), mixed
 
 
-@triton.jit(do_not_specialize=["sequences", "layer"])
+@triton.jit(do_not_specialize=["sequences", "layer", "layers"])
 def attend(
     queries: tl.tensor,
     query_stride: tl.tensor,
@@ -214,7 +235,7 @@ def attend(
     cached: tl.tensor,
     addresses: tl.tensor,
     layer: tl.tensor,
-    LAYERS: tl.constexpr,
+    layers: tl.tensor,
     table: tl.tensor,
     positions: tl.tensor,
     REACH: tl.constexpr,
@@ -225,74 +246,109 @@ def attend(
     PRECISION: tl.constexpr,
     TILE: tl.constexpr,
     BLOCK: tl.constexpr,
+    CHUNK: tl.constexpr,
 ) -> None:
-    """One head of one tile of a sequence's queries.
+    """`BLOCK` output features of one head, for one tile of a sequence's queries.
 
     `owners` has each tile's sequence. `bounds` is [3, sequences + 1]: where each sequence's tiles,
     queries and keys begin. A sequence's last tile also copies its new keys into its cache.
-    `table` and `positions` are a `PositionBias`.
+    `table` and `positions` are a `PositionBias`. The queries stay in registers if a head has at
+    most `CHUNK` features, and are otherwise read again for each tile of keys.
     """
     tile = tl.program_id(0)
+    head = tl.program_id(1)
     sequence = tl.load(owners + tile)
     if sequence < sequences:
-        own_tiles = bounds + sequence
-        own_queries = own_tiles + (sequences + 1)
-        own_keys = own_queries + (sequences + 1)
-        first_query, first_key = tl.load(own_queries), tl.load(own_keys)
-        query_count = (tl.load(own_queries + 1) - first_query).to(tl.int32)
-        key_count = (tl.load(own_keys + 1) - first_key).to(tl.int32)
-        begun = (tile - tl.load(own_tiles)).to(tl.int32) * TILE
+        tile_bounds = bounds + sequence
+        query_bounds = tile_bounds + (sequences + 1)
+        key_bounds = query_bounds + (sequences + 1)
+        first_query = tl.load(query_bounds)
+        first_key = tl.load(key_bounds)
+        query_count = (tl.load(query_bounds + 1) - first_query).to(tl.int32)
+        key_count = (tl.load(key_bounds + 1) - first_key).to(tl.int32)
+        begun = (tile - tl.load(tile_bounds)).to(tl.int32) * TILE
 
-        feature = tl.arange(0, BLOCK)[None, :]
-        column, in_head = tl.program_id(1) * HEAD_SIZE + feature, feature < HEAD_SIZE
+        feature = tl.program_id(2) * BLOCK + tl.arange(0, BLOCK)[None, :]
+        in_head = feature < HEAD_SIZE
         query = begun + tl.arange(0, TILE)[:, None]
-        row, asking = first_query + query, (query < query_count) & in_head
-        own = tl.load(queries + row * query_stride + column, asking, 0.0).to(tl.float32)
+        row = first_query + query
+        real_queries = query < query_count
+        query_heads = queries + row * query_stride + head * HEAD_SIZE
+        if HEAD_SIZE <= CHUNK:
+            held_queries = tl.load(query_heads + feature, real_queries & in_head, 0.0).to(
+                tl.float32
+            )
         best = tl.full([TILE], float("-inf"), tl.float32)
-        total, mixed = tl.zeros([TILE], tl.float32), tl.zeros([TILE, BLOCK], tl.float32)
+        total = tl.zeros([TILE], tl.float32)
+        mixed = tl.zeros([TILE, BLOCK], tl.float32)
 
         if addresses is not None:
             address = tl.load(addresses + sequence)
             old_count = tl.load(cached + sequence).to(tl.int32)
             slots = tl.multiple_of(address.to(tl.pointer_type(tl.float32)), 16)
-            slots += layer * 2 * WIDTH + column
+            slots += layer * 2 * WIDTH + head * HEAD_SIZE
+            slot_stride = layers * 2 * WIDTH
             keeps = (address != 0) & (begun + TILE >= query_count)
             start = tl.zeros([], tl.int32)
             while start < old_count:
                 key = start + tl.arange(0, TILE)
-                old = slots + key[:, None] * (LAYERS * 2 * WIDTH)
-                real = (key[:, None] < old_count) & in_head
-                keys, values = tl.load(old, real, 0.0), tl.load(old + WIDTH, real, 0.0)
+                key_heads = slots + key[:, None] * slot_stride
+                real_keys = key[:, None] < old_count
+                if HEAD_SIZE <= CHUNK:
+                    keys = tl.load(key_heads + feature, real_keys & in_head, 0.0)
+                    scores = tl.dot(held_queries, tl.trans(keys), input_precision=PRECISION)
+                else:
+                    scores = _scores_in_chunks(
+                        query_heads,
+                        real_queries,
+                        key_heads,
+                        real_keys,
+                        HEAD_SIZE,
+                        PRECISION,
+                        TILE,
+                        CHUNK,
+                    )
+                values = tl.load(key_heads + WIDTH + feature, real_keys & in_head, 0.0)
                 visible = key[None, :] < old_count
-                best, total, mixed = _absorb(
-                    own, keys, values, 0.0, visible, best, total, mixed, PRECISION
-                )
+                best, total, mixed = _absorb(scores, values, visible, best, total, mixed, PRECISION)
                 start += TILE
 
         # Under a causal mask, the queries are the sequence's last tokens.
-        earlier, start = key_count - query_count, tl.zeros([], tl.int32)
+        earlier = key_count - query_count
+        start = tl.zeros([], tl.int32)
         end = tl.minimum(key_count, earlier + begun + TILE) if CAUSAL else key_count
         while start < end:
             key = start + tl.arange(0, TILE)
-            new = known + (first_key + key[:, None]) * known_stride + column
-            real = (key[:, None] < key_count) & in_head
-            keys = tl.load(new, real, 0.0).to(tl.float32)
-            values = tl.load(new + WIDTH, real, 0.0).to(tl.float32)
+            key_heads = known + (first_key + key[:, None]) * known_stride + head * HEAD_SIZE
+            real_keys = key[:, None] < key_count
+            keys = tl.load(key_heads + feature, real_keys & in_head, 0.0).to(tl.float32)
+            values = tl.load(key_heads + WIDTH + feature, real_keys & in_head, 0.0).to(tl.float32)
             if addresses is not None:
-                slot = slots + (old_count + key[:, None]) * (LAYERS * 2 * WIDTH)
-                tl.store(slot, keys, real & keeps)
-                tl.store(slot + WIDTH, values, real & keeps)
+                slot = slots + (old_count + key[:, None]) * slot_stride + feature
+                tl.store(slot, keys, real_keys & in_head & keeps)
+                tl.store(slot + WIDTH, values, real_keys & in_head & keeps)
+            if HEAD_SIZE <= CHUNK:
+                scores = tl.dot(held_queries, tl.trans(keys), input_precision=PRECISION)
+            else:
+                scores = _scores_in_chunks(
+                    query_heads,
+                    real_queries,
+                    key_heads,
+                    real_keys,
+                    HEAD_SIZE,
+                    PRECISION,
+                    TILE,
+                    CHUNK,
+                )
             visible = key[None, :] < key_count
             if CAUSAL:
                 visible = visible & (key[None, :] <= earlier + query)
-            offsets = tl.zeros([TILE, TILE], tl.float32)
             if table is not None:
-                here = tl.load(positions + row, query < query_count, 0)
+                here = tl.load(positions + row, real_queries, 0)
                 there = tl.load(positions + first_key + key[None, :], visible, 0)
                 distance = tl.minimum(tl.maximum(there - here, -REACH), REACH)
-                offsets = tl.load(table + tl.program_id(1) * (2 * REACH + 1) + REACH + distance)
-            best, total, mixed = _absorb(
-                own, keys, values, offsets, visible, best, total, mixed, PRECISION
-            )
+                scores += tl.load(table + head * (2 * REACH + 1) + REACH + distance)
+            best, total, mixed = _absorb(scores, values, visible, best, total, mixed, PRECISION)
             start += TILE
-        _write(operand, mixed / total[:, None], row, column, asking, WIDTH, PARTS)
+        column = head * HEAD_SIZE + feature
+        _write(operand, mixed / total[:, None], row, column, real_queries & in_head, WIDTH, PARTS)
