@@ -2,6 +2,8 @@
 
 import json
 import os
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pandas as pd
@@ -106,10 +108,33 @@ def test_what_must_not_be_installed_is_not_and_a_failure_is_retried_unasked(hub,
     assert revisions[0] == families()["chronos2"].download.revision != "main"
 
 
+def download_timer(folder, env):
+    """In a process of its own, since the hub's client reads the environment once."""
+    script = (
+        "import sys, pathlib, ainode_batching\n"
+        "from iotdb.ainode.core.inference.families.registry import families\n"
+        "from iotdb.ainode.core.inference.store.downloads import download\n"
+        "download(families()['timer_xl'], pathlib.Path(sys.argv[1]))"
+    )
+    subprocess.run([sys.executable, "-c", script, folder], env=os.environ | env, check=True)
+    return (folder / FILES[1]).read_bytes()
+
+
+def test_the_hubs_cache_serves_offline_and_is_mended_online(hub, tmp_path):
+    weights = (GOLDEN / "timer_xl" / FILES[1]).read_bytes()
+    assert download_timer(tmp_path / "first", hub.env) == weights
+    hub.asked.clear()
+    assert download_timer(tmp_path / "offline", hub.env | {"HF_HUB_OFFLINE": "1"}) == weights
+    assert not hub.asked
+    (cached,) = tmp_path.glob(f"cache/hub/*timer*/snapshots/*/{FILES[1]}")
+    cached.write_bytes(weights[:1000])
+    assert download_timer(tmp_path / "mended", hub.env) == weights == cached.read_bytes()
+
+
 def test_a_sigkill_during_a_download_leaves_no_half_model(hub, tmp_path):
     hub.flowing.clear()
     with node_with_drift(tmp_path, env=hub.env) as node:
-        eventually(lambda: list(tmp_path.glob(f"{MODELS}/*/timer_xl/**/*.incomplete")))
+        eventually(lambda: list(tmp_path.glob("cache/hub/*timer*/**/*.incomplete")))
         assert hub.stalled.wait(60)
         kill(node)
         # Stock AINode takes any file of the right name for a whole one.

@@ -44,6 +44,11 @@ class Hub(ThreadingHTTPServer):
         self.shutdown()
         self.server_close()
 
+    def commit_of(self, repository):
+        """As on the real hub, it changes whenever one of the repository's files does."""
+        contents = [content for key, content in sorted(self.files.items()) if key[0] == repository]
+        return hashlib.sha1(b"".join(contents)).hexdigest()
+
     def handle_error(self, request, client_address):
         """A node that was killed leaves a broken pipe."""
 
@@ -56,7 +61,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_response(200 if content else 404 if hub.status == 200 else hub.status)
         self.send_header("Content-Length", str(len(content)))
         self.send_header("ETag", hashlib.sha256(content).hexdigest())
-        self.send_header("X-Repo-Commit", "1" * 40)
+        self.send_header("X-Repo-Commit", hub.commit_of(repository))
         self.end_headers()
         return content
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import filecmp
+import functools
 import logging
 import shutil
 import threading
@@ -98,40 +99,35 @@ def download(family: ModelFamily, folder: Path) -> None:
 
 
 def _fetch(source: Download, name: str, incoming: Path) -> None:
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
-
-    if not _fault(source, name, incoming):
-        return
     revisions = [source.revision]
     # A mirror may hold only the newest revision, which will do if the digest proves it the same.
     if source.revision != "main" and name in source.sha256:
         revisions.append("main")
-    cache_is_bad = False
     for revision in revisions:
-        cached = try_to_load_from_cache(source.repository, name, revision=revision)
-        if isinstance(cached, str):
-            incoming.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(cached, incoming / f"{name}.tmp").replace(incoming / name)
-            if not _fault(source, name, incoming):
-                return
-            cache_is_bad = True
-    for revision in revisions:
-        (incoming / name).unlink(missing_ok=True)
         try:
-            hf_hub_download(
-                source.repository,
-                name,
-                revision=revision,
-                local_dir=incoming,
-                force_download=cache_is_bad,
-            )
+            _fetch_revision(source, name, revision, incoming)
+            return
         except Exception as error:
             failure = error
-        else:
-            if not (fault := _fault(source, name, incoming)):
-                return
-            failure = Unusable(fault)
     raise failure
+
+
+def _fetch_revision(source: Download, name: str, revision: str, incoming: Path) -> None:
+    """Copies a file from Hugging Face's cache, which the library fills, or serves offline."""
+    from huggingface_hub import hf_hub_download
+
+    fetch = functools.partial(hf_hub_download, source.repository, name, revision=revision)
+    incoming.mkdir(parents=True, exist_ok=True)
+    cached = fetch()
+    shutil.copyfile(cached, incoming / name)
+    if fault := _fault(source, name, incoming):
+        # The cache would keep a bad copy for ever, unless it is told to replace it.
+        try:
+            shutil.copyfile(fetch(force_download=True), incoming / name)
+        except Exception as error:
+            raise Unusable(f"{fault} {cached} cannot be replaced: {describe(error)}") from None
+        if fault := _fault(source, name, incoming):
+            raise Unusable(fault)
 
 
 def _fault(source: Download, name: str, folder: Path) -> str | None:
