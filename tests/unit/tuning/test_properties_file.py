@@ -26,6 +26,22 @@ def test_every_form_gives_the_clean_files_result(form):
     assert {key: settings[key] for key in EXPECTED} == EXPECTED
 
 
+@pytest.mark.parametrize("value", ["Köln", "café", "pä$$wörd", "£5§x", "°C"])
+@pytest.mark.parametrize(
+    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "latin-1"]
+)
+def test_a_value_outside_ascii_is_read_in_each_encoding(value, encoding):
+    raw = f"cluster_name={value}\r\n{RATIO}=0.4\r\n".encode(encoding)
+    assert [entry.value for entry in parse_properties(raw)] == [value, "0.4"]
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_every_form_keeps_a_value_outside_ascii(form):
+    encoding = {"notepad utf-16": "utf-16-le", "utf-16 big-endian": "utf-16-be"}.get(form, "utf-8")
+    raw = FORMS[form].replace("prod".encode(encoding), "北京-Süd".encode(encoding))
+    assert settings_from(raw)["cluster_name"] == "北京-Süd"
+
+
 @pytest.mark.parametrize("value", [*AMBIGUOUS_RATIOS, "7", "0", "-0.5", "nan", "0.5 GB"])
 def test_a_bad_ratio_names_the_line_the_key_and_an_example(value):
     (problem,) = problems(f"# one\r\ncluster_name=a\\\r\n b\r\n{RATIO}={value}\r\n")
@@ -136,8 +152,8 @@ def test_the_memory_map_is_never_evaluated(value):
 @pytest.mark.parametrize(
     ("raw", "cause"),
     [
-        ("a=1".encode("utf-16-le"), "save it as UTF-8"),
-        (b"\nain_logs_dir=C:\\users", "line 2: Invalid"),
+        (b"PK\3\4\24\0\0\0", "save it as UTF-8"),
+        (b"\nain_logs_dir=C:\\users", "line 2: \\u is not followed"),
     ],
 )
 def test_an_unreadable_file_says_why(raw, cause):

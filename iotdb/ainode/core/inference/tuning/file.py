@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ..api.errors import printable
+from ..api.passwords import hide_passwords
 from . import keys
 from .keys import ALIASES, KEYS
 from .properties import Property, parse_properties
@@ -43,8 +44,8 @@ def read_file(path: Path) -> FileSettings:
         return found
     except (OSError, ValueError) as error:
         return FileSettings(problems=[f"{path}: {error}"])
-    for each in properties:
-        _take(each, f"{path} line {each.line}", found)
+    for written in properties:
+        _take(written, f"{path} line {written.line}", found)
     found.problems += _conflicts(found.entries)
     return found
 
@@ -52,7 +53,7 @@ def read_file(path: Path) -> FileSettings:
 def _take(written: Property, place: str, found: FileSettings) -> None:
     key = KEYS.get(ALIASES.get(written.key, written.key))
     if key is None:
-        found.warnings.append(f"{place}: {_unknown(written.key)}")
+        found.warnings.append(f"{place}: {_unknown(written)}")
         return
     text = written.value if key.is_free_text else re.sub(r"(^|\s*)#.*", "", written.value)
     if len(text) >= 2 and text[0] == text[-1] == '"':
@@ -68,17 +69,21 @@ def _take(written: Property, place: str, found: FileSettings) -> None:
     try:
         found.entries[key.name] = Entry(key.read(text), place)
     except ValueError as expected:
-        shown = "" if key.is_secret else f" '{printable(text)}'"
+        shown = "" if key.is_secret else f" '{printable(hide_passwords(text))}'"
         example = key.example or str(key.default).lower()
         found.problems.append(
             f"{place}: {key.name}{shown} must be {expected}. Example: {key.name}={example}"
         )
 
 
-def _unknown(name: str) -> str:
+def _unknown(written: Property) -> str:
+    name = written.key
     ours = name.lower().startswith(_OUR_PREFIXES)
     nearest = difflib.get_close_matches(name.lower(), KEYS, n=1, cutoff=0 if ours else 0.75)
     hint = f"; did you mean {nearest[0]}?" if nearest else ""
+    if not written.value or "_" not in name or re.search("password.", name, re.IGNORECASE):
+        # It may be a password that has slipped off its key, so it is not quoted.
+        return f"this line sets no known key, and is ignored{hint}"
     return f"unknown key '{printable(name)}' is ignored{hint}"
 
 

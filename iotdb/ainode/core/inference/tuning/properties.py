@@ -3,9 +3,21 @@
 from __future__ import annotations
 
 import codecs
+import json
 from dataclasses import dataclass
 
 import javaproperties
+
+_AS_LATIN_1 = "ainode_batching.latin_1"
+
+
+def _as_latin_1(error: UnicodeError) -> tuple[str, int]:
+    """Only the stray bytes, so that a comment in a legacy encoding spoils no value in UTF-8."""
+    assert isinstance(error, UnicodeDecodeError)
+    return error.object[error.start : error.end].decode("latin-1"), error.end
+
+
+codecs.register_error(_AS_LATIN_1, _as_latin_1)
 
 
 @dataclass(frozen=True)
@@ -17,10 +29,12 @@ class Property:
 
 def parse_properties(raw: bytes) -> list[Property]:
     """Raises ValueError, naming the line, for what Java could not read either."""
-    text = _decode(raw)
+    # That function knows no JSON: it tells UTF-8 from UTF-16, with or without a BOM.
+    text = raw.decode(json.detect_encoding(raw), _AS_LATIN_1)
     if "\0" in text:
         raise ValueError("line 1: this is not a text file in a known encoding; save it as UTF-8")
-    found, line = [], 1
+    found = []
+    line = 1
     try:
         for element in javaproperties.parse(text):
             if isinstance(element, javaproperties.KeyValue):
@@ -29,21 +43,10 @@ def parse_properties(raw: bytes) -> list[Property]:
                 found.append(Property(key, element.value.strip(), line))
             source = element.source
             line += source.count("\n") + source.count("\r") - source.count("\r\n")
-    except javaproperties.InvalidUEscapeError as error:
-        raise ValueError(f"line {line}: {error}; write a backslash as \\\\ or use /") from None
+    except javaproperties.InvalidUEscapeError:
+        # The library's message would quote part of the value, which may be a password.
+        raise ValueError(
+            f"line {line}: \\u is not followed by four hex digits; "
+            "write a backslash as \\\\ or use /"
+        ) from None
     return found
-
-
-def _decode(raw: bytes) -> str:
-    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return raw.decode("utf-16", "replace")
-    raw = raw.removeprefix(codecs.BOM_UTF8)
-    # Line by line, so that one comment in a legacy encoding does not garble a UTF-8 value.
-    return "".join(map(_decode_line, raw.splitlines(keepends=True)))
-
-
-def _decode_line(line: bytes) -> str:
-    try:
-        return line.decode()
-    except UnicodeDecodeError:
-        return line.decode("latin-1")
