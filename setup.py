@@ -9,7 +9,11 @@ setup(
         include=["ainode_batching*", "iotdb.ainode.core.inference.*"],
         exclude=["*.__pycache__"],
     ),
-    package_data={"": ["py.typed"], "ainode_batching._sql.java": ["*.java"]},
+    package_data={
+        "": ["py.typed"],
+        "ainode_batching._run": ["*.jinja"],
+        "ainode_batching._sql.java": ["*.java"],
+    },
     data_files=[
         ("share/ainode-batching", glob("conf/*.*")),
         ("share/ainode-batching/monitoring", glob("conf/monitoring/*")),

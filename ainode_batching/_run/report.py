@@ -7,10 +7,10 @@ import contextlib
 import io
 import warnings
 from collections.abc import Iterator, Mapping
-from html import escape
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import jinja2
 import pandas as pd
 
 from iotdb.ainode.core.inference.fleet.function import OK
@@ -22,89 +22,46 @@ from .database import SqlFailure
 from .devices import key_text
 from .job import FleetJob
 from .runner import Runner
-from .totals import NO_ROWS, StatusCount
+from .totals import NO_ROWS
 
 _PICTURES = 3
 _LONG_AGO = "1970-01-01T00:00:00+00:00"
-_PAGE = """<!DOCTYPE html>
-<html lang="en">
-<meta charset="utf-8">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<meta http-equiv="Content-Security-Policy"
-  content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
-<title>{name}</title>
-<style>
-body {{ font: 16px/1.5 system-ui, sans-serif; color: #222; background: #fff; max-width: 60em;
-  margin: 2em auto; padding: 0 1em; overflow-wrap: anywhere }}
-.verdict {{ padding: .6em 1em; border-left: 5px solid #2a7d3f; background: #eef7f0 }}
-.bad {{ border-color: #b3261e; background: #fcefee }}
-dl {{ display: flex; flex-wrap: wrap; gap: 1em 2.5em }}
-dt, small {{ color: #666 }}
-dd {{ margin: 0; font-size: 1.6em }}
-table {{ border-collapse: collapse; width: 100% }}
-th, td {{ text-align: left; vertical-align: top; padding: .4em .8em;
-  border-bottom: 1px solid #ddd }}
-th:first-child, td:first-child {{ text-align: right; white-space: nowrap }}
-td:last-child {{ font: 14px/1.7 monospace; width: 35% }}
-pre {{ background: #f5f5f5; padding: 1em; overflow-x: auto; font-size: 14px }}
-img {{ width: 100% }}
-</style>
-<h1>{name}</h1>
-<p class="verdict {bad}">{verdict}</p>
-<dl>{counts}</dl>
-<p><small>{about}</small></p>
-<h2>Failures</h2>
-{failures}
-<h2>Some series</h2>
-{pictures}
-<h2>The statement</h2>
-<pre>{statement}</pre>
-</html>
-"""
+
+
+class _Picture(NamedTuple):
+    device: str
+    svg_base64: str = ""
+    error: str = ""
+    """Why it could not be drawn."""
 
 
 def write_report(
     file: Path, job: FleetJob, runner: Runner, seconds: float, verdict: str, good: bool
 ) -> None:
-    totals, devices = runner.totals, len(job.devices)
-    counts = {
-        "Series ok": f"{totals.of(OK).count:,}",
-        "Failed": f"{totals.not_ok - totals.of(NO_ROWS).count:,}",
-        "Devices with no rows": f"{totals.of(NO_ROWS).count:,}",
-        **({"With an anomaly": f"{totals.anomalous.count:,}"} if totals.anomalous.count else {}),
-        "In doubt": f"{totals.doubtful:,}",
-        "Time taken": f"{seconds:.1f} s" if seconds < 120 else f"{seconds / 60:,.0f} min",
-    }
-    about = (
-        f"As of {runner.now}. {runner.done:,} of {devices:,} devices are done, "
-        f"in {runner.slices:,} slices. {runner.repeats:,} statements failed on the way."
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        keep_trailing_newline=True,
     )
-    if runner.done_before:
-        about += f" The time is this start's; earlier ones did {runner.done_before:,} devices."
-    page = _PAGE.format(
-        name=escape(job.name),
-        bad="" if good else "bad",
-        verdict=escape(verdict),
-        counts="".join(f"<div><dt>{what}<dd>{count}</div>" for what, count in counts.items()),
-        about=escape(about),
-        failures=_failures(totals.failures, job),
-        pictures="\n".join(_pictures(job, runner)) or "<p>There is nothing to draw.</p>",
-        statement=escape(job.statement.text.strip()),
+    templates.filters["thousands"] = "{:,}".format
+    templates.filters["key_text"] = key_text
+    page = templates.get_template("report.html.jinja").render(
+        job=job,
+        runner=runner,
+        totals=runner.totals,
+        ok_series=runner.totals.of(OK).count,
+        empty_devices=runner.totals.of(NO_ROWS).count,
+        time_taken=f"{seconds:.1f} s" if seconds < 120 else f"{seconds / 60:,.0f} min",
+        verdict=verdict,
+        good=good,
+        pictures=list(_pictures(job, runner)),
     )
     file.write_text(page, "utf-8", "replace")
 
 
-def _failures(failures: list[StatusCount], job: FleetJob) -> str:
-    rows = "".join(
-        f"<tr><td>{each.count:,}<td>{escape(each.status)}"
-        f"<td>{'<br>'.join(escape(key_text(key)) for key in each.examples)}\n"
-        for each in failures
-    )
-    head = f"<tr><th>Count<th>Reason<th>Examples of ({escape(', '.join(job.keys))})\n"
-    return f"<table>{head}{rows}</table>" if rows else "<p>None.</p>"
-
-
-def _pictures(job: FleetJob, runner: Runner) -> Iterator[str]:
+def _pictures(job: FleetJob, runner: Runner) -> Iterator[_Picture]:
     """The function runs again for a few devices, since the statement may have stored anything."""
     examples = map(
         job.device_of, [*runner.totals.anomalous.examples, *runner.totals.of(OK).examples]
@@ -122,15 +79,15 @@ def _pictures(job: FleetJob, runner: Runner) -> Iterator[str]:
             history = _history(job, device, runner.now)
             svg = _svg(plot(result, history, keys=job.keys, timecol=timecol, most=2))
         except (SqlFailure, FleetError) as error:
-            yield f"<p>No picture: {escape(str(error))}</p>"
+            yield _Picture(job.devices.name(device), error=str(error))
             return
-        described = escape(job.devices.name(device))
-        yield f'<img alt="{described}" src="data:image/svg+xml;base64,{svg}">'
+        yield _Picture(job.devices.name(device), svg)
 
 
 def _history(job: FleetJob, device: range, now: str) -> pd.DataFrame | None:
     """From a backtest, which has it as the model read it: as a counter's use, or as sums."""
-    takes = {each.name for each in fleet_functions()[job.statement.function].parameters}
+    function = fleet_functions()[job.statement.function]
+    takes = {parameter.name for parameter in function.parameters}
     for windows in ("4", "1") if "backtest" in takes - job.statement.arguments.keys() else ():
         with contextlib.suppress(SqlFailure):
             past = _select(job, device, now, {"backtest": windows})
