@@ -64,7 +64,8 @@ def call_function(
     replies.sort(key=lambda reply: reply[0].start)
     if doubts := [*table.doubts, *_doubts(table, replies)]:
         warnings.warn(" ".join(doubts), FleetWarning, stacklevel=4)
-    return libraries.like(data, table.result([reply for _, reply in replies]), len(layout["keys"]))
+    result = table.result([reply for _, reply in replies])
+    return libraries.from_pandas(result, data, len(layout["keys"]))
 
 
 def _lay_out(pacer: Pacer, head: dict[str, Any], columns: list[pd.Series]) -> tuple[Any, Groups]:

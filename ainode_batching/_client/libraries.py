@@ -1,11 +1,12 @@
-"""Polars and Arrow tables as pandas, and a result as the kind that came in."""
+"""Converts Polars and Arrow tables to pandas, and a result back to the kind that came in."""
 
 from __future__ import annotations
 
-import sys
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import pandas as pd
+from narwhals.exceptions import DuplicateError
 
 from .error import FleetError
 
@@ -13,37 +14,46 @@ from .error import FleetError
 def to_pandas(data: Any) -> pd.DataFrame:
     if isinstance(data, pd.DataFrame):
         return data
-    if not (_is(data, "polars", "DataFrame") or _is(data, "pyarrow", "Table")):
+    try:
+        table = _wrap(data).to_arrow()
+    except ImportError:
+        raise FleetError("A Polars frame needs pyarrow: pip install pyarrow") from None
+    # Through Arrow, so that whole numbers with NULLs among them do not become floats.
+    return table.to_pandas(date_as_object=False, integer_object_nulls=True, ignore_metadata=True)
+
+
+def from_pandas(result: pd.DataFrame, data: Any, key_count: int) -> Any:
+    """Converts a result to the kind of table that `data` is.
+
+    The keys get their types back, and so do dates, unless that would lose the hour.
+    """
+    if isinstance(data, pd.DataFrame):
+        return result
+    import pyarrow
+
+    original = _wrap(data).head(0)
+    arrow_schema = original.to_arrow().schema
+    table = pyarrow.Table.from_pandas(result, preserve_index=False).replace_schema_metadata()
+    for number, name in enumerate(table.column_names):
+        was_date = original.schema.get(name) == nw.Date
+        if number < key_count or (was_date and result[name].dt.normalize().equals(result[name])):
+            table = table.set_column(number, name, table[name].cast(arrow_schema.field(name).type))
+    converted = nw.from_arrow(table, backend=original.implementation)
+    # Arrow has no word for some of Polars' types, such as Enum.
+    for name in table.column_names[:key_count]:
+        if converted.schema[name] != original.schema[name]:
+            converted = converted.with_columns(converted[name].cast(original.schema[name]))
+    return converted.to_native()
+
+
+def _wrap(data: Any) -> nw.DataFrame[Any]:
+    try:
+        return nw.from_native(data, eager_only=True)
+    except DuplicateError as error:
+        raise FleetError(f"The data has two columns of one name. {error}") from None
+    except TypeError:
         kind = f"{type(data).__module__.partition('.')[0]}.{type(data).__name__}"
         raise FleetError(
             "The data must be a DataFrame of pandas or Polars, or an Arrow Table, "
             f"not {kind.removeprefix('builtins.')}."
-        )
-    try:
-        table = data.to_arrow() if _is(data, "polars", "DataFrame") else data
-    except ImportError:
-        raise FleetError("A Polars frame needs pyarrow: pip install pyarrow") from None
-    return table.to_pandas(date_as_object=False, integer_object_nulls=True, ignore_metadata=True)
-
-
-def like(data: Any, result: pd.DataFrame, keys: int) -> Any:
-    """The keys get their types back, and so do dates, unless that would lose the hour."""
-    if isinstance(data, pd.DataFrame):
-        return result
-    arrow, polars = sys.modules["pyarrow"], _is(data, "polars", "DataFrame")
-    schema = (data.head(0).to_arrow() if polars else data).schema
-    table = arrow.Table.from_pandas(result, preserve_index=False).replace_schema_metadata()
-    for number, name in enumerate(table.column_names):
-        kind = schema.field(name).type if name in schema.names else None
-        dates = kind is not None and arrow.types.is_date(kind)
-        if number < keys or (dates and result[name].dt.normalize().equals(result[name])):
-            table = table.set_column(number, name, table[name].cast(kind))
-    if not polars:
-        return table
-    own = {name: data.schema[name] for name in table.column_names[:keys]}
-    return sys.modules["polars"].from_arrow(table).cast(own)
-
-
-def _is(data: Any, library: str, name: str) -> bool:
-    """Whoever has such a table has imported its library."""
-    return isinstance(data, getattr(sys.modules.get(library), name, ()))
+        ) from None
