@@ -10,24 +10,11 @@ from dataclasses import dataclass, replace
 from iotdb.ainode.core.inference.api.errors import Overloaded, TimedOut, Unfinished
 from iotdb.ainode.core.inference.wire.client import Refused
 from iotdb.ainode.core.inference.wire.frame import Frame
+from iotdb.ainode.core.inference.wire.pacing import Pacing
 
 from .connection import Disconnected, NodeConnection
 from .error import FleetError
 from .table import Table, TooLarge
-
-# A fast device needs more, to have a step running and one sent ahead while the rest travel.
-_IN_FLIGHT, _MOST_IN_FLIGHT = 3, 8
-_FIRST_CALLS = 16
-_CHUNK_S = 1.0
-# A busy node would otherwise be sent too few series to batch, and become slower still.
-_ENOUGH_SERIES, _LONGEST_CHUNK_S = 32, 3.0
-# However fast the model, so that the node holds no more for a large fleet than for a small one.
-_CHUNK_VALUES = 131_072
-_GROWTH = 4
-_FIRST_PAUSE_S, _LONGEST_PAUSE_S, _RESTART_PAUSE_S = 0.1, 2.0, 0.5
-_OVERLOAD_PATIENCE_S, _RESTART_PATIENCE_S = 600, 120
-# More than it takes to find a few slow series among their neighbours.
-_MOST_TIMEOUTS_IN_A_ROW = 20
 
 
 @dataclass(frozen=True)
@@ -44,9 +31,11 @@ class Pacer:
     def __init__(self, connect: Callable[[], NodeConnection]) -> None:
         self._connect = connect
         self._waiting: deque[range] = deque()
-        self._size, self._done = 1, 0
+        self._pacing = Pacing()
+        self._size = 1
+        self._done = 0
         self._idle: list[NodeConnection] = []
-        self._window = _IN_FLIGHT
+        self._window = self._pacing.in_flight
         self._timed_out: set[int] = set()
         self._abandoned: dict[int, str] = {}
         """The series that will go once more, for the node to say what their failure gives."""
@@ -66,9 +55,11 @@ class Pacer:
 
     def run(self, table: Table) -> Iterator[tuple[range, Frame]]:
         """Yields each series once, in any order."""
+        self._pacing = Pacing.from_layout(table.layout)
+        self._window = self._pacing.in_flight
         # Now that it knows the times' unit and zone, the node checks the rest of the arguments.
         yield range(0), self.probe(table.block(range(0), None))
-        self._size = max(1, _FIRST_CALLS // table.layout["calls_per_series"])
+        self._size = max(1, self._pacing.first_calls // table.layout["calls_per_series"])
         if table.series:
             self._waiting.append(range(table.series))
         flying = deque[_OpenChunk]()
@@ -87,13 +78,15 @@ class Pacer:
                 self._wait_for_restart(error)
 
     def _next_chunk(self, table: Table) -> range:
-        series, layout = self._waiting.popleft(), table.layout
-        rows = min(layout["most_rows"], _CHUNK_VALUES // max(len(layout["doubles"]), 1))
+        series = self._waiting.popleft()
+        layout = table.layout
+        rows = min(layout["most_rows"], self._pacing.chunk_values // max(len(layout["doubles"]), 1))
         fitting = table.offsets.searchsorted(table.offsets[series.start] + rows, "right") - 1
         size = max(1, min(self._size, layout["most_series"], int(fitting) - series.start))
         if series[size:]:
             # Where a chunk is cut short of its second, further chunks make up for it.
-            self._window = min(_IN_FLIGHT * self._size // size, _MOST_IN_FLIGHT)
+            wanted = self._pacing.in_flight * self._size // size
+            self._window = min(wanted, self._pacing.most_in_flight)
             self._waiting.appendleft(series[size:])
         return series[:size]
 
@@ -126,24 +119,29 @@ class Pacer:
             else:
                 raise FleetError(refusal.message) from None
             return None
-        self._pause_s, self._paused_s, self._lost_s = 0.0, 0.0, None
+        self._pause_s = self._paused_s = 0.0
+        self._lost_s = None
         if not self._reason(sent.series):
             self._timeouts = 0
         if count := len(sent.series):
             self._done += count
             # Chunks in flight share the node, so its rate counts all that ended in the meantime.
             rate = (self._done - sent.done_before) / max(time.monotonic() - sent.at_s, 1e-6)
-            size = max(rate * _CHUNK_S, min(_ENOUGH_SERIES, rate * _LONGEST_CHUNK_S))
-            self._size = max(1, min(int(size), _GROWTH * max(count, self._size // 2)))
+            pacing = self._pacing
+            enough_to_batch = min(pacing.enough_series, rate * pacing.longest_chunk_s)
+            size = max(rate * pacing.chunk_s, enough_to_batch)
+            self._size = max(1, min(int(size), pacing.growth * max(count, self._size // 2)))
         return reply
 
     def _wait_out(self, refusal: Refused) -> None:
-        if self._paused_s > _OVERLOAD_PATIENCE_S:
+        pacing = self._pacing
+        if self._paused_s > pacing.overload_patience_s:
             raise FleetError(
-                f"The node has taken nothing for {_OVERLOAD_PATIENCE_S} s. {refusal.message}"
+                f"The node has taken nothing for {pacing.overload_patience_s} s. {refusal.message}"
             ) from None
         self._size = max(1, self._size // 2)
-        self._pause_s = min(max(2 * self._pause_s, _FIRST_PAUSE_S), _LONGEST_PAUSE_S)
+        doubled_s = max(2 * self._pause_s, pacing.first_pause_ms / 1000)
+        self._pause_s = min(doubled_s, pacing.longest_pause_ms / 1000)
         self._paused_s += self._pause_s
         time.sleep(self._pause_s)
 
@@ -152,13 +150,14 @@ class Pacer:
             self._idle.pop().close()
         if self._lost_s is None:
             self._lost_s = time.monotonic()
-        if time.monotonic() - self._lost_s >= _RESTART_PATIENCE_S:
-            raise FleetError(f"{error} The call has waited {_RESTART_PATIENCE_S} s.") from None
-        time.sleep(_RESTART_PAUSE_S)
+        patience_s = self._pacing.restart_patience_s
+        if time.monotonic() - self._lost_s >= patience_s:
+            raise FleetError(f"{error} The call has waited {patience_s} s.") from None
+        time.sleep(self._pacing.restart_pause_ms / 1000)
 
     def _after_timeout(self, series: range, message: str) -> None:
         self._timeouts += 1
-        if self._timeouts >= _MOST_TIMEOUTS_IN_A_ROW:
+        if self._timeouts >= self._pacing.most_timeouts_in_a_row:
             raise FleetError(
                 f"The node timed out {self._timeouts} requests in a row. The last: {message}"
             ) from None

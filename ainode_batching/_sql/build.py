@@ -8,10 +8,12 @@ import shutil
 import subprocess
 import tempfile
 import zipfile
+from dataclasses import asdict
 from pathlib import Path
 
 from iotdb.ainode.core.inference.fleet.functions import fleet_functions
 from iotdb.ainode.core.inference.fleet.tallies import SLICE_PARAMETER
+from iotdb.ainode.core.inference.wire.pacing import Pacing
 
 from .._errors import CommandError
 
@@ -40,7 +42,9 @@ class Builder:
         self._jars = sorted(file.name for file in self._lib.glob("*.jar"))
         self._sources = {
             file.name: file.read_text("utf-8") for file in sorted(SOURCE.glob("*.java"))
-        } | {f"{name}.java": _signature(name) for name in fleet_functions()}
+        }
+        self._sources |= {f"{name}.java": _signature(name) for name in fleet_functions()}
+        self._sources["Pacing.java"] = _pacing_class()
         # DROP FUNCTION leaves the old jar on the class path, where its classes would hide new
         # ones of the same name. So each version is a package of its own.
         digest = hashlib.sha256(repr((self._sources, self._jars)).encode()).hexdigest()
@@ -83,6 +87,17 @@ def _signature(function: str) -> str:
         for each in (*fleet_functions()[function].parameters, SLICE_PARAMETER)
     )
     return _SIGNATURE.format(package=_PACKAGE, name=function, parameters=parameters)
+
+
+def _pacing_class() -> str:
+    """Java's `Pacing`, with field names that Gson maps back to those in the layout."""
+    lines = [f"package {_PACKAGE};", "", "final class Pacing {"]
+    for name, default in asdict(Pacing()).items():
+        java_type = "int" if isinstance(default, int) else "double"
+        first_word, *other_words = name.split("_")
+        java_name = first_word + "".join(word.capitalize() for word in other_words)
+        lines.append(f"  {java_type} {java_name} = {default};")
+    return "\n".join([*lines, "}", ""])
 
 
 def _find_lib(iotdb: Path) -> Path:

@@ -29,13 +29,8 @@ final class AINode {
   private static final int TIMED_OUT = 1522;
   private static final int UNFINISHED = 1523;
   private static final long LAYOUT_PATIENCE_MS = 30_000;
-  // Inside IoTDB's default timeout, so that the user gets our message.
-  private static final long RESTART_PATIENCE_MS = 30_000;
-  // More than it takes to find a few slow series among their neighbours.
-  private static final int MOST_TIMEOUTS_IN_A_ROW = 20;
-  private static final long RESTART_PAUSE_MS = 500;
-  private static final long FIRST_PAUSE_MS = 100;
-  private static final long LONGEST_PAUSE_MS = 1600;
+  // The layout's last attempt leaves this long for its answer.
+  private static final long LAYOUT_MARGIN_MS = 3_000;
   // How stock AINode, and our releases that lack this version of the frame, fail to read it.
   private static final Pattern NOT_SERVED =
       Pattern.compile(
@@ -44,12 +39,14 @@ final class AINode {
 
   private final Invocation invocation;
   private final Layout layout;
+  private final Pacing pacing;
   private final Statement statement;
   private final AtomicInteger timeoutsInARow = new AtomicInteger();
 
   AINode(Invocation invocation, Layout layout, Statement statement) {
     this.invocation = invocation;
     this.layout = layout;
+    pacing = layout.pacing;
     this.statement = statement;
   }
 
@@ -64,7 +61,7 @@ final class AINode {
 
   /** Returns when every series has its result, or the statement is over. */
   void run(List<Series> chunk) {
-    long pauseMs = FIRST_PAUSE_MS;
+    long pauseMs = pacing.firstPauseMs;
     for (int timeouts = 0; ; ) {
       TForecastResp reply = callAcrossRestart(chunk);
       TSStatus status = reply.getStatus();
@@ -76,14 +73,14 @@ final class AINode {
         return;
       } else if (status.getCode() == UNFINISHED) {
         timeoutsInARow.set(0);
-        pauseMs = FIRST_PAUSE_MS;
+        pauseMs = pacing.firstPauseMs;
       } else if (status.getCode() == OVERLOADED) {
         statement.pause(pauseMs);
-        pauseMs = Math.min(2 * pauseMs, LONGEST_PAUSE_MS);
+        pauseMs = Math.min(2 * pauseMs, pacing.longestPauseMs);
       } else if (status.getCode() != TIMED_OUT || timeouts == 2) {
         throw new Refusal(status.getCode(), status.getMessage());
-      } else if (timeoutsInARow.incrementAndGet() >= MOST_TIMEOUTS_IN_A_ROW) {
-        String count = "the node timed out " + MOST_TIMEOUTS_IN_A_ROW + " requests in a row.";
+      } else if (timeoutsInARow.incrementAndGet() >= pacing.mostTimeoutsInARow) {
+        String count = "the node timed out " + pacing.mostTimeoutsInARow + " requests in a row.";
         throw new Refusal(TIMED_OUT, count + " The last: " + status.getMessage());
       } else if (chunk.size() > 1) {
         run(chunk.subList(0, chunk.size() / 2));
@@ -96,13 +93,14 @@ final class AINode {
   }
 
   private TForecastResp callAcrossRestart(List<Series> chunk) {
-    for (long giveUpMs = Long.MAX_VALUE; ; statement.pause(RESTART_PAUSE_MS)) {
+    for (long giveUpMs = Long.MAX_VALUE; ; statement.pause(pacing.restartPauseMs)) {
       statement.checkRunning();
       String timeoutMs = Long.toString(Math.max(1, statement.millisLeft()));
       try {
         return call(invocation, chunk, Collections.singletonMap("timeout_ms", timeoutMs));
       } catch (Refusal unreachable) {
-        giveUpMs = Math.min(giveUpMs, System.currentTimeMillis() + RESTART_PATIENCE_MS);
+        long patienceMs = TimeUnit.SECONDS.toMillis(pacing.restartPatienceInSqlS);
+        giveUpMs = Math.min(giveUpMs, System.currentTimeMillis() + patienceMs);
         if (System.currentTimeMillis() >= giveUpMs) {
           throw unreachable;
         }
@@ -137,10 +135,10 @@ final class AINode {
   }
 
   private static Layout askWithNoSeries(Invocation invocation) throws InterruptedException {
-    long giveUpMs = System.currentTimeMillis() + LAYOUT_PATIENCE_MS - 2 * LONGEST_PAUSE_MS;
+    long giveUpMs = System.currentTimeMillis() + LAYOUT_PATIENCE_MS - LAYOUT_MARGIN_MS;
     TForecastResp reply = call(invocation, Collections.emptyList(), Collections.emptyMap());
     while (reply.getStatus().getCode() == OVERLOADED && System.currentTimeMillis() < giveUpMs) {
-      Thread.sleep(2 * FIRST_PAUSE_MS);
+      Thread.sleep(2L * new Pacing().firstPauseMs);
       reply = call(invocation, Collections.emptyList(), Collections.emptyMap());
     }
     TSStatus status = reply.getStatus();

@@ -21,6 +21,9 @@ final class Layout {
   int mostRows;
   long mostBytes;
 
+  /** install-sql writes this class from wire/pacing.py, which explains its fields. */
+  Pacing pacing = new Pacing();
+
   /** The columns of data, in the order in which the pipe gets them. */
   List<Integer> required() {
     List<Integer> required = new ArrayList<>(keys);

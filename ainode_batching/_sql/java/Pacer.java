@@ -11,22 +11,11 @@ import java.util.concurrent.Future;
  * cannot be recalled, so each is sized to about a second of the node's time.
  */
 final class Pacer {
-  private static final int IN_FLIGHT = 3;
-  // The model's speed is not known yet, and what was sent runs even if the statement is killed.
-  private static final int FIRST_CHUNK_CALLS = 4;
-  // A run has measured it, and gives a slow model small slices.
-  private static final int FIRST_CHUNK_CALLS_IN_A_RUN = 32;
-  // However fast the model, so that the node holds no more for a large fleet than for a small one.
-  private static final long CHUNK_VALUES = 131_072;
-  // A chunk waits behind the others in flight, then takes its own second.
-  private static final double WANTED_LATENCY_NANOS = IN_FLIGHT * 1e9;
-  // A busy node would otherwise be sent too few series to batch, and become slower still.
-  private static final double ENOUGH_SERIES = 32;
-  private static final double MOST_STRETCH = 3;
   private static final long CANCEL_CHECK_MS = 200;
 
   private final AINode node;
   private final Layout layout;
+  private final Pacing pacing;
   private final Limits limits;
   private final Statement statement;
   private final Deque<Chunk> inFlight = new ArrayDeque<>();
@@ -52,16 +41,17 @@ final class Pacer {
   Pacer(Invocation invocation, Layout layout, Limits limits, Statement statement) {
     node = new AINode(invocation, layout, statement);
     this.layout = layout;
+    pacing = layout.pacing;
     this.limits = limits;
     this.statement = statement;
-    int calls = invocation.isSlice() ? FIRST_CHUNK_CALLS_IN_A_RUN : FIRST_CHUNK_CALLS;
+    int calls = invocation.isSlice() ? pacing.firstCallsInRun : pacing.firstCallsInSql;
     chunkSeries = calls / Math.max(1, layout.callsPerSeries);
   }
 
   void add(Series series, Output output) {
     long bytes = limits.resultBytes(series);
     // All that is in flight or open when the input ends must leave in one block.
-    long chunkBytes = limits.blockBytes / (IN_FLIGHT + 1);
+    long chunkBytes = limits.blockBytes / (pacing.inFlight + 1);
     if (!limits.fitsRequest(open.rows + series.rows, open.bytes + series.bytes)
         || open.resultBytes + bytes > chunkBytes) {
       send(output);
@@ -89,7 +79,7 @@ final class Pacer {
     if (open.series.isEmpty()) {
       return;
     }
-    while (inFlight.size() >= IN_FLIGHT || (!inFlight.isEmpty() && overflowsBlock())) {
+    while (inFlight.size() >= pacing.inFlight || (!inFlight.isEmpty() && overflowsBlock())) {
       receive(output);
     }
     List<Series> series = open.series;
@@ -116,11 +106,16 @@ final class Pacer {
     while ((latencyNanos = AINode.await(chunk.latencyNanos, CANCEL_CHECK_MS)) == null) {
       statement.checkRunning();
     }
-    double fitting = WANTED_LATENCY_NANOS / latencyNanos;
-    double enough = Math.min(ENOUGH_SERIES / chunk.series.size(), MOST_STRETCH * fitting);
+    // A chunk waits behind the others in flight, then takes its own time.
+    double serviceSeconds = latencyNanos / 1e9 / pacing.inFlight;
+    double fitting = pacing.chunkS / serviceSeconds;
+    double enough =
+        Math.min(
+            (double) pacing.enoughSeries / chunk.series.size(),
+            pacing.longestChunkS / serviceSeconds);
     // Bounded, because one chunk may have met a model that was loading, or only failed series.
-    double factor = Math.max(0.5, Math.min(4, Math.max(fitting, enough)));
-    long mostWork = CHUNK_VALUES / Math.max(1, layout.doubles.size());
+    double factor = Math.max(0.5, Math.min(pacing.growth, Math.max(fitting, enough)));
+    long mostWork = pacing.chunkValues / Math.max(1, layout.doubles.size());
     chunkWork = Math.min((long) (chunk.work * factor), mostWork);
     chunkSeries = layout.mostSeries;
     chunk.series.forEach(output::write);

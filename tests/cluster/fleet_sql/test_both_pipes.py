@@ -122,7 +122,7 @@ REFUSALS = [
     ("kw", {"quantiles": "10,90"}, "701", "between 0 and 1, such as '0.1,0.9', not '10'"),
     ("kw", {"quantiles": "p10"}, "701", "between 0 and 1"),
     ("kw", {"quantiles": "0.1,0.10"}, "701", "quantiles has 0.1 twice"),
-    ("kw", {"output_length": 0}, "701", "output_length must be a small whole number from 1 up"),
+    ("kw", {"output_length": 0}, "701", "output_length must be a whole number from 1 to"),
     ("kw", {"output_length": 2**32 + 1}, "701", "output_length must be"),
     ("kw", {"output_length": 2881}, "1599", "output_length must be from 1 to 2880"),
     ("kw", {"backtest": -1}, "701", "backtest must be"),

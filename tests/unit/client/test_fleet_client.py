@@ -22,11 +22,12 @@ from ainode_batching._client.connection import NodeConnection
 from ainode_batching._harness.local.processes import free_port
 from ainode_batching.client import FleetError, FleetWarning, fleet_forecast
 from iotdb.ainode.core.inference.api import InvalidRequest
-from iotdb.ainode.core.inference.fleet import limits
+from iotdb.ainode.core.inference.fleet import dispatch, limits
 from iotdb.ainode.core.inference.fleet.function import Layout
 from iotdb.ainode.core.inference.fleet.invocation import read_invocation
 from iotdb.ainode.core.inference.wire import frame, structs
 from iotdb.ainode.core.inference.wire.envelope import FRAME_SIZE, Incoming
+from iotdb.ainode.core.inference.wire.pacing import Pacing
 from support.fleets import reply_to
 from support.nodes import eventually
 
@@ -328,8 +329,8 @@ def test_a_start_that_a_clock_change_skips_is_refused(node):
         ({"targets": "meter"}, "must be numeric or boolean, but 'meter' holds 'a'"),
         ({"targets": []}, "no numeric column to forecast"),
         ({"timecol": "meter"}, "must hold datetimes.*, not 'a'"),
-        ({"output_length": 2.5}, "output_length must be a small whole number"),
-        ({"backtest": True}, "backtest must be a small whole number"),
+        ({"output_length": 2.5}, "output_length must be a whole number"),
+        ({"backtest": True}, "backtest must be a whole number"),
         ({"output_interval": 60}, "needs a unit"),
         ({"output_interval": np.float64(60)}, "must be a duration"),
         ({"output_interval": "60"}, "must be a duration"),
@@ -404,7 +405,7 @@ def test_a_fast_node_gets_more_chunks_at_once(node, clock, monkeypatch, rate, in
         return forecasts
 
     monkeypatch.setattr(NodeConnection, "receive", timed)
-    monkeypatch.setattr(pacing, "_CHUNK_VALUES", 6 * 20)
+    monkeypatch.setattr(dispatch, "_PACING", Pacing(chunk_values=6 * 20))
     assert_all_ok(node.forecast(meters(range(400)), keys="meter"), 400)
     assert len(links) == in_flight
 
@@ -421,6 +422,17 @@ def test_runs_of_rows_in_any_order_give_one_result(node, dtype, step):
     runs = np.random.default_rng(0).permutation(np.arange(len(data)).reshape(-1, 4))
     for rows in runs.ravel(), runs.T.ravel():
         pd.testing.assert_frame_equal(node.forecast(data.iloc[rows], keys="meter"), expected)
+
+
+def test_the_node_sets_the_pace(node, monkeypatch):
+    monkeypatch.setattr(dispatch, "_PACING", Pacing(in_flight=1, first_calls=5, growth=1))
+    assert_all_ok(node.forecast(meters(range(20)), keys="meter"), 20)
+    assert [fleet.series for _, fleet in node.calls] == [0, 0, 5, 5, 5, 5]
+
+
+def test_pacing_that_a_node_leaves_out_or_adds_does_no_harm():
+    assert Pacing.from_layout({}) == Pacing()
+    assert Pacing.from_layout({"pacing": {"growth": 2, "unheard_of": 1}}) == Pacing(growth=2)
 
 
 def test_chunks_keep_within_the_frame_limits(node, clock, monkeypatch):
@@ -493,8 +505,7 @@ def test_a_node_that_restarts_gets_only_the_open_chunks_again(node, clock, monke
             hang_up(node)
 
     monkeypatch.setattr(NodeConnection, "__init__", unless_down)
-    monkeypatch.setattr(pacing, "_CHUNK_VALUES", 6 * 10)
-    monkeypatch.setattr(pacing, "_MOST_IN_FLIGHT", 3)
+    monkeypatch.setattr(dispatch, "_PACING", Pacing(chunk_values=6 * 10, most_in_flight=3))
     node.refuse, crashed = restart, set()
     assert_all_ok(node.forecast(meters(range(300)), keys="meter"), 300)
     assert clock.now > 200 and 300 < sum(fleet.series for _, fleet in node.calls) <= 360
@@ -670,7 +681,21 @@ def test_polars_and_arrow_come_back_as_they_came(node, library, dates, key):
     assert result["meter"].cast(polars.String).to_list() == ["1", "1", "2", "2", None, None]
 
 
+def test_a_polars_enum_keeps_its_unused_categories(node):
+    kind = polars.Enum(["c", "b", "a"])
+    table = polars.from_pandas(meters()).cast({"meter": kind})
+    assert node.forecast(table, keys="meter").schema["meter"] == kind
+
+
+def test_an_arrow_table_with_a_name_twice_is_refused(node):
+    table = polars.from_pandas(meters()).to_arrow().rename_columns(["kw", "time", "kw"])
+    with pytest.raises(FleetError, match="two columns of one name"):
+        node.forecast(table)
+
+
 def test_other_data_is_refused_by_its_full_name(node):
+    with pytest.raises(FleetError, match="not dict"):
+        node.forecast({"time": [1]})
     with pytest.raises(FleetError, match=r"not polars\.LazyFrame"):
         node.forecast(polars.LazyFrame({"time": [1]}))
 
@@ -694,7 +719,7 @@ def test_doubts_give_one_warning_that_names_a_series_and_the_remedy(node):
     [
         ({"aggregate": "median"}, "aggregate must be one of mean, sum, min, max, last"),
         ({"fill": "linear"}, "fill must be one of"),
-        ({"counter": "maybe"}, "counter must be one of true, false"),
+        ({"counter": "maybe"}, "counter must be true or false"),
         ({"bounds": 0}, "bounds must be a lowest and a highest"),
         ({"bounds": (5, 1)}, "bounds must be"),
         ({"bounds": "a,"}, "bounds must be"),

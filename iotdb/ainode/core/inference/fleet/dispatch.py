@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any, NamedTuple
+
+from cachetools import LRUCache
 
 from ..api import ModelFacts
 from ..api.call import Call
 from ..api.errors import printable
 from ..wire import frame
+from ..wire.pacing import Pacing
 from ..wire.structs import ForecastRequest
 from . import limits, tallies, version1
 from .function import FleetFunction, Layout, Routine
@@ -17,8 +20,16 @@ from .functions import fleet_functions
 from .invocation import BadArgument, Invocation, read_invocation
 from .tallies import SLICE_PARAMETER
 
-_CALLS_KEPT = 16
-_recent: dict[Hashable, tuple[Invocation, FleetFunction, list[tuple[str, ModelFacts]]]] = {}
+_PACING = Pacing()
+
+
+class _PreparedCall(NamedTuple):
+    invocation: Invocation
+    function: FleetFunction
+    facts_by_model: dict[str, ModelFacts]
+
+
+_prepared_calls = LRUCache[Hashable, _PreparedCall](maxsize=16)
 
 
 class Replied(NamedTuple):
@@ -75,7 +86,7 @@ def accept(
         result, statuses = yield from steps
         doubtful = result.head.get("doubtful", 0)
         if not rows.series:
-            result = replace(result, head=vars(layout))
+            result = replace(result, head=vars(layout) | {"pacing": asdict(_PACING)})
         elif tally := tallies.find(run_slice):
             tally.add(rows, rows.texts[own_texts:], statuses, result.head)
         return Replied(encode(result), rows.series - len(statuses), len(statuses), doubtful)
@@ -91,14 +102,13 @@ def _prepared(
 ) -> tuple[Invocation, FleetFunction]:
     """All the frames of a call have one head, which is read once while its models stay."""
     key = repr(head), max_horizon
-    if (known := _recent.get(key)) and all(facts_of(name) is old for name, old in known[2]):
-        return known[:2]
+    known = _prepared_calls.get(key)
+    if known and all(facts_of(model) is facts for model, facts in known.facts_by_model.items()):
+        return known.invocation, known.function
     invocation = read_invocation(head)
     function = _find(invocation)(invocation, facts_of, max_horizon)
-    if len(_recent) >= _CALLS_KEPT:
-        _recent.clear()
-    facts = [(check.model_id, facts_of(check.model_id)) for check in function.checks]
-    _recent[key] = invocation, function, facts
+    facts_by_model = {check.model_id: facts_of(check.model_id) for check in function.checks}
+    _prepared_calls[key] = _PreparedCall(invocation, function, facts_by_model)
     return invocation, function
 
 

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from ..api import InvalidRequest
 from ..api.errors import printable
+from ..api.options import flag, one_of, whole
 from ..wire.frame import damaged
 from .wall_clock import Duration, clock_of
 
@@ -19,6 +20,8 @@ Text: TypeAlias = str | list[str] | dict[str, str]
 
 NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_LARGEST_INT32 = 2**31 - 1
+_Value = TypeVar("_Value")
 
 
 class BadArgument(InvalidRequest):
@@ -76,18 +79,16 @@ class Invocation:
         return str(self.arguments.get(name, default)).strip()
 
     def whole(self, name: str, default: int, lowest: int) -> int:
-        value = number(text := self.text(name, str(default)))
-        if not (value.is_integer() and lowest <= value < 2**31):
-            raise _wrong(name, f"a small whole number from {lowest} up", text)
-        return int(value)
+        # Python's 24.0 is a whole number too.
+        text = self.text(name, str(default)).removesuffix(".0")
+        return _read(name, text, whole(lowest, _LARGEST_INT32))
 
     def flag(self, name: str) -> bool:
-        return self.choice(name, ["true", "false", "1", "0"]) in ("true", "1")
+        return _read(name, self.text(name) or "false", flag)
 
     def choice(self, name: str, choices: Sequence[str]) -> str | None:
-        if (text := self.text(name)) and text.lower() not in choices:
-            raise _wrong(name, f"one of {', '.join(choices)}", text)
-        return text.lower() or None
+        text = self.text(name)
+        return _read(name, text, one_of(choices)) if text else None
 
     def words(self, name: str) -> list[str]:
         given = self.arguments.get(name, "")
@@ -188,6 +189,14 @@ def number(text: str) -> float:
         return float(text)
     except ValueError:
         return math.nan
+
+
+def _read(name: str, text: str, reader: Callable[[str], _Value]) -> _Value:
+    """Reads an argument by the same rules as a model's option or a key."""
+    try:
+        return reader(text)
+    except ValueError as expected:
+        raise _wrong(name, str(expected), text) from None
 
 
 def _wrong(name: str, expected: str, text: str) -> BadArgument:
