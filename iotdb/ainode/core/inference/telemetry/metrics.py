@@ -197,6 +197,9 @@ class Metrics:
             self._counts["window_cache_total", model, outcome] += 0
         for trigger in Trigger:
             self._counts["batches_total", model, device, trigger] += 0
+        for name, definition in DEFINITIONS.items():
+            if definition.kind == "histogram" and definition.labels == ("model",):
+                self._histogram(name, model)
         # A pool that has gone reads zero, rather than vanishing with its last value.
         self._counts["queue_depth", model] += 0
         for name in _POOL_GAUGES:
