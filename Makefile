@@ -1,5 +1,6 @@
 PYTHON ?= python3
-JOBS ?= 2
+# More than two cores can run, since many tests mostly wait for a server or a timeout.
+JOBS ?= 4
 DEVICE ?= 0
 BIN := .venv/bin
 FOR_IOTDB := java javac $(if $(IOTDB_LIB),,mvn)
@@ -19,15 +20,21 @@ with_programs = env -u JAVA_HOME PATH="$$PWD/$(BIN):$$PATH"
 # The tests start hundreds of processes, and each would compile our source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint gpu-check
+.PHONY: demo test suite other-checks lint gpu-check
 
 demo: .venv/demo-installed
 	scripts/get-programs $(BIN) $(FOR_IOTDB)
 	$(with_programs) $(BIN)/ainode-batching demo
 
-test: lint
+# Side by side, since mypy alone would leave a core idle.
+test: .venv/dev-installed
+	$(MAKE) --no-print-directory --jobs=2 other-checks suite
+
+suite: .venv/dev-installed
 	scripts/get-programs $(BIN) $(FOR_IOTDB) prometheus promtool
 	$(with_programs) $(BIN)/pytest --numprocesses=$(JOBS)
+
+other-checks: lint
 	$(call into_newest_pandas,$(BIN)/uv pip install --system-certs --python $(BIN)/python) \
 		|| $(call into_newest_pandas,$(BIN)/pip install)
 	PYTHONPATH=$(NEWEST) $(BIN)/pytest tests/unit/client/test_fleet_client.py

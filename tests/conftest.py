@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import hashlib
 import os
 import sysconfig
@@ -80,6 +81,13 @@ def pytest_runtest_makereport(item, call):
     if ALL_EXPECTED and is_sql and report.skipped and str(call.excinfo.value) != NO_STOCK:
         report.outcome, report.longrepr = "failed", f"SQL may not skip here: {call.excinfo.value}"
     return report
+
+
+@pytest.fixture(scope="module", autouse=True)
+def quick_garbage_collection():
+    """Loading a model collects garbage, which would visit all that torch and others imported."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

@@ -103,6 +103,7 @@ class LocalRay:
             *(*within, sys.executable, "-c", _START, ip, "start", "--block", *options),
             *(f"--node-name={name}", f"--node-ip-address={ip}", "--disable-usage-stats"),
             *(f"--num-cpus={cores}", "--num-gpus=0", "--min-worker-port=0", "--max-worker-port=0"),
+            "--include-log-monitor=false",
             f"--object-store-memory={_LEAST_OBJECT_STORE_BYTES}",
         ]
         log = self.folder / f"{name}.log"

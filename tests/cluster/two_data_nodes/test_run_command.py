@@ -153,13 +153,22 @@ def answered(log, job):
     return sum(map(int, re.findall(rf"Run {job.name} ended a slice: ok=(\d+)", log)))
 
 
+def lines_but_progress(run):
+    """A slow machine makes the run add a line of progress, at most one in 30 s."""
+    lines = run.said.splitlines()
+    progress = [line for line in lines if re.search(r"[\d,]+ of [\d,]+ devices: ", line)]
+    seconds = float(re.search(r"devices in ([\d.]+) s", run.said)[1])
+    assert len(progress) <= seconds // 30
+    return [line for line in lines if line not in progress]
+
+
 def test_a_fleet_goes_from_table_to_table_and_the_next_start_is_a_new_run(job, node):
     dry = job.run("--dry-run")
     assert dry.status == 0 and "  16 devices, ('s0', 'm0') to" in dry.said
     assert job.stored().empty and not job.events("start")
     run = job.run()
     assert run.status == 0 and "3,000 ok, 0 failed, 0 with no rows" in run.said
-    assert len(run.said.splitlines()) == 2 and "\r" not in run.said
+    assert len(lines_but_progress(run)) == 2 and "\r" not in run.said
     job.assert_whole()
     assert node.metric("run_series_total", run=job.name) == answered(node.log(), job) == METERS
     terminal, its_side = pty.openpty()
@@ -285,7 +294,7 @@ def test_odd_keys_select_their_own_series_and_stay_text(job, node, tmp_path):
     name = "<b>'it's'/{now}"
     run = job.run("--name", name, "--report", tmp_path / "r.html")
     assert run.status == 0 and f"{len(keys) - 2} ok, 2 failed, 0 with no rows" in run.said
-    assert len(run.said.splitlines()) == 4 and "\x1b" not in run.said
+    assert len(lines_but_progress(run)) == 4 and "\x1b" not in run.said
     assert node.metric("run_series_total", run=name) == len(keys)
     good = job.stored().query("status == 'ok'")
     assert len(good) == HORIZON * (len(keys) - 2)
