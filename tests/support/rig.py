@@ -16,6 +16,7 @@ from iotdb.ainode.core.inference.engine.engine import Engine
 from iotdb.ainode.core.inference.nn.facts import PackableFacts
 from iotdb.ainode.core.inference.store.spec import ModelSpec
 from iotdb.ainode.core.inference.worker import messages
+from iotdb.ainode.core.inference.worker.channel import encode_message
 
 from .clock import FakeClock
 from .settings import GIB, MIB, settings_with
@@ -116,7 +117,7 @@ class FakePool:
         match command:
             case messages.Load():
                 self.load, self.model = command, command.spec.model_id
-                messages.frame(command)  # Raises for what could not reach a real pool.
+                encode_message(command)  # Raises for what could not reach a real pool.
                 choice = min(rig.falls_back, len(command.strategies) - 1)
                 self.strategy = command.strategies[choice]
                 failure = rig.load_failure or rig.failing_devices.get(command.device)
@@ -152,7 +153,7 @@ class FakePool:
     def _step(self, command):
         rig = self.rig
         for batch, counts in command.batches:
-            messages.frame(batch.params.options)
+            encode_message(batch.params.options)
             for job, own in zip(counts, batch.split([*counts.values()]), strict=True):
                 assert job not in self.states, "a series was sent twice"
                 self._series[job] = [one.request(job) for one in own.split([1] * len(own))]
