@@ -42,6 +42,10 @@ class ModelFacts:
     _fills_gaps: ClassVar[bool] = False
     """Whether it would repeat the last value through a final gap. A fleet forecasts across that."""
 
+    def required_tensors(self) -> Mapping[str, tuple[int, ...]]:
+        """The shapes, by name, of tensors that its checkpoint must hold for it to be active."""
+        return {}
+
     def option_readers(self) -> Mapping[str, Reader] | None:
         """The model's own options. None passes every option on as text."""
         return None
@@ -51,6 +55,10 @@ class ModelFacts:
 
         `unread` holds the names that have no reader, in lower case.
         """
+
+    def forecasts_across_gaps(self, series: Series, options: Mapping[str, Any]) -> bool:
+        """Whether missing steps may reach the model as NaN. If not, they are interpolated."""
+        return self.accepts_gaps
 
     def context(self, series: Series, options: Mapping[str, Any]) -> Series:
         """The part of the input that the model reads."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,10 @@ _NOT_THE_MODELS = (".git", ".cache", "__pycache__")
 
 class Unusable(Exception):
     """A sentence that names the file and the remedy."""
+
+
+class LacksTensors(Unusable):
+    """The files are whole, so fetching them again would not help."""
 
 
 def read_config(folder: Path, name: str = CONFIG_FILE) -> dict[str, Any]:
@@ -52,6 +56,21 @@ def check_files(folder: Path, names: Iterable[str]) -> None:
                     pass
             except (SafetensorError, OSError) as error:
                 raise _damaged(file, str(error)) from None
+
+
+def check_tensors(file: Path, required: Mapping[str, tuple[int, ...]]) -> None:
+    """Raises LacksTensors. It reads only the file's header."""
+    if not required:
+        return
+    with safe_open(file, framework="numpy") as checkpoint:
+        names = checkpoint.keys()
+        stored = {name: tuple(checkpoint.get_slice(name).get_shape()) for name in names}
+    if missing := [name for name, shape in required.items() if stored.get(name) != shape]:
+        raise LacksTensors(
+            f"{file} lacks {len(missing)} of the {len(required)} tensors that its loader wants, "
+            f"such as {missing[0]} of shape {list(required[missing[0]])}, so its answers would "
+            "come from random weights. Replace it with a checkpoint that has them."
+        )
 
 
 def fault_of(folder: Path, names: Iterable[str]) -> str | None:

@@ -28,6 +28,10 @@ class Loaders:
     def built_in_families(self) -> dict[str, ModelFamily]:
         return {name: each for name, each in families().items() if each.has_built_in_model}
 
+    def weights_notice(self, model_id: str) -> str:
+        """For a built-in model that is not downloaded: where its user gets the weights."""
+        return ""
+
     def of_family(self, family: ModelFamily) -> Loader:
         """Raises Unusable."""
         missing = family.missing_modules()

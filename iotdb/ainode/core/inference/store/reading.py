@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from ..api.errors import InferenceError, describe
-from ..batching.family import CONFIG_FILE, ModelFamily
+from ..batching.family import CONFIG_FILE, WEIGHTS_FILE, ModelFamily
 from ..families.registry import families, family_of, recognise
-from .files import Unusable, all_files, check_files, read_config, weight_files
+from .files import Unusable, all_files, check_files, check_tensors, read_config, weight_files
 from .loaders import Loaders
 from .spec import ModelSpec, SourceFiles
 
@@ -45,6 +45,7 @@ def _read(model_id: str, folder: Path, family: ModelFamily | None, host: Loaders
     files = SourceFiles(folder, {**SourceFiles.of(folder, names).stamps, **stamped.stamps})
     check_files(folder, checked)
     readings = recognise(model_id, config, family, loader.function is not None)
+    check_tensors(folder / WEIGHTS_FILE, readings[0].required_tensors())
     size = sum((folder / name).stat().st_size for name in weight_files(names))
     arguments, name = {**loader.arguments, "folder": str(folder)}, family.name if family else None
     return ModelSpec(model_id, folder, readings, size, loader.function, arguments, files, name)

@@ -12,7 +12,15 @@ from ..api.limits import MAX_MODEL_ID_CHARS
 from ..batching.family import CHECKPOINT_FILES, WEIGHTS_FILE, is_model_id
 from .converting import as_checkpoint
 from .downloads import Downloader
-from .files import ADAPTER_CONFIG, Unusable, all_files, digest_of, fault_of, read_config
+from .files import (
+    ADAPTER_CONFIG,
+    LacksTensors,
+    Unusable,
+    all_files,
+    digest_of,
+    fault_of,
+    read_config,
+)
 from .loaders import Loaders, NeedsPlugin
 from .reading import read_spec
 from .spec import ModelSpec
@@ -54,7 +62,12 @@ class ModelStore:
         """In the background, as stock AINode does at start. From now on, also what a call lacks."""
         self._user_folders.remove_leftovers()
         for model_id, family in self._built_in.items():
-            if family.download:
+            if self._loaders.weights_notice(model_id):
+                try:
+                    self.spec(model_id)
+                except InferenceError as refusal:
+                    _log.info("%s", refusal)
+            elif family.download:
                 # What this host cannot run is not fetched.
                 with contextlib.suppress(Unusable):
                     self._loaders.of_family(family)
@@ -169,6 +182,8 @@ class ModelStore:
     def _state(self, model_id: str) -> str:
         try:
             self._stored_spec(model_id)
+        except LacksTensors as fault:
+            return f"inactive: {fault}"
         except Unusable as fault:
             if downloader := self._downloaders.get(model_id):
                 if downloader.fetching:
@@ -184,7 +199,8 @@ class ModelStore:
     def _refusal(self, model_id: str, fault: Unusable) -> InferenceError:
         downloader = self._downloaders.get(model_id)
         if not (downloader and downloader.mend()):
-            return InferenceError(f"Model {model_id} is inactive. {fault}")
+            notice = self._loaders.weights_notice(model_id) if model_id in self._built_in else ""
+            return InferenceError(f"Model {model_id} is inactive. {fault} {notice}".rstrip())
         if downloader.failure:
             return InferenceError(
                 f"Model {model_id} is inactive. {fault} Its download failed "

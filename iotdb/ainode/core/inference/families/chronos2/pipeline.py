@@ -8,6 +8,8 @@ from typing import Any
 from chronos import Chronos2Pipeline
 from torch import Tensor
 
+from ..loaded_weights import require_loaded_weights
+
 
 class _Pipeline:
     def __init__(self, folder: str, device: str) -> None:
@@ -31,6 +33,7 @@ class _Pipeline:
 
 def load(folder: str, device: str) -> Chronos2Pipeline:
     chronos = Chronos2Pipeline.from_pretrained(folder, trust_remote_code=False)
+    require_loaded_weights(chronos.model, folder)
     chronos.model.to(device)
     return chronos
 

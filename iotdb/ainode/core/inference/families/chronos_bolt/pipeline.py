@@ -8,6 +8,8 @@ from typing import Any
 from chronos import ChronosBoltPipeline
 from torch import Tensor
 
+from ..loaded_weights import require_loaded_weights
+
 
 class _Pipeline:
     def __init__(self, folder: str, device: str) -> None:
@@ -27,6 +29,7 @@ class _Pipeline:
 def load(folder: str, device: str) -> ChronosBoltPipeline:
     warnings.filterwarnings("ignore", module="chronos")
     bolt = ChronosBoltPipeline.from_pretrained(folder, trust_remote_code=False)
+    require_loaded_weights(bolt.model, folder)
     bolt.model.float().to(device)
     return bolt
 

@@ -6,9 +6,9 @@ from typing import Any
 
 from ...api import ModelFacts, Request
 from ...api.options import Reader
+from .tensors import PASS_POINTS, Tensor, wanted_tensors
 
 _CONTEXT_POINTS = 512
-_PASS_POINTS = 96
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,10 +18,14 @@ class MomentFacts(ModelFacts):
     accepts_gaps: bool = False
     fills_horizon: bool = True
     strategies: tuple[str, ...] = ("padded", "exact", "single")
+    tensors: tuple[Tensor, ...] = ()
 
     @classmethod
     def from_config(cls, config: Mapping[str, Any]) -> ModelFacts:
-        return cls(patch_points=config.get("patch_len", 8))
+        return cls(patch_points=config.get("patch_len", 8), tensors=tuple(wanted_tensors(config)))
+
+    def required_tensors(self) -> Mapping[str, tuple[int, ...]]:
+        return dict(self.tensors)
 
     def option_readers(self) -> Mapping[str, Reader]:
         return {}
@@ -33,7 +37,7 @@ class MomentFacts(ModelFacts):
         return self.patches(_CONTEXT_POINTS)
 
     def passes(self, request: Request) -> tuple[int, ...]:
-        count = -(-request.horizon // _PASS_POINTS)
+        count = -(-request.horizon // PASS_POINTS)
         return (request.targets * self.input_tokens(request),) * count
 
     def merge_key(self, request: Request) -> Hashable:

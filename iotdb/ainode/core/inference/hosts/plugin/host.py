@@ -9,9 +9,10 @@ half a model behind when a CREATE fails.
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
-from ...batching.family import Download, ModelFamily
+from ...batching.family import CHECKPOINT_FILES, Download, ModelFamily
 from ...families.declared import DeclaredFacts
 from ...store.loaders import Loader, Loaders
 from ...store.store import ModelStore
@@ -32,17 +33,23 @@ class _StockLoaders(Loaders):
 
     def built_in_families(self) -> dict[str, ModelFamily]:
         """With any that were added to this AINode's source."""
-        known = super().built_in_families()
-        return known | {
-            name: ModelFamily(
-                name=name,
-                model_type=info.model_type,
-                facts=DeclaredFacts,
-                download=Download(info.repo_id),
-            )
-            for name, info in self._stocks.items()
-            if name not in known or known[name].on_demand
-        }
+        families = super().built_in_families()
+        for name, info in self._stocks.items():
+            if name not in families or families[name].on_demand:
+                download = Download(info.repo_id) if info.repo_id else None
+                families[name] = ModelFamily(
+                    name=name, model_type=info.model_type, facts=DeclaredFacts, download=download
+                )
+            if self.weights_notice(name):
+                # Stock wants the licence beside such weights, and so do we.
+                constants = stock.module("model.model_constants")
+                files = getattr(constants, "USER_PROVIDED_WEIGHTS_FILES", CHECKPOINT_FILES)
+                families[name] = replace(families[name], download=None, files=tuple(files))
+        return families
+
+    def weights_notice(self, model_id: str) -> str:
+        # AINode 2.0.10 has no such models, and no such field.
+        return getattr(self._stocks.get(model_id), "user_provided_weights", None) or ""
 
     def of_family(self, family: ModelFamily) -> Loader:
         if family.name not in self._stocks:

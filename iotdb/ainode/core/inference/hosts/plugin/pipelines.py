@@ -13,6 +13,8 @@ from typing import Any
 
 import torch
 
+from ...families.loaded_weights import require_loaded_weights
+from ...families.registry import our_families
 from . import stock
 
 # At import, so that stock's libraries are not counted as the model's memory.
@@ -30,7 +32,12 @@ def open_built_in(
         link.symlink_to(folder)
         stock.configure({**config, "ain_models_dir": models_folder})
         info = _model_info.BUILTIN_HF_TRANSFORMERS_MODEL_MAP[name]
-        return _load_pipeline(info, torch.device(device))
+        pipeline = _load_pipeline(info, torch.device(device))
+    # The loader of a model that we do not know may transform its tensors.
+    is_known = name in our_families() and not our_families()[name].on_demand
+    if is_known and isinstance(model := getattr(pipeline, "model", None), torch.nn.Module):
+        require_loaded_weights(model, folder)
+    return pipeline
 
 
 def open_own_code(
