@@ -117,9 +117,8 @@ def test_a_stated_length_cuts_the_labels_and_changes_none(node):
     for length in (40, 130, 500):
         cut = infer(node, "gaussian_hmm", SERIES, n_components="3", outputlength=str(length))
         np.testing.assert_array_equal(cut, labels[:, :length])
-        np.testing.assert_array_equal(
-            ask(node, "gaussian_hmm", SERIES, length, n_components=3), cut
-        )
+    classified = ask(node, "gaussian_hmm", SERIES, len(SERIES), n_components=3)
+    np.testing.assert_array_equal(classified, labels)
 
 
 def test_values_keep_double_precision(node):
@@ -178,7 +177,7 @@ def test_a_fleet_is_spread_over_the_workers_and_a_bad_series_fails_alone(node):
 
 def test_the_workers_do_without_torch(node):
     for model in CLASSIC:
-        assert not isinstance(ask(node, model, SERIES, 1), Refused)
+        assert not isinstance(ask(node, model, SERIES, len(SERIES)), Refused)
     for pool in pools_of(node):
         libraries = " ".join(each.path for each in pool.memory_maps())
         assert "scipy" in libraries

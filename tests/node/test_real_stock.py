@@ -49,22 +49,19 @@ def requests():
     for model in CLASSIC:
         for points, horizon in (120, 12), (50, 96):
             # Values that stock's float32 does not round, since an optimiser would magnify that.
-            made.append((model, np.round(series(1, points) * 64) / 64, horizon, {}))
+            rounded = np.round(series(1, points) * 64) / 64
+            made.append((model, rounded, points if model in DETECTORS else horizon, {}))
     made.append(("stray", series(1, 300), 300, {}))
     made[-1][1][0, [20, 200]] += [50, -50]
     return made
 
 
 def for_stock(model, series, horizon, options):
-    """Its forecasters begin at the last input row, and its detectors read `horizon` rows."""
-    if model in DETECTORS:
-        return model, series, series.shape[1], options
+    """Its forecasters begin at the last input row."""
     return model, series, horizon + (model in FORECASTERS), options
 
 
-def corrected(model, horizon, stocks_answer):
-    if model in DETECTORS:
-        return stocks_answer[:, :horizon]
+def corrected(model, stocks_answer):
     return stocks_answer[:, 1:] if model in FORECASTERS else stocks_answer
 
 
@@ -106,4 +103,4 @@ def test_every_model_gives_stocks_solo_answer(batcher, stock_python, weights, tm
     expected = pickle.loads((tmp_path / "answers.pickle").read_bytes())
     for (model, series, *rest), answer, wanted in zip(asked, answers, expected, strict=True):
         print(model, series.shape, *rest)
-        assert_within_bound(series, answer, corrected(model, rest[0], wanted))
+        assert_within_bound(series, answer, corrected(model, wanted))

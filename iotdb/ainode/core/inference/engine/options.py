@@ -29,27 +29,28 @@ class Options:
 
 def read_options(call: Call, facts: ModelFacts, longest_timeout_s: float) -> Options:
     """Raises InvalidRequest."""
-    _check_limits(call.options)
+    check_limits(call.options)
     if find_option(call.options, "output_length") is not None:
         raise InvalidRequest(
             "The horizon cannot be set by the option output_length. Use FORECAST's output_length "
             "argument, or outputLength in CALL INFERENCE."
         )
-    own = _read_options(call.options, ENGINE_OPTIONS)
-    options, targets = _model_options(call, facts), len(call.values) - call.covariates
+    engine_options = typed_options(call.options, ENGINE_OPTIONS)
+    options = _model_options(call, facts)
+    targets = len(call.values) - call.covariates
     _check_columns(call, targets, facts)
-    seed = own.get("seed", DEFAULT_SEED)
+    seed = engine_options.get("seed", DEFAULT_SEED)
     return Options(
         Params(call.model_id, targets, call.covariates, options, seed, call.quantiles),
-        Priority[own.get("priority", "normal").upper()],
+        Priority[engine_options.get("priority", "normal").upper()],
         timeout_of(call.options, longest_timeout_s),
     )
 
 
 def timeout_of(options: Mapping[str, str], longest_s: float) -> float:
     """Raises InvalidRequest."""
-    own = _read_options(options, {"timeout_ms": ENGINE_OPTIONS["timeout_ms"]})
-    return min(own.get("timeout_ms", float("inf")) / 1000, longest_s)
+    engine_options = typed_options(options, {"timeout_ms": ENGINE_OPTIONS["timeout_ms"]})
+    return min(engine_options.get("timeout_ms", float("inf")) / 1000, longest_s)
 
 
 def find_option(options: Mapping[str, str], name: str) -> str | None:
@@ -62,7 +63,8 @@ def find_option(options: Mapping[str, str], name: str) -> str | None:
 
 
 def without(options: Mapping[str, str], *names: str) -> dict[str, str]:
-    return {key: text for key, text in options.items() if not any(_is(key, n) for n in names)}
+    unwanted = {name.lower() for name in names}
+    return {key: text for key, text in options.items() if plain_name(key) not in unwanted}
 
 
 def advice(ability: str) -> str:
@@ -71,15 +73,16 @@ def advice(ability: str) -> str:
 
 
 def _is(key: str, name: str) -> bool:
-    return _plain(key) == name.lower()
+    return plain_name(key) == name.lower()
 
 
-def _plain(key: str) -> str:
+def plain_name(key: str) -> str:
     # CALL INFERENCE leaves the quotes around a name too.
     return key.strip().strip("`'\"").lower()
 
 
-def _check_limits(options: Mapping[str, str]) -> None:
+def check_limits(options: Mapping[str, str]) -> None:
+    """Raises InvalidRequest."""
     if len(options) > MAX_OPTIONS:
         raise InvalidRequest(f"There are {len(options)} options; the limit is {MAX_OPTIONS}.")
     for name, text in options.items():
@@ -93,15 +96,16 @@ def _model_options(call: Call, facts: ModelFacts) -> dict[str, Any]:
     readers = facts.option_readers()
     if readers is None:
         return without(call.options, "priority", "timeout_ms")
-    options = _read_options(call.options, readers)
+    options = typed_options(call.options, readers)
     unread = without(call.options, *readers, *ENGINE_OPTIONS)
-    facts.check_options(options, [_plain(name) for name in unread])
+    facts.check_options(options, [plain_name(name) for name in unread])
     for name in unread:
         _warn_once(call.model_id, name, ", ".join([*readers, *ENGINE_OPTIONS]))
     return options
 
 
-def _read_options(options: Mapping[str, str], readers: Mapping[str, Reader]) -> dict[str, Any]:
+def typed_options(options: Mapping[str, str], readers: Mapping[str, Reader]) -> dict[str, Any]:
+    """The values of the options that these readers know. Raises InvalidRequest."""
     typed = {}
     for name, read in readers.items():
         if (text := find_option(options, name)) is not None:

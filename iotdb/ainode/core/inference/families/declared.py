@@ -34,6 +34,10 @@ class DeclaredFacts(ModelFacts):
             return cls()
         return cls(**chosen, strategies=("padded", "exact", "single"))
 
+    def forecasts_across_gaps(self, series: Series, options: Mapping[str, Any]) -> bool:
+        """Nothing says that its pipeline takes NaN, so only NaN that a caller sent reaches it."""
+        return False
+
     def merge_key(self, request: Request) -> Hashable:
         return (
             request.targets,

@@ -46,7 +46,7 @@ def untidy_series(fleet: Fleet, series: Counts, horizon: int, report: Report) ->
     earlier = first_rates(stamps, even.steps) * (not given.filled)
 
     plain = np.ones(len(stamps), bool)
-    for slots, members in _calendars(stamps, even, earlier, given):
+    for slots, members in calendar_slots(stamps, even, earlier, given):
         plain[members] = False
         _note_calendar(block.series[members], slots, report)
         regular, steps = np.ones(len(members), bool), np.full(len(members), slots.step)
@@ -67,7 +67,7 @@ def untidy_series(fleet: Fleet, series: Counts, horizon: int, report: Report) ->
         yield from _placed(block.of(members), stamps.of(members), reading, horizon, given, report)
 
 
-def _calendars(
+def calendar_slots(
     stamps: Times, even: Even, earlier: Counts, given: Arguments
 ) -> Iterator[tuple[Slots, Counts]]:
     """The slots that are not even, each with its series."""

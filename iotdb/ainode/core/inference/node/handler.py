@@ -3,36 +3,30 @@ from __future__ import annotations
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Sequence
-from functools import partial
 from typing import Any
 
 import psutil
 
-from ..api import InferenceError, InvalidRequest
-from ..api.call import Call, Reply, Result
-from ..api.errors import LoadRefused, UnknownDevice, UnknownModel, UnloadRefused, printable
+from ..api import InferenceError
+from ..api.errors import LoadRefused, UnknownDevice, UnknownModel, UnloadRefused
 from ..api.events import Listener, RequestsEnded
-from ..api.options import whole
 from ..engine.engine import Engine
-from ..engine.options import find_option, without
 from ..store.spec import ModelSpec
 from ..store.store import ModelStore
-from ..tuning import keys
 from ..tuning.describe import kind_text
 from ..tuning.settings import Settings
 from ..wire import structs, tsblock
 from ..wire.frame import is_fleet
-from ..wire.structs import INFERENCE_CALLS, OK, ForecastRequest, InferenceRequest, Status, Struct
+from ..wire.structs import INFERENCE_CALLS, OK, ForecastRequest, Status, Struct
 from .fleet.calls import FleetCalls
-from .rpc.memory import SLICE_BYTES, CallMemory
+from .rpc.memory import CallMemory
 from .rpc.server import Cancel, Respond, status_of
 from .serving import ServedModels
+from .statements.calls import StatementCalls
 
 _log = logging.getLogger(__name__)
 
-_HORIZON, _DEFAULT_HORIZON = "outputLength", 96
 _HEAVY_VALUES = 100_000
-_ANSWERED = Status()
 
 
 class Handler:
@@ -47,9 +41,11 @@ class Handler:
         notify: Listener,
         leave_cluster: Callable[[], None],
     ) -> None:
-        self._engine, self._store, self._memory = engine, store, memory
-        self._max_horizon: int = settings[keys.MAX_HORIZON]
-        self._notify, self._leave_cluster = notify, leave_cluster
+        self._engine = engine
+        self._store = store
+        self._notify = notify
+        self._leave_cluster = leave_cluster
+        self._statements = StatementCalls(settings, engine, notify, memory, self._spec)
         self._fleets = FleetCalls(settings, engine, notify, memory)
         self.served = ServedModels(settings, engine, store)
         self._tasks: set[asyncio.Task[None]] = set()
@@ -78,28 +74,14 @@ class Handler:
         return method in INFERENCE_CALLS and tsblock.values_in(argument.block) > _HEAVY_VALUES
 
     def _infer(self, request: Any, respond: Respond) -> Cancel | None:
-        model_id = request.model_id
         try:
             if is_fleet(request.block) and isinstance(request, ForecastRequest):
                 return self._fleets.serve(self._spec, request, respond)
-            spec = self._spec(model_id)
-            call, length = _read_call(request)
-            labels_rows = spec.readings[0].labels_rows
-            rows = call.points[0] if labels_rows else call.horizons[0]
-            release = None
-            if (row_bytes := 8 + 8 * len(call.values)) * rows > SLICE_BYTES:
-                # The answer, in big-endian, and as a TsBlock. A horizon too long is refused later.
-                rows = rows if labels_rows else min(rows, self._max_horizon)
-                release = self._memory.reserve(3 * row_bytes * rows)
+            return self._statements.serve(request, respond)
         except InferenceError as error:
-            if self._store.knows(model_id):
-                self._notify(RequestsEnded(model_id, error.outcome))
+            if self._store.knows(request.model_id):
+                self._notify(RequestsEnded(request.model_id, error.outcome))
             raise
-        # A detector labels every row, but IoTDB insists on a length that the statement has set.
-        reply = partial(_reply, respond, length if labels_rows else None)
-        if release:
-            return _submit_and_release(partial(self._engine.submit, spec, call), reply, release)
-        return self._engine.submit(spec, call, reply)
 
     async def _manage(self, method: str, argument: Any, respond: Respond) -> None:
         try:
@@ -196,54 +178,3 @@ class Handler:
             if device_id not in known:
                 raise UnknownDevice(device_id)
         return list(device_ids)
-
-
-def _read_call(request: ForecastRequest | InferenceRequest) -> tuple[Call, int | None]:
-    """With the length that the statement has set, if it has."""
-    length: int | None
-    if isinstance(request, ForecastRequest):
-        if request.history_covariates or request.future_covariates:
-            raise InvalidRequest("Covariates are not supported.")
-        options, length = request.options or {}, request.horizon
-    else:
-        attributes = request.attributes or {}
-        options, text = without(attributes, _HORIZON), find_option(attributes, _HORIZON)
-        try:
-            length = None if text is None else whole(-(2**63), 2**63)(text)
-        except ValueError:
-            message = f"{_HORIZON} must be a whole number, not '{printable(text or '')}'."
-            raise InvalidRequest(message) from None
-    horizon = _DEFAULT_HORIZON if length is None else length
-    return Call.single(request.model_id, tsblock.decode(request.block), horizon, options), length
-
-
-def _submit_and_release(
-    submit: Callable[[Reply], Cancel | None], reply: Reply, release: Callable[[], None]
-) -> Cancel:
-    """Releases when the call ends, in whichever way."""
-
-    def replied(result: Result) -> None:
-        release()
-        reply(result)
-
-    def cancelled() -> None:
-        release()
-        if cancel:
-            cancel()
-
-    try:
-        cancel = submit(replied)
-    except Exception:
-        release()
-        raise
-    return cancelled
-
-
-def _reply(respond: Respond, most_rows: int | None, result: Result) -> None:
-    if isinstance(result, InferenceError):
-        respond(structs.BlocksReply(status_of(result)))
-    elif result.failures:
-        respond(structs.BlocksReply(status_of(result.failures[0])))
-    else:
-        values = result.values if most_rows is None else result.values[:, :most_rows]
-        respond(structs.BlocksReply(_ANSWERED, [tsblock.encode(values)]))

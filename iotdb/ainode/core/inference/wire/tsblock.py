@@ -11,6 +11,7 @@ import numpy.typing as npt
 
 from ..api import InvalidRequest, Series
 from ..api.limits import MAX_POINTS, MAX_TARGETS, MAX_VALUES
+from ..api.ragged import Counts
 
 _BOOLEAN, _INT32, _INT64, _FLOAT, _DOUBLE, _TIMESTAMP = 0, 1, 2, 3, 4, 8
 _BITS, _FOUR_BYTES, _EIGHT_BYTES, _RUN = 0, 1, 2, 4
@@ -32,10 +33,19 @@ _TIMES, _DOUBLES = np.dtype(">i8"), np.dtype(">f8")
 
 def decode(block: bytes) -> Series:
     """The value columns in time order, with NaN for NULL. Raises InvalidRequest."""
-    times, series = _decode_usual(block) or _decode_any(block)
-    if np.count_nonzero(times[1:] < times[:-1]):
-        return series[:, np.argsort(times, kind="stable")]
-    return series
+    return in_time_order(*decode_rows(block))[1]
+
+
+def decode_rows(block: bytes) -> tuple[Counts, Series]:
+    """The times and the value columns, in the order that they were sent. Raises InvalidRequest."""
+    return _decode_usual(block) or _decode_any(block)
+
+
+def in_time_order(times: Counts, series: Series) -> tuple[Counts, Series]:
+    if not np.count_nonzero(times[1:] < times[:-1]):
+        return times, series
+    order = np.argsort(times, kind="stable")
+    return times[order], series[:, order]
 
 
 def values_in(block: bytes) -> int:
@@ -47,12 +57,13 @@ def values_in(block: bytes) -> int:
         return 0
 
 
-def encode(series: Series) -> bytes:
-    """Plain DOUBLE columns at time zero. The DataNode writes its own times into the block."""
+def encode(series: Series, times: Counts | None = None) -> bytes:
+    """Plain DOUBLE columns, by default at time zero. The DataNode writes a reply's times itself."""
     targets, points = series.shape
     columns: Any = series.astype(_DOUBLES, order="C")
+    time_column = bytes(8 * points) if times is None else times.astype(_TIMES).tobytes()
     # Each column opens with a byte that says it has no NULLs.
-    return b"\0".join([_header(targets, points), bytes(8 * points), *columns])
+    return b"\0".join([_header(targets, points), time_column, *columns])
 
 
 @functools.lru_cache(maxsize=64)
@@ -61,7 +72,7 @@ def _header(targets: int, points: int) -> bytes:
     return counts + bytes([_EIGHT_BYTES] * (1 + targets))
 
 
-def _decode_usual(block: bytes) -> tuple[npt.NDArray[Any], Series] | None:
+def _decode_usual(block: bytes) -> tuple[Counts, Series] | None:
     if len(block) <= _USUAL_HEAD.size:
         return None
     columns, points, encodings = _USUAL_HEAD.unpack_from(block)
@@ -74,7 +85,7 @@ def _decode_usual(block: bytes) -> tuple[npt.NDArray[Any], Series] | None:
     return np.frombuffer(block, _TIMES, points, _USUAL_HEAD.size).astype(np.int64), values
 
 
-def _decode_any(block: bytes) -> tuple[npt.NDArray[Any], Series]:
+def _decode_any(block: bytes) -> tuple[Counts, Series]:
     reader = _BlockReader(block)
     targets = reader.count("columns", MAX_TARGETS)
     types = reader.take(targets)
@@ -85,7 +96,11 @@ def _decode_any(block: bytes) -> tuple[npt.NDArray[Any], Series]:
         if data_type not in _LAYOUTS:
             raise InvalidRequest(f"Input column {index} is not numeric (data type {data_type}).")
     time_encoding, *encodings = reader.take(targets + 1)
-    times = reader.column(_INT64, time_encoding, points)
+    times = np.zeros(points, np.int64)
+    sent_times = reader.column(_INT64, time_encoding, points)
+    # With a NULL among them, the rows count as having no times.
+    if not np.isnan(sent_times).any():
+        times[:] = sent_times
     series = np.empty((targets, points))
     for column, data_type, encoding in zip(series, types, encodings, strict=True):
         with np.errstate(invalid="ignore"):

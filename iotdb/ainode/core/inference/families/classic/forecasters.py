@@ -59,6 +59,15 @@ class NaiveFacts(_ForecasterFacts):
             window, 3 if strategy == "drift" else period + (strategy == "last" or period > 1)
         )
 
+    def forecasts_across_gaps(self, series: Series, options: Options) -> bool:
+        """It needs a value for each phase of the season, and for both ends of a drift."""
+        if options.get("strategy") == "drift":
+            return False
+        period = options.get("sp", 1)
+        window = series[0, -options.get("window_length", series.shape[1]) :]
+        known_phases = np.flatnonzero(~np.isnan(window)) % period
+        return len(np.unique(known_phases)) == period
+
     def own_quantiles(self, values: Series, point: Series, request: Request) -> Series | None:
         """Of seasonal means, whose errors sktime takes out of phase."""
         options = request.options

@@ -1,0 +1,1 @@
+"""IoTDB's own statements: FORECAST, CALL INFERENCE, CLASSIFY and the `forecast` UDTF."""

@@ -1,0 +1,137 @@
+"""Keeps the place of missing rows, where the others lie on an even grid.
+
+The grid is found by the code that finds a fleet's. These statements send neither the time zone nor
+the precision of their times, so schedules are sought on a few clocks, and the precision is judged
+by the size of the times.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from datetime import datetime
+from typing import Any
+from zoneinfo import ZoneInfo
+
+import numpy as np
+
+from ...api import ModelFacts, Series
+from ...api.limits import MAX_POINTS, MAX_VALUES
+from ...api.ragged import Counts
+from ...fleet.arguments import Arguments
+from ...fleet.combining import Cells
+from ...fleet.gaps import interpolated
+from ...fleet.limits import MAX_STEP, MAX_TIME
+from ...fleet.months import split_months
+from ...fleet.slots import Even
+from ...fleet.times import Times
+from ...fleet.untidy import calendar_slots
+from ...fleet.usual_step import common_gaps, first_rates, usual_slots
+from .rows import TimedRows
+
+# No built-in model has a longer context, so a gap of more steps hides nothing that one would read.
+_CONTEXT_STEPS = 16_384
+_STEPS_PER_ROW = 4
+_LEAST_SHARE_ON_GRID = 0.9
+# With fewer rows that follow each other directly, the step is not a usual one.
+_LEAST_SHARE_ADJACENT = 1 / 3
+# As milliseconds these lie after the year 5000; as the next finer unit, in 1973.
+_FIRST_MICROSECONDS = 10**14
+_FIRST_NANOSECONDS = 10**17
+# Nearly all clocks that change do so on the days of one of these. The offset itself is no matter.
+_ZONES_OF_CLOCK_CHANGES = "Europe/Berlin", "America/New_York", "Australia/Sydney"
+
+
+def most_steps(rows: int, columns: int) -> int:
+    """The longest grid for an input of this shape. Rows before it are left out."""
+    wanted = max(_CONTEXT_STEPS, _STEPS_PER_ROW * rows)
+    return min(wanted, MAX_POINTS, MAX_VALUES // columns)
+
+
+def with_missing_steps(
+    rows: TimedRows, facts: ModelFacts, options: Mapping[str, Any]
+) -> Series | None:
+    """The values with a place for each missing step, or None if the rows are read as they are.
+
+    The times must be sorted and distinct.
+    """
+    with np.errstate(all="ignore"):
+        steps = _step_numbers(rows.times)
+        if steps is None:
+            return None
+        columns, count = rows.values.shape
+        first = steps.searchsorted(steps[-1] - most_steps(count, columns), "right")
+        steps = steps[first:] - steps[first]
+        length = steps[-1:] + 1
+        cells = Cells(steps, np.zeros(1, np.int64), length)
+        # A rare row between two steps is averaged with its neighbour, as in a fleet.
+        values = np.stack([cells.combined(column[first:], "mean") for column in rows.values])
+        if facts.forecasts_across_gaps(values, options):
+            return values
+        return interpolated(values, length)
+
+
+def _step_numbers(times: Counts) -> Counts | None:
+    """The step of each row, counted from the first, if they lie on an even grid with gaps."""
+    if times[0] < -MAX_TIME or times[-1] > MAX_TIME:
+        return None
+    arguments = Arguments(ticks_per_second=_ticks_per_second(times))
+    series = Times(times, np.array([0, len(times)]))
+    usual_interval = common_gaps(series, arguments.clock, filled=False)
+    if usual_interval[0] > MAX_STEP // 2:
+        return None
+    grid = usual_slots(series, usual_interval, arguments.clock, shifts=True).slots
+    strides = _strides(times, grid)
+    if strides is None or strides.sum() <= len(strides):
+        return None
+    if np.mean(strides == 1) < _LEAST_SHARE_ADJACENT or np.mean(strides > 0) < _LEAST_SHARE_ON_GRID:
+        return None
+    if _keeps_to_a_calendar(series, grid, arguments):
+        return None
+    return np.append(0, np.cumsum(strides))
+
+
+def _keeps_to_a_calendar(series: Times, grid: Even, in_utc: Arguments) -> bool:
+    """Months and weekly schedules have longer intervals by design, and nothing is missing there."""
+    if split_months(series, grid, in_utc.clock)[0]:
+        return True
+    earlier_steps = first_rates(series, grid.steps)
+    if next(calendar_slots(series, grid, earlier_steps, in_utc), None):
+        return True
+    # In UTC, a local schedule moves by an hour when its clock changes, which can hide it.
+    samples_s = np.linspace(series.firsts[0], series.lasts[0], 5) / in_utc.ticks_per_second
+    for zone in _ZONES_OF_CLOCK_CHANGES:
+        if _clock_changes(zone, samples_s):
+            in_zone = replace(in_utc, zone=zone)
+            on_its_clock = replace(grid, clock=in_zone.clock, local=np.zeros(1, bool))
+            if next(calendar_slots(series, on_its_clock, earlier_steps, in_zone), None):
+                return True
+    return False
+
+
+def _clock_changes(zone: str, times_s: Series) -> bool:
+    dates = (datetime.fromtimestamp(time_s, ZoneInfo(zone)) for time_s in times_s.clip(0, 2**32))
+    return len({date.utcoffset() for date in dates}) > 1
+
+
+def _strides(times: Counts, grid: Even) -> Counts | None:
+    """The steps from each row to the next, or None if the rows do not keep to the grid."""
+    step = grid.steps[0]
+    intervals = np.diff(times) / step
+    slots = grid.nearest(times)
+    on_grid = np.abs(times - grid.times(slots)) <= step // 4
+    if on_grid.all():
+        return np.diff(slots)
+    # A logger that drifts or restarts keeps its step, but not its phase. So does a local clock.
+    whole = np.abs(intervals - np.rint(intervals)) <= 0.1
+    if whole.mean() >= _LEAST_SHARE_ON_GRID:
+        # A half rounds down, since the hour that a clock repeats is no missing step.
+        return np.ceil(intervals - 0.5).astype(np.int64)
+    return np.diff(slots) if on_grid.mean() >= _LEAST_SHARE_ON_GRID else None
+
+
+def _ticks_per_second(times: Counts) -> int:
+    middle = abs(times.item(len(times) // 2))
+    if middle >= _FIRST_NANOSECONDS:
+        return 10**9
+    return 10**6 if middle >= _FIRST_MICROSECONDS else 10**3
