@@ -31,7 +31,7 @@ def python_with_a_wheel(tmp_path):
         yield commands / "python"
 
 
-def test_a_wheels_demo_runs_the_readmes_statement_on_the_packed_path(
+def test_a_wheels_demo_runs_the_readmes_statements_on_the_packed_path(
     current_jars, python_with_a_wheel, assert_as_chronos_alone, tmp_path
 ):
     with kept_demo(tmp_path, python_with_a_wheel, PYTHONPATH="") as (printed, children):
@@ -39,7 +39,7 @@ def test_a_wheels_demo_runs_the_readmes_statement_on_the_packed_path(
         address = re.search(r"IoTDB is at (.*):(\d+)", printed).groups()
         with contextlib.closing(TableSession(TableSessionConfig([":".join(address)]))) as session:
             stored = query(session, "SELECT * FROM energy.forecasts")
-            one_meter, forecast = (query(session, sql) for sql in offered("SELECT", printed))
+            forecast, one_meter = (query(session, sql) for sql in offered("SELECT", printed))
         with contextlib.closing(Session(*address)) as session:
             session.open()
             (inferred,) = (query(session, sql) for sql in offered("CALL", printed))
@@ -48,7 +48,10 @@ def test_a_wheels_demo_runs_the_readmes_statement_on_the_packed_path(
         loads = re.findall(r"(\w+) on cpu, strategy (\w+)", log)
         with urllib.request.urlopen(re.search(r"http://\S+/metrics", printed)[0]) as page:
             failed = re.search(r'fleet_series_total.*"failed".* (\S+)', page.read().decode())[1]
-    (statement,) = statements(PAGES["README.md"])
+    *single_calls_shown, statement = statements(PAGES["README.md"])
+    places = [printed.index(f"{' '.join(sql.split())};\n\n24 rows") for sql in single_calls_shown]
+    assert len(places) == 2 and max(places) < printed.index("nightly.sql")
+    assert "  Dynamic batching: cpu " in printed
     assert f"{textwrap.indent(statement, '  ')};\n\n$ ainode-batching run" in printed
     assert (tmp_path / "nightly.html").read_text().count("<img") == 3
     assert "chronos2 on cpu, strategy packed" in printed

@@ -5,10 +5,11 @@ import re
 import pytest
 
 from ainode_batching._harness.demo.fleet_job import STATEMENT
+from ainode_batching._harness.local.fleet import forecast_sql, inference_sql
 from iotdb.ainode.core.inference.api import limits
-from iotdb.ainode.core.inference.telemetry.metrics import DEFINITIONS
+from iotdb.ainode.core.inference.telemetry.definitions import DEFINITIONS
 from iotdb.ainode.core.inference.tuning.keys import KEYS, PROFILES
-from support.manual import PAGES, SQL_BLOCK
+from support.manual import PAGES, SQL_BLOCK, statements
 from support.nodes import ROOT
 from support.settings import settings_from
 
@@ -109,8 +110,11 @@ def test_every_link_leads_somewhere():
                 )
 
 
-def test_the_readme_shows_the_statement_that_the_demo_runs():
-    assert f"{STATEMENT};" in (ROOT / "README.md").read_text()
+def test_the_readme_shows_the_statements_that_the_demo_runs():
+    forecast, inference, job = statements(PAGES["README.md"])
+    assert " ".join(forecast.split()) == forecast_sql("chronos2", 0, 24)
+    assert inference == inference_sql("chronos2", 0, 24)
+    assert job == STATEMENT
 
 
 @pytest.mark.parametrize("name", PAGES)

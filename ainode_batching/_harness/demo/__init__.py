@@ -1,1 +1,1 @@
-"""Forecasts a generated fleet through a real IoTDB, and checks the answers."""
+"""Runs IoTDB's two statements and then a fleet's job in a real IoTDB, and checks the answers."""

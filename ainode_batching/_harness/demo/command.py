@@ -18,6 +18,7 @@ from .fleet_job import DATABASE, MODEL, forecast_the_fleet
 
 # Each FORECAST holds a query thread, and by default there is one per core.
 _IOTDB_PROPERTIES = {"query_thread_count": 48}
+_SUMMARY_LINES = rf"Dynamic batching: .*|{MODEL} on cpu, strategy .*"
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -33,8 +34,10 @@ def run(arguments: argparse.Namespace) -> int:
         print(f"Starting the node and loading {MODEL}")
         with LocalNode(Path(scratch, "ainode"), models, None, cluster.config_node_port) as node:
             node.load(MODEL)
-            print(*re.findall(rf"{MODEL} on cpu, strategy \w+", node.log()))
-            checks = [forecast_the_fleet(cluster), single_calls.compare(node, cluster)]
+            print("Its log says:\n")
+            for line in re.findall(_SUMMARY_LINES, node.log()):
+                print(f"  {line}")
+            checks = [single_calls.compare(node, cluster), forecast_the_fleet(cluster)]
             if arguments.keep:
                 _stay_up(node, cluster)
             print("Stopping everything")
@@ -45,8 +48,9 @@ def _stay_up(node: LocalNode, cluster: LocalCluster) -> None:
     asked = MODEL, 0, single_calls.HORIZON
     print(f"\nThe node is at {LOOPBACK}:{node.port}; http://{LOOPBACK}:{node.metrics_port}/metrics")
     print(f"IoTDB is at {LOOPBACK}:{cluster.sql_port} (user root, password root). Try:\n")
-    print(f"  -- table model\n  SELECT * FROM {DATABASE}.forecasts WHERE meter = 'm000';")
-    print(f"  {forecast_sql(*asked)};\n  -- tree model\n  {inference_sql(*asked)};")
+    print(f"  -- table model\n  {forecast_sql(*asked)};")
+    print(f"  SELECT * FROM {DATABASE}.forecasts WHERE meter = 'm000';")
+    print(f"  -- tree model\n  {inference_sql(*asked)};")
     with contextlib.suppress(KeyboardInterrupt):
         print("\nPress Ctrl-C to stop.")
         signal.pause()

@@ -44,7 +44,8 @@ _TABLES = (
 def forecast_the_fleet(cluster: LocalCluster) -> bool:
     """Whether every meter but the bad ones has its forecast."""
     history = readings(METERS)
-    print(f"\n{METERS} meters, {len(history):,} readings with gaps, NULLs, jitter and duplicates")
+    print(f"\nNow a fleet: {METERS} meters in one statement")
+    print(f"They have {len(history):,} readings, with gaps, NULLs, jitter and duplicates")
     print(f"{_BAD_METERS} of them were made unusable")
     forecasts = _in_iotdb(cluster, history)
     good = forecasts[forecasts["status"] == "ok"]

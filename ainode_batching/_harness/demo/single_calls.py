@@ -33,10 +33,14 @@ def compare(node: LocalNode, cluster: LocalCluster) -> bool:
     sensors = [fleet.sensor(number, 96 + 3 * number) for number in range(SENSORS)]
     fleet.store_in_tree(cluster, sensors)
     fleet.store_in_table(cluster, sensors)
-    print(f"\nSingle calls of {HORIZON} points: one at a time, then from {CLIENTS} clients\n")
+    for name in _ROUTES:
+        _show(cluster, name)
+    print(f"\nThese statements on {SENSORS} sensors: one at a time, then from {CLIENTS} clients\n")
     print(f"{'':16}{'clients':>8}{'requests/s':>12}{'p50 ms':>8}{'p99 ms':>8}{'mean batch':>12}")
     alone = dict(_measure(node, cluster, "FORECAST", 1, 1))
-    answers = [each for name in _ROUTES for each in _measure(node, cluster, name, CLIENTS, ROUNDS)]
+    answers = [
+        answer for name in _ROUTES for answer in _measure(node, cluster, name, CLIENTS, ROUNDS)
+    ]
     largest = max(np.abs(answer - alone[n]).max() / sensors[n].std() for n, answer in answers)
     worst = max(error_in_bounds(sensors[n][None], answer, alone[n]) for n, answer in answers)
     print(
@@ -44,6 +48,16 @@ def compare(node: LocalNode, cluster: LocalCluster) -> bool:
         f"deviation ({worst:.1%} of the promised bound)"
     )
     return worst <= 1
+
+
+def _show(cluster: LocalCluster, name: str) -> None:
+    """Prints a statement, and how its answer begins."""
+    connect, statement = _ROUTES[name]
+    sql = statement(MODEL, 0, HORIZON)
+    with contextlib.closing(connect(cluster)) as session:
+        rows = wait_out_overload(partial(query, session, sql))
+    print(f"\n  {sql};\n\n{len(rows)} rows, which begin:")
+    print(rows.head(3).to_string(index=False, float_format="{:.2f}".format))
 
 
 def _measure(
