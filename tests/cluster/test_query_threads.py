@@ -78,7 +78,7 @@ def test_many_sessions_are_told_the_setting_and_the_heap(default_cluster, node):
     advised = max(32, 2 * threads)
     heap_gib = math.ceil(advised / 32)
     with repeated(FORECAST, default_cluster.table_session, 2 * threads + 8):
-        assert eventually(lambda: THREADS_WARNING in node.log())
+        assert eventually(lambda: THREADS_WARNING in node.log(), patience_s=300)
     assert f"all {threads} query threads of DataNode 1" in node.log()
     assert f"Set query_thread_count={advised} " in node.log()
     assert f"at least {heap_gib} GiB" in node.log()

@@ -95,7 +95,7 @@ def test_1500_slow_scrapers_cost_no_threads_and_lock_nobody_out(node):
 
 @pytest.mark.parametrize(
     "request_bytes",
-    [b"\x16\x03\x01\x02\x00\r\n\r\n", b"GET / HTTP/1.1\r\n" + b"A: b\r\n" * 50_000, b"\r\n"],
+    [b"\x16\x03\x01\x02\x00\r\n\r\n", b"GET / HTTP/1.1\r\n" + b"A: b\r\n" * 50_000, b"\r\n\r\n"],
     ids=["tls", "endless", "empty"],
 )
 def test_what_is_not_http_costs_only_its_connection(node, request_bytes):

@@ -8,6 +8,7 @@ import pytest
 from iotdb.ainode.core.inference.node.startup import logs
 from iotdb.ainode.core.inference.telemetry import iotdb_series
 from iotdb.ainode.core.inference.telemetry.metrics import Metrics
+from iotdb.ainode.core.inference.tuning.file import SettingsError
 from iotdb.Session import Session
 from support.settings import settings_from
 
@@ -22,8 +23,10 @@ def log_text(tmp_path, monkeypatch, capsys):
             logger = logging.getLogger(name)
             monkeypatch.setattr(logger, field, getattr(logger, field))
     monkeypatch.setattr(logs, "_files", [])
+    record_factory = logging.getLogRecordFactory()
     logs.start(tmp_path)
     yield lambda: capsys.readouterr().out + "".join(file.read_text() for file in tmp_path.iterdir())
+    logging.setLogRecordFactory(record_factory)
     for file in logs._files:
         file.close()
 
@@ -67,6 +70,32 @@ def test_a_password_in_a_librarys_exception_is_hidden(log_text, text, kept):
     logged = log_text()
     assert kept in logged
     assert "hun" not in logged and "ter2" not in logged
+
+
+def test_a_library_that_logs_by_itself_hides_them_too(log_text, caplog):
+    logging.getLogger("some_library").warning("Retrying %s", "http://me:hunter2@127.0.0.1")
+    assert caplog.messages == ["Retrying http://me:***@127.0.0.1"]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        f"{KEY}=\nhunter2",
+        f"{KEY}=\nhun:ter2",
+        f"{KEY}hunter2",
+        f"{KEY}\N{FULLWIDTH EQUALS SIGN}hunter2",
+        f"{KEY}=x\\uhunter2",
+        f"ain_rpc_port=10810\\\n{KEY}=hunter2",
+        "ain_metric_iotdb_reporter_host=root:hunter2@127.0.0.1",
+    ],
+)
+def test_a_mistyped_properties_file_is_reported_without_its_password(content):
+    try:
+        (report,) = settings_from(content).warnings
+    except SettingsError as error:
+        report = str(error)
+    assert "line" in report
+    assert "hun" not in report.partition("line")[2]
 
 
 def test_other_lines_are_left_alone(log_text):

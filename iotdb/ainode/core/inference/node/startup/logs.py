@@ -22,6 +22,12 @@ _log = logging.getLogger("iotdb.ainode.core.inference")
 _files: list[logging.Handler] = []
 
 
+class _Record(logging.LogRecord):
+    def getMessage(self) -> str:
+        """Some libraries write their messages with handlers of their own."""
+        return hide_passwords(super().getMessage())
+
+
 class _Formatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         """A library's exception may quote a login, such as that of a proxy in a URL."""
@@ -35,6 +41,7 @@ def start(folder: Path | None) -> None:
     handlers = [logging.StreamHandler(sys.stdout), *_files]
     for handler in handlers:
         handler.setFormatter(_Formatter("%(asctime)s %(levelname)s %(message)s"))
+    logging.setLogRecordFactory(_Record)
     _log.setLevel(logging.INFO)
     # asyncio's is where an exception in one of our callbacks is reported.
     for log in (_log, logging.getLogger("asyncio")):
