@@ -11,9 +11,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from tqdm import tqdm
 
+from iotdb.ainode.core.inference.api.ragged import Counts
 from iotdb.ainode.core.inference.wire import frame
 
 from . import libraries
@@ -44,7 +46,9 @@ def call_function(
     columns, described = read_columns(libraries.to_pandas(data))
     head = {
         "function": function,
-        "arguments": {name: as_text(each) for name, each in arguments.items() if each is not None},
+        "arguments": {
+            name: as_text(value) for name, value in arguments.items() if value is not None
+        },
         "columns": described,
         "keys": [] if keys is None else as_text(keys),
         "caller": f"{Path(sys.argv[0]).name or 'Python'} on {socket.gethostname()}",
@@ -53,6 +57,9 @@ def call_function(
     with contextlib.ExitStack() as stack:
         pacer = Pacer(lambda: stack.enter_context(contextlib.closing(connect())))
         layout, groups = _lay_out(pacer, head, columns)
+        if len(empty_rows := _empty_rows(columns, layout["keys"], groups)):
+            columns = [column.reset_index(drop=True).drop(empty_rows) for column in columns]
+            groups = _group(columns, layout)
         table = Table(columns, groups, head, layout, time_unit)
         bar = tqdm(total=table.series, unit=" series", delay=_BAR_AFTER_S, disable=not progress)
         stack.enter_context(bar)
@@ -71,13 +78,30 @@ def call_function(
 def _lay_out(pacer: Pacer, head: dict[str, Any], columns: list[pd.Series]) -> tuple[Any, Groups]:
     """Text that looks like numbers is taken for values, unless it only labels each series."""
     layout = pacer.probe(frame.encode(frame.no_series(head))).head
-    groups = group_rows([columns[n] for n in layout["keys"]], len(columns[layout["time"]]))
+    groups = _group(columns, layout)
     changes = {n: groups.changes(columns[n]) for n in layout["doubles"] if is_text(columns[n])}
     # One that hardly changes, such as a version, is no target unless it is named.
     labels = [n for n, count in changes.items() if 50 * count <= len(columns[n])]
     for number in labels:
         head["columns"][number][1] = "OBJECT" if changes[number] else "STRING"
     return pacer.probe(frame.encode(frame.no_series(head))).head if labels else layout, groups
+
+
+def _group(columns: list[pd.Series], layout: Any) -> Groups:
+    return group_rows([columns[n] for n in layout["keys"]], len(columns[layout["time"]]))
+
+
+def _empty_rows(columns: list[pd.Series], keys: Sequence[int], groups: Groups) -> Counts:
+    """Finds the rows with nothing in them, as a spreadsheet leaves between blocks of data.
+
+    They would count as a series with NULL keys. That one comes last, so no other is searched.
+    """
+    first_rows = groups.first_rows()
+    last_has_a_key = any(columns[n].iloc[first_rows[-1:]].count() for n in keys)
+    if not keys or not len(first_rows) or last_has_a_key:
+        return np.empty(0, np.int64)
+    rows = np.r_[groups.rows(range(len(first_rows) - 1, len(first_rows)))]
+    return rows[np.all([column.iloc[rows].isna() for column in columns], axis=0)]
 
 
 def _doubts(table: Table, replies: Sequence[tuple[range, frame.Frame]]) -> list[str]:

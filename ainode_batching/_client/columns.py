@@ -36,7 +36,20 @@ def read_columns(frame: pd.DataFrame) -> tuple[list[pd.Series], list[Any]]:
         if _sql_type(level) == "TIMESTAMP" if name is None else name not in frame.columns:
             columns.append(pd.Series(level))
             described.append([None if name is None else str(name), _sql_type(level), True])
+    _check_separator(described)
     return columns, described
+
+
+def _check_separator(described: list[Any]) -> None:
+    """A CSV file that was read with the wrong separator has its whole header as one name."""
+    if len(described) != 1:
+        return
+    name = str(described[0][0])
+    if separator := re.search("[;\t]", name):
+        raise FleetError(
+            f"The data has only one column, {name[:80]!r}. If it came from a CSV file, "
+            f"read that with pandas.read_csv(..., sep={separator[0]!r})."
+        )
 
 
 def is_text(column: pd.Series) -> bool:

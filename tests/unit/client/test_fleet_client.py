@@ -657,6 +657,22 @@ def test_two_spellings_of_a_key_are_warned_of(node, other):
         assert len(node.forecast(meters(["süd", other]), keys="meter")) == 4
 
 
+@pytest.mark.parametrize("null_key", [False, True])
+def test_rows_of_only_commas_in_a_csv_are_no_series(node, null_key):
+    lines = meters(["a", None if null_key else "b"]).to_csv(index=False).splitlines()
+    clean = pd.read_csv(io.StringIO("\n".join(lines)))
+    spaced = pd.read_csv(io.StringIO("\n".join([*lines[:7], ",,", *lines[7:], ",,", ",,"])))
+    expected = node.forecast(clean, keys="meter")
+    pd.testing.assert_frame_equal(node.forecast(spaced, keys="meter"), expected)
+
+
+@pytest.mark.parametrize("separator", [";", "\t"])
+def test_a_csv_read_with_the_wrong_separator_is_told_the_right_one(node, separator):
+    data = pd.read_csv(io.StringIO(meters().to_csv(index=False, sep=separator)))
+    with pytest.raises(FleetError, match=re.escape(f"read_csv(..., sep={separator!r})")):
+        node.forecast(data, keys="meter")
+
+
 def test_spaces_after_the_commas_of_a_csv_change_nothing(node):
     spaced = pd.read_csv(io.StringIO(meters().to_csv(index=False).replace(",", ", ")))
     result = node.forecast(spaced, keys="meter", targets="kw")
