@@ -39,7 +39,7 @@ async def main(descriptor: int) -> None:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(cluster.follow())
             while True:
-                cluster.obey(await anext(messages))
+                cluster.handle_message(await anext(messages))
     except Exception as error:
         send(RayUnreachable(_reason(error)))
         await writer.drain()

@@ -40,10 +40,10 @@ class RayClient:
             self._send(MachineList({node_id: self._machines[node_id].name for node_id in nodes}))
             await asyncio.sleep(HEARTBEAT_S)
 
-    def obey(self, message: ToRelay) -> None:
+    def handle_message(self, message: ToRelay) -> None:
         match message:
             case PoolMessage() if pool := self._pools.get(message.link):
-                pool.obey(message.body)
+                pool.send_command(message.body)
             case OpenPool() if machine := self._machines.get(message.machine):
                 self._pools[message.link] = RemotePool(message, machine, self._send)
             case OpenPool():

@@ -31,7 +31,7 @@ class PoolActor:
         forward_log(self._reports.append)
         return os.getpid()
 
-    def obey(self, body: bytes) -> list[bytes]:
+    def handle_command(self, body: bytes) -> list[bytes]:
         """The pickled report, after what was logged on the way to it."""
         try:
             command = pickle.loads(body)

@@ -31,9 +31,9 @@ class RemotePool:
         self._calls = asyncio.Queue[Any]()
         self._task = asyncio.create_task(self._run())
 
-    def obey(self, body: bytes) -> None:
+    def send_command(self, body: bytes) -> None:
         if self._pid:
-            self._calls.put_nowait(self._actor.obey.remote(body))
+            self._calls.put_nowait(self._actor.handle_command.remote(body))
         else:
             self._early.append(body)
 
@@ -73,7 +73,7 @@ class RemotePool:
         self._pid = await self._actor.open.remote(opening.slot, there)
         machine.pools[self._pid] = lambda: self._ended("no word of the cause")
         for body in self._early:
-            self.obey(body)
+            self.send_command(body)
 
     def _report(self, report: Report) -> None:
         self._send(PoolMessage(self._opening.link, pickle.dumps(report)))

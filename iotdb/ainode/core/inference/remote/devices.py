@@ -58,14 +58,14 @@ class RemoteDevices:
         self._refusals: dict[str, str] = {}
         self._state = ""
         self._summary: Timer | None = None
-        self._relay = Relay(settings[keys.RAY_ADDRESS], clock, start_relay, self._heard)
+        self._relay = Relay(settings[keys.RAY_ADDRESS], clock, start_relay, self._handle_message)
 
     def close(self) -> None:
         self._relay.close()
         for machine in self._machines.values():
             machine.lease.cancel()
 
-    def _heard(self, message: FromRelay) -> None:
+    def _handle_message(self, message: FromRelay) -> None:
         address = self._settings[keys.RAY_ADDRESS]
         match message:
             case Heartbeat():
@@ -113,7 +113,7 @@ class RemoteDevices:
                 self._file.write(ids.known)
         except OSError as error:
             reason = f"its devices' ids cannot be saved (ain_system_dir): {error}"
-            self._heard(MachineRefused(beat.machine, name, reason))
+            self._handle_message(MachineRefused(beat.machine, name, reason))
             return None
         self._ids = ids
         machine = self._machines[beat.machine] = _JoinedMachine(name, devices, beat)

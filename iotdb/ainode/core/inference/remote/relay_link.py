@@ -49,7 +49,8 @@ class Relay:
         self._link_ids = itertools.count(1)
         self._process: RelayProcess | None = None
         self._timer: Timer = clock.call_soon(self._begin)
-        self._pause_s, self._heard_s = _FIRST_PAUSE_S, -math.inf
+        self._pause_s = _FIRST_PAUSE_S
+        self._last_message_s = -math.inf
         self._explained = self._closed = False
 
     def link(
@@ -80,9 +81,10 @@ class Relay:
             self._process.kill()
 
     def _begin(self) -> None:
-        self._explained, self._heard_s = False, self._clock.time()
+        self._explained = False
+        self._last_message_s = self._clock.time()
         try:
-            self._process = self._start(self._heard, self._exited)
+            self._process = self._start(self._handle_message, self._exited)
         except OSError as error:
             self._exited(str(error))
             return
@@ -91,14 +93,14 @@ class Relay:
 
     def _watch(self) -> None:
         assert self._process
-        if self._clock.time() < (due_s := self._heard_s + _SILENCE_S):
+        if self._clock.time() < (due_s := self._last_message_s + _SILENCE_S):
             self._timer = self._clock.call_at(due_s, self._watch)
         else:
-            self._heard(RayUnreachable(f"it has not answered for {_SILENCE_S} s"))
+            self._handle_message(RayUnreachable(f"it has not answered for {_SILENCE_S} s"))
             self._process.kill()
 
-    def _heard(self, message: FromRelay) -> None:
-        self._heard_s = self._clock.time()
+    def _handle_message(self, message: FromRelay) -> None:
+        self._last_message_s = self._clock.time()
         if isinstance(message, PoolMessage):
             if link := self._links.get(message.link):
                 link.on_report(pickle.loads(message.body))
