@@ -6,7 +6,7 @@ import pytest
 
 from ainode_batching._harness.local.node import LocalNode
 from iotdb.utils.exception import StatementExecutionException as SqlError
-from support.classic import CLASSIC
+from support.classic import CLASSIC, DETECTORS
 from support.fleet_sql import Sql, removed_afterwards
 from support.nodes import eventually
 from support.sql import execute, table, tree
@@ -77,7 +77,12 @@ def test_call_inference(cluster, model):
 @every_model
 def test_forecast(cluster, model):
     for column in TYPES:
-        assert len(table(cluster, forecast(model, column))) == 96
+        if model in DETECTORS:
+            # IoTDB's test expects 96 rows here, which would be labels of the past at future times.
+            with pytest.raises(SqlError, match=f"{model} is a detector"):
+                table(cluster, forecast(model, column))
+        else:
+            assert len(table(cluster, forecast(model, column))) == 96
 
 
 @every_model

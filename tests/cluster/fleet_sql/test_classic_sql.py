@@ -61,7 +61,8 @@ def assert_same(frame, expected):
 def test_each_model_answers_as_sktime_does(cluster, sql, model):
     (expected,) = by_sktime(model, A, 96)
     assert_same(tree(cluster, inference(model)), expected)
-    assert_same(sql(forecast(model)), expected[:24])
+    if model not in DETECTORS:
+        assert_same(sql(forecast(model)), expected[:24])
     assert len(expected) == (HOURS if model in DETECTORS else 96)
 
 

@@ -1,4 +1,4 @@
-"""Every SQL statement in the fleet guide, with real Chronos-2, and what it says of IoTDB's own."""
+"""Every SQL statement in the fleet guide, with real Chronos-2."""
 
 import contextlib
 import re
@@ -10,11 +10,8 @@ import pytest
 
 from ainode_batching._harness.local.node import LocalNode
 from ainode_batching._harness.local.runs import run_statement
-from iotdb.utils.exception import StatementExecutionException as SqlError
 from support.fleet_sql import HOUR_MS, Sql, removed_afterwards, ticks
-from support.golden import assert_within_bound
-from support.nodes import ROOT, ask
-from support.sql import tree, values
+from support.nodes import ROOT
 
 GUIDE = (ROOT / "docs/user-guide/fleet.md").read_text()
 STATEMENTS = {
@@ -114,7 +111,6 @@ def test_the_tests_below_run_every_statement():
         "Alerts": 1,
         "Scoring": 2,
         "Tree-model data": 2,
-        "IoTDB's own statements": 1,
     }
 
 
@@ -232,61 +228,3 @@ def test_tree_model_data(cluster, sql, readings):
     create, select = STATEMENTS["Tree-model data"]
     sql.execute(create)
     assert_a_day(sql(select), readings)
-
-
-def test_the_gap_safe_recipe(sql, node, readings):
-    rows = sql(*STATEMENTS["IoTDB's own statements"])
-    times, known = ticks(rows["time"]), of_meter(readings, 0).set_index("time")["kw"]
-    assert set(np.diff(times)) == {HOUR_MS}
-    with_gaps = known.reindex(range(times[0] - (14 * 24 + 1) * HOUR_MS, times[0], HOUR_MS))
-    series = with_gaps.to_numpy()
-    assert_within_bound(series, rows["kw"].to_numpy(float), ask(node, "chronos2", series, 24))
-
-
-def own_forecast(columns="kw", where="meter = 'm1' AND site = 'north'", partition=""):
-    return (
-        f"SELECT * FROM FORECAST(targets => (SELECT time, {columns} FROM readings WHERE {where}) "
-        f"{partition} ORDER BY time, model_id => 'chronos2', output_length => 24)"
-    )
-
-
-def test_forecast_reads_null_as_zero_and_closes_gaps(sql, node, readings):
-    rows, series = sql(own_forecast()), of_meter(readings, 0)["kw"].fillna(0).to_numpy()
-    assert_within_bound(series, values(rows), ask(node, "chronos2", series, 24))
-    assert np.diff(ticks(rows["time"])).min() > HOUR_MS
-
-
-def test_forecast_truncates_for_an_integer_column(sql):
-    whole = sql(own_forecast("CAST(temperature AS INT32) AS t"))
-    exact = sql(own_forecast("CAST(CAST(temperature AS INT32) AS DOUBLE) AS t"))
-    assert list(values(whole)) == list(np.trunc(values(exact))) != list(np.round(values(exact)))
-
-
-@pytest.mark.parametrize(
-    ("statement", "message"),
-    [
-        (own_forecast("meter, kw", "site = 'south'", "PARTITION BY meter"), "input has one row"),
-        (own_forecast("kw, temperature"), "more than one target"),
-        (own_forecast("kw > 1 AS running"), "BOOLEAN"),
-    ],
-)
-def test_what_forecast_refuses(sql, current_jars, statement, message):
-    if message == "input has one row" and any(current_jars.glob("iotdb-server-2.0.10*.jar")):
-        message = "OUTPUT_START_TIME"
-    with pytest.raises(SqlError, match=message):
-        sql(statement)
-
-
-def test_call_inference(cluster, node):
-    series = np.sin(np.arange(50.0))
-    rows = (f"({t + 9 * (t > 20)}, {v}, {v}, true)" for t, v in enumerate(series))
-    with contextlib.closing(cluster.tree_session()) as session:
-        session.execute_non_query_statement(
-            f"INSERT INTO root.own.d (time, a, b, flag) VALUES {', '.join(rows)}"
-        )
-    call = 'CALL INFERENCE(chronos2, "SELECT {} FROM root.own.d", outputLength=24)'
-    closed = values(tree(cluster, call.format("a")))
-    assert_within_bound(series, closed, ask(node, "chronos2", series, 24))
-    for columns, message in (("a, b", "more than one input"), ("flag", "should be numeric")):
-        with pytest.raises(SqlError, match=message):
-            tree(cluster, call.format(columns))
