@@ -109,6 +109,14 @@ def test_schedules_and_calendars_are_read_as_they_are(zone, start, unit):
     assert [name for name, times in calendars.items() if read(times.asi8) is not None] == []
 
 
+@pytest.mark.parametrize("zone", [*ZONES, "Asia/Shanghai", "America/Los_Angeles"])
+@pytest.mark.parametrize("start", ["2026-01-05", "2026-03-02", "2026-03-23"])
+@pytest.mark.parametrize(("frequency", "rows_a_day"), [("D", 1), ("h", 24)])
+def test_two_working_weeks_are_a_schedule_in_any_zone(zone, start, frequency, rows_a_day):
+    times = local_times(zone, start, 14 * rows_a_day, frequency)
+    assert read(times[times.weekday < 5].asi8) is None
+
+
 def test_a_holiday_does_not_hide_a_schedule():
     assert read(np.delete(local_times("UTC", "2026-01-05", 60, "B").asi8, 33)) is None
 

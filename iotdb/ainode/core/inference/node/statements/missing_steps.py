@@ -27,6 +27,7 @@ from ...fleet.slots import Even
 from ...fleet.times import Times
 from ...fleet.untidy import calendar_slots
 from ...fleet.usual_step import common_gaps, first_rates, usual_slots
+from ...fleet.wall_clock import WallClock
 from .rows import TimedRows
 
 # No built-in model has a longer context, so a gap of more steps hides nothing that one would read.
@@ -38,7 +39,7 @@ _LEAST_SHARE_ADJACENT = 1 / 3
 # As milliseconds these lie after the year 5000; as the next finer unit, in 1973.
 _FIRST_MICROSECONDS = 10**14
 _FIRST_NANOSECONDS = 10**17
-# Nearly all clocks that change do so on the days of one of these. The offset itself is no matter.
+# Nearly all clocks that change do so on the days of one of these.
 _ZONES_OF_CLOCK_CHANGES = "Europe/Berlin", "America/New_York", "Australia/Sydney"
 
 
@@ -96,17 +97,29 @@ def _keeps_to_a_calendar(series: Times, grid: Even, in_utc: Arguments) -> bool:
     if split_months(series, grid, in_utc.clock)[0]:
         return True
     earlier_steps = first_rates(series, grid.steps)
-    if next(calendar_slots(series, grid, earlier_steps, in_utc), None):
-        return True
     # In UTC, a local schedule moves by an hour when its clock changes, which can hide it.
     samples_s = np.linspace(series.firsts[0], series.lasts[0], 5) / in_utc.ticks_per_second
-    for zone in _ZONES_OF_CLOCK_CHANGES:
-        if _clock_changes(zone, samples_s):
-            in_zone = replace(in_utc, zone=zone)
-            on_its_clock = replace(grid, clock=in_zone.clock, local=np.zeros(1, bool))
-            if next(calendar_slots(series, on_its_clock, earlier_steps, in_zone), None):
+    changing_zones = [zone for zone in _ZONES_OF_CLOCK_CHANGES if _clock_changes(zone, samples_s)]
+    for zone in "UTC", *changing_zones:
+        arguments = replace(in_utc, zone=zone)
+        for offset in _likely_offsets(series.all, arguments.clock):
+            moved = Times(series.all + offset, series.offsets)
+            moved_grid = Even(arguments.clock, np.zeros(1, bool), grid.anchors + offset, grid.steps)
+            if next(calendar_slots(moved, moved_grid, earlier_steps, arguments), None):
                 return True
     return False
+
+
+def _likely_offsets(times: Counts, clock: WallClock) -> set[int]:
+    """Of the rows' zone from this clock. Where whole days are off, the rows resume at midnight."""
+    intervals = np.diff(times)
+    longest = intervals.argmax()
+    # One outage of about a day is no reason to think of a zone in which it is a Sunday.
+    long_breaks = np.count_nonzero(intervals > clock.day)
+    if long_breaks < 2 and intervals[longest] < 2 * clock.day:
+        return {0}
+    half_a_day = clock.day // 2
+    return {0, half_a_day - (clock.wall_at(times[longest + 1]) + half_a_day) % clock.day}
 
 
 def _clock_changes(zone: str, times_s: Series) -> bool:
