@@ -22,7 +22,7 @@ from iotdb.ainode.core.inference.node.startup.settings import read_settings
 from iotdb.ainode.core.inference.tuning import keys
 from iotdb.ainode.core.inference.tuning.probe import probe
 from iotdb.ainode.core.inference.tuning.settings import Settings
-from iotdb.ainode.core.inference.worker import selfcheck
+from iotdb.ainode.core.inference.worker import running, selfcheck
 from iotdb.ainode.core.inference.worker.acceleration import FAST_SHIFTS
 from iotdb.ainode.core.inference.worker.loading import model_opener
 from iotdb.ainode.core.inference.worker.messages import ACCELERATIONS
@@ -92,7 +92,8 @@ def _judge(
     """With the accelerations that a pool would choose."""
     without = ACCELERATIONS if settings[keys.ACCELERATIONS] == "off" else ()
     chosen = accelerate(batcher, settings[keys.PRECISION], without)
-    inputs, answers = [each.series for each in requests], selfcheck.run_together(batcher, requests)
+    inputs = [request.series for request in requests]
+    answers = running.run_together(batcher, requests)
     cases = list(zip(inputs, answers, expected, strict=True))
     largest = max(shift_of(*case) for case in cases)
     result = (

@@ -11,10 +11,10 @@ import pandas as pd
 
 from ainode_batching._harness.local.node import cached_model
 from iotdb.ainode.core.inference.api import Request
-from iotdb.ainode.core.inference.batching.packer import ExecutorPipeline
 from iotdb.ainode.core.inference.families.registry import families
 from iotdb.ainode.core.inference.nn.checkpoint import Setup, open_executor
 from iotdb.ainode.core.inference.nn.kernels import Kernels
+from iotdb.ainode.core.inference.nn.packer import ExecutorPipeline
 from iotdb.ainode.core.inference.store.files import read_config
 from iotdb.ainode.core.inference.worker.acceleration import FAST_SHIFTS
 

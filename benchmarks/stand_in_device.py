@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from ainode_batching import _start, cli
+from iotdb.ainode.core.inference.api import Ragged
 from iotdb.ainode.core.inference.engine import process
 from iotdb.ainode.core.inference.nn.executor import Executor, PassResult
 from iotdb.ainode.core.inference.tuning.probe import DeviceInfo, probe
@@ -24,16 +25,16 @@ class Sleeper(Executor):
     def __init__(self, *_, **__):
         self._token_s = float(os.environ["STAND_IN_SERIES_US"]) / 1e6 / TOKENS_OF_A_FLEET_SERIES
 
-    def run_pass(self, cohorts):
+    def run_pass(self, groups):
         yield from ()
         end_s, results = time.perf_counter() + STEP_S, []
-        for batch in (cohort.inputs for cohort in cohorts):
+        for batch in (group.inputs for group in groups):
             points, horizons = np.array(batch.points), np.array(batch.horizons)
             tokens = 1 + np.ceil(points / PATCH_POINTS) + np.ceil(horizons / PATCH_POINTS)
             end_s += len(batch.values) * tokens.sum() * self._token_s
             last = np.nan_to_num(batch.values[: batch.params.targets, points.cumsum() - 1])
             predicted = last.repeat(1 + len(batch.params.quantiles), 0).repeat(horizons, 1)
-            results.append(PassResult(predicted, batch.horizons, None))
+            results.append(PassResult(Ragged(predicted, batch.future.offsets)))
         time.sleep(max(0, end_s - time.perf_counter()))
         return results
 

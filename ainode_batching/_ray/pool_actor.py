@@ -42,7 +42,7 @@ class PoolActor:
         except (Unusable, ImportError) as error:
             self._reports.append(LoadFailed(str(error)))
         else:
-            if report := self._worker.obey(command):
+            if report := self._worker.handle_command(command):
                 self._reports.append(report)
         bodies = [pickle.dumps(each, pickle.HIGHEST_PROTOCOL) for each in self._reports]
         self._reports.clear()

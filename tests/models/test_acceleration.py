@@ -5,7 +5,6 @@ import logging
 import os
 import subprocess
 import sys
-from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
@@ -35,9 +34,11 @@ class Pretender(Executor):
     def __init__(self, plain, setup, error):
         self.plain, self.setup, self.error = plain, setup, error
 
-    def run_pass(self, cohorts):
-        results = yield from self.plain.run_pass(cohorts)
-        return [replace(each, predicted=each.predicted + self.error) for each in results]
+    def run_pass(self, groups):
+        results = yield from self.plain.run_pass(groups)
+        for result in results:
+            result.predicted.values += self.error
+        return results
 
 
 @pytest.fixture
@@ -113,10 +114,10 @@ def test_a_wrong_one_is_dropped(error, choose, caplog):
 def test_split_float16_is_dropped_if_it_fails_only_where_errors_are_magnified(choose, monkeypatch):
     run_pass = Pretender.run_pass
 
-    def wrong_on_growth(self, cohorts):
-        grows = any(cohort.inputs.values.max() > 300 for cohort in cohorts)
+    def wrong_on_growth(self, groups):
+        grows = any(group.inputs.values.max() > 300 for group in groups)
         self.error = 0.02 * (grows and self.setup.arithmetic == "split float16")
-        return run_pass(self, cohorts)
+        return run_pass(self, groups)
 
     monkeypatch.setattr(Pretender, "run_pass", wrong_on_growth)
     assert choose().setup == Setup(fused=True, graphs=True)
@@ -206,12 +207,12 @@ def test_a_failed_capture_ends_the_process_and_names_the_graphs(choose, load, mo
 
 
 def test_an_error_in_an_accelerated_step_ends_the_process_and_fails_no_request(load, monkeypatch):
-    batch = Batch.of(Request(1, "timer_xl", WAVE[None], 8))
+    batch = Batch.from_request(Request(1, "timer_xl", WAVE[None], 8))
     for kinds, report in ((messages.FUSED,), messages.Broken), ((), messages.Stepped):
         monkeypatch.setattr(worker, "accelerate", lambda *_, kinds=kinds: mock.Mock(kinds=kinds))
         load(pool=(pool := worker.Worker()))
-        pool._batcher._packer.executor._executor = None
-        assert isinstance(pool.step(messages.Step([1], [(batch, {1: 1})], {}, 99, 1)), report)
+        pool._batcher.executor._executor = None
+        assert isinstance(pool.step(messages.Step([1], [(batch, {1: 1})], 99, 1)), report)
 
 
 def test_no_environment_narrows_float32_in_a_pool(monkeypatch):

@@ -10,10 +10,10 @@ from chronos import Chronos2Pipeline
 from iotdb.ainode.core.inference.api import Footprint, InvalidRequest
 from iotdb.ainode.core.inference.api.batch import Batch
 from iotdb.ainode.core.inference.batching import PaddedBatcher
-from iotdb.ainode.core.inference.batching.packed import step_jobs
 from iotdb.ainode.core.inference.batching.registry import ladder
 from iotdb.ainode.core.inference.families.chronos2.rows import Rows
-from iotdb.ainode.core.inference.worker.selfcheck import first_correct, run_together
+from iotdb.ainode.core.inference.worker.running import run_together
+from iotdb.ainode.core.inference.worker.selfcheck import first_correct
 from support.golden import WAVE, assert_within_bound, cases
 from support.requests import request_for
 
@@ -21,18 +21,19 @@ LEVELS = (0.025, 0.1, 0.5, 0.93)
 
 
 @pytest.mark.parametrize(
-    ("model", "max_work"), [("chronos2", 40), ("timer_xl", 40), ("timer_xl", 999), ("sundial", 40)]
+    ("model", "max_work"), [("chronos2", 40), ("timer_xl", 4), ("timer_xl", 999), ("sundial", 40)]
 )
 def test_one_range_of_mixed_lengths_and_horizons_gives_stocks_answers(model, max_work, packed):
     batcher = packed(model)
     chosen = [case for case in cases(model) if len(case.series) == 1 and not case.options]
     requests = [request_for(batcher, case.series, case.horizon) for case in chosen]
     passes = max(len(batcher.footprint(batcher.model.facts, r).passes) for r in requests)
-    batch = Batch.join([Batch.of(request) for request in requests])
-    footprint = outcome = Footprint((), len(batch), (200,) * passes)
-    while isinstance(outcome, Footprint):
-        (outcome,) = step_jobs(batcher, {-1: batch}, {-1: footprint}, max_work)
-    answers = np.split(outcome, np.cumsum(batch.horizons)[:-1], axis=1)
+    batch = Batch.concat([Batch.from_request(request) for request in requests])
+    outcomes = []
+    while not outcomes or isinstance(outcomes[-1], Footprint):
+        outcomes += batcher.step_batches({-len(batch): batch}, max_work)
+    assert (len(outcomes) > passes) == (max_work < 999), "only a small step pauses within a pass"
+    answers = np.split(outcomes[-1], np.cumsum(batch.horizons)[:-1], axis=1)
     assert passes > 1
     for case, answer in zip(chosen, answers, strict=True):
         assert_within_bound(case.series, answer, case.expected)

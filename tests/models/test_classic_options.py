@@ -11,6 +11,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 from ainode_batching._harness.local.fleet import sensor
 from iotdb.ainode.core.inference.api import InvalidRequest
+from iotdb.ainode.core.inference.api.batch import Batch
 from iotdb.ainode.core.inference.api.call import Call
 from iotdb.ainode.core.inference.batching.sampling import SeededPipeline
 from iotdb.ainode.core.inference.engine.options import read_options
@@ -24,8 +25,9 @@ SERIES = 20 + sensor(1, 60)
 def admitted(model, typed, series=SERIES, quantiles=()):
     """The request as a worker gets it. Raises InvalidRequest."""
     options = dict(pair.split("=") for pair in typed.split())
-    call = Call(model, series[None], [len(series)], [5], options, quantiles=quantiles)
-    request = read_options(call, FACTS[model], 1).params.request(1, call.values, 5)
+    call = Call.single(model, series[None], 5, options).with_params(quantiles=quantiles)
+    params = read_options(call, FACTS[model], 1).params
+    request = Batch(params, call.batch.history, call.batch.future).request(1)
     FACTS[model].check(request)
     return request
 

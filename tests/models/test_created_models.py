@@ -11,7 +11,8 @@ from iotdb.ainode.core.inference.batching import PackedBatcher
 from iotdb.ainode.core.inference.batching.registry import ladder
 from iotdb.ainode.core.inference.store.store import ModelStore
 from iotdb.ainode.core.inference.worker.loading import model_opener
-from iotdb.ainode.core.inference.worker.selfcheck import first_correct, run_together
+from iotdb.ainode.core.inference.worker.running import run_together
+from iotdb.ainode.core.inference.worker.selfcheck import first_correct
 from support.golden import GOLDEN, WAVE, assert_within_bound
 from support.model_folders import cut, plain_copy
 from support.requests import request_for

@@ -8,11 +8,10 @@ import pytest
 import torch
 
 from iotdb.ainode.core.inference.batching import PackedBatcher
-from iotdb.ainode.core.inference.batching.packer import Packer
 from iotdb.ainode.core.inference.batching.registry import find_batcher
 from iotdb.ainode.core.inference.nn import attention, lanes, linear
 from iotdb.ainode.core.inference.nn.checkpoint import Setup, open_executor
-from iotdb.ainode.core.inference.worker.selfcheck import UNLIMITED_WORK, run_together
+from iotdb.ainode.core.inference.worker.running import UNLIMITED_WORK, run_together
 from support.golden import assert_within_bound, cases
 from support.requests import request_for
 
@@ -37,12 +36,12 @@ def test_packed_in_a_lane_for_each_core(model, packed, monkeypatch):
     for name, value in {"_LEAST_TOKENS": 1, "_LEAST_WIDTH": 1, "_SHARING_COST": 3}.items():
         monkeypatch.setattr(lanes, name, value)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
-    inner, threads = packed(model)._packer.executor._executor, []
+    inner, threads = packed(model).executor._executor, []
     finish_pass = inner.finish_pass
 
-    def watched(cohorts):
+    def watched(groups):
         threads.append(threading.current_thread())
-        return finish_pass(cohorts)
+        return finish_pass(groups)
 
     monkeypatch.setattr(inner, "finish_pass", watched)
     assert_golden(packed(model), cases(model))
@@ -94,6 +93,6 @@ def test_on_a_gpu(model, strategy, on_a_gpu):
 def test_on_a_gpu_with_every_exact_acceleration(model, on_a_gpu):
     (opened, chosen), setup = on_a_gpu, Setup("split float16", fused=True, graphs=True)
     batcher = PackedBatcher(opened)
-    batcher._packer = Packer(open_executor(opened.facts, opened.folder, opened.device, setup))
+    batcher.executor = open_executor(opened.facts, opened.folder, opened.device, setup)
     for some in chosen, *([case] for case in chosen):
         assert_golden(batcher, some)

@@ -8,11 +8,8 @@ import pytest
 from iotdb.ainode.core.inference.api import Footprint
 from iotdb.ainode.core.inference.batching import PaddedBatcher
 from iotdb.ainode.core.inference.nn import attention, decoder_inputs
-from iotdb.ainode.core.inference.worker.selfcheck import (
-    UNLIMITED_WORK,
-    reference_answers,
-    run_together,
-)
+from iotdb.ainode.core.inference.worker.running import UNLIMITED_WORK, run_together
+from iotdb.ainode.core.inference.worker.selfcheck import reference_answers
 from support.golden import WAVE, assert_within_bound
 from support.requests import request_for
 

@@ -9,9 +9,8 @@ import torch
 
 from iotdb.ainode.core.inference.api import Footprint, InvalidRequest
 from iotdb.ainode.core.inference.batching import PackedBatcher, PaddedBatcher
-from iotdb.ainode.core.inference.batching.packer import Packer
 from iotdb.ainode.core.inference.nn.checkpoint import Setup, open_executor
-from iotdb.ainode.core.inference.worker.selfcheck import UNLIMITED_WORK, run_together
+from iotdb.ainode.core.inference.worker.running import UNLIMITED_WORK, run_together
 from support.golden import assert_within_bound
 from support.requests import request_for
 
@@ -169,7 +168,7 @@ def test_a_level_that_it_was_not_trained_on_is_refused(name, packed):
 def test_on_a_gpu_with_and_without_accelerations(name, open_model, assert_as_library):
     batcher = PackedBatcher(model := open_model(name, "0"))
     for setup in Setup(), Setup("split float16", fused=True, graphs=True):
-        batcher._packer = Packer(open_executor(model.facts, model.folder, model.device, setup))
+        batcher.executor = open_executor(model.facts, model.folder, model.device, setup)
         for some in cases(name), *([case] for case in cases(name)):
             answers = run_together(batcher, [banded(batcher, *case) for case in some])
             for (series, _), answer in zip(some, answers, strict=True):

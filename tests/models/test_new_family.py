@@ -17,7 +17,8 @@ from iotdb.ainode.core.inference.families import registry, timer_xl
 from iotdb.ainode.core.inference.families.benchmark import benchmark_of
 from iotdb.ainode.core.inference.store.store import ModelStore
 from iotdb.ainode.core.inference.worker.loading import model_opener
-from iotdb.ainode.core.inference.worker.selfcheck import first_correct, run_together
+from iotdb.ainode.core.inference.worker.running import run_together
+from iotdb.ainode.core.inference.worker.selfcheck import first_correct
 from support.golden import assert_within_bound, cases
 from support.requests import request_for
 
@@ -44,7 +45,7 @@ def test_it_is_served_packed_and_can_be_benchmarked(newcomer, weights, tmp_path)
     strategies = ladder(spec.readings, "auto")
     index, batcher, _ = first_correct(strategies, model_opener(spec, "cpu"))
     assert strategies[index].packed
-    assert ".newcomer." in type(batcher._packer.executor._executor).__module__
+    assert ".newcomer." in type(batcher.executor._executor).__module__
     case = cases("timer_xl")[0]
     (answer,) = run_together(batcher, [request_for(batcher, case.series, case.horizon)])
     assert_within_bound(case.series, answer, case.expected)

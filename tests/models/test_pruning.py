@@ -8,13 +8,14 @@ import torch
 
 from iotdb.ainode.core.inference.api import Request
 from iotdb.ainode.core.inference.batching import PackedBatcher
-from iotdb.ainode.core.inference.batching.packer import ExecutorPipeline
 from iotdb.ainode.core.inference.families.chronos2 import network
 from iotdb.ainode.core.inference.nn.checkpoint import open_executor
+from iotdb.ainode.core.inference.nn.packer import ExecutorPipeline
 from iotdb.ainode.core.inference.nn.pruning import live_neurons
 from iotdb.ainode.core.inference.store.store import ModelStore
 from iotdb.ainode.core.inference.worker.loading import model_opener
-from iotdb.ainode.core.inference.worker.selfcheck import reference_answers, run_together
+from iotdb.ainode.core.inference.worker.running import run_together
+from iotdb.ainode.core.inference.worker.selfcheck import reference_answers
 from support.golden import WAVE, assert_within_bound
 from support.small_models import facts_of
 

@@ -6,7 +6,8 @@ from iotdb.ainode.core.inference.families.chronos_bolt import executor as bolt_e
 from iotdb.ainode.core.inference.families.registry import families, packed_models, recognise
 from iotdb.ainode.core.inference.nn import kernels
 from iotdb.ainode.core.inference.store.files import read_config
-from iotdb.ainode.core.inference.worker.selfcheck import first_correct, run_together
+from iotdb.ainode.core.inference.worker.running import run_together
+from iotdb.ainode.core.inference.worker.selfcheck import first_correct
 from support.golden import assert_within_bound, cases
 from support.requests import request_for
 

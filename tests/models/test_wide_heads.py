@@ -3,8 +3,8 @@
 import pytest
 import torch
 
-from iotdb.ainode.core.inference.batching.packer import ExecutorPipeline
 from iotdb.ainode.core.inference.nn.checkpoint import PLAIN, Setup, open_executor
+from iotdb.ainode.core.inference.nn.packer import ExecutorPipeline
 from iotdb.ainode.core.inference.worker.probes import probe_requests
 from support.golden import assert_within_bound
 from support.small_models import facts_of

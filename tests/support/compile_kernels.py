@@ -21,10 +21,10 @@ import triton
 from triton.backends.compiler import GPUTarget
 from triton.runtime.jit import JITFunction
 
-from iotdb.ainode.core.inference.batching.packer import ExecutorPipeline
 from iotdb.ainode.core.inference.families.benchmark import benchmark_of
 from iotdb.ainode.core.inference.families.registry import packed_models
 from iotdb.ainode.core.inference.nn.checkpoint import Setup, open_executor
+from iotdb.ainode.core.inference.nn.packer import ExecutorPipeline
 from iotdb.ainode.core.inference.worker.probes import extra_requests, probe_requests
 
 from .small_models import facts_of

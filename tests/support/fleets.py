@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import numpy as np
 import pandas as pd
 
-from iotdb.ainode.core.inference.api import ModelFacts
+from iotdb.ainode.core.inference.api import Batch, ModelFacts, Params, Ragged
 from iotdb.ainode.core.inference.api.call import Answer, Call
 from iotdb.ainode.core.inference.fleet.arguments import Arguments
 from iotdb.ainode.core.inference.fleet.dispatch import accept
@@ -66,7 +66,7 @@ def reply_to(request):
         with np.errstate(all="ignore"):
             while True:
                 asked = steps.send(answer)
-                answer = asked and Answer(answer_to(asked), {})
+                answer = asked and answer_to(asked)
     except StopIteration as finished:
         return finished.value[0]
 
@@ -109,22 +109,24 @@ class Run:
         return [
             [[None if np.isnan(value) else value for value in row] for row in window.tolist()]
             for part in self.parts
-            for window in np.split(part.values, np.cumsum(part.points)[:-1], axis=1)
+            for window in part.batch.history
         ]
 
 
-def answer_to(part):
+def answer_to(part, failures=()):
     """The last value, plus 0.001 for each step ahead, plus the level for a quantile."""
     targets = part.values[: len(part.values) - part.covariates]
     ahead = np.concatenate([np.arange(1, horizon + 1) for horizon in part.horizons]) / 1000
     last = np.repeat(targets[:, np.cumsum(part.points) - 1], part.horizons, axis=1)
-    return np.array([row + ahead + level for row in last for level in (0, *part.quantiles)])
+    values = np.array([row + ahead + level for row in last for level in (0, *part.quantiles)])
+    return Answer(Ragged.from_lengths(values, part.horizons), dict(failures))
 
 
-def turns(job, fleet, answer=lambda part: Answer(answer_to(part), {})):
+def turns(job, fleet, answer=answer_to):
     """Each call that the job makes with the answer that it will get, or two Nones for a pause."""
     given, answered = fleet.arguments, None
-    steps = job.steps(Call("m", None, [], [], {}, given.covariates, None, given.quantiles))
+    params = Params("m", given.targets, given.covariates, quantiles=given.quantiles)
+    steps = job.steps(Call(Batch.empty(params)))
     with contextlib.suppress(StopIteration):
         while True:
             with np.errstate(all="ignore"):

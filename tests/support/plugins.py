@@ -30,7 +30,7 @@ class BrokenExecutor(PackedBatcher):
 
     def __init__(self, model):
         super().__init__(model)
-        network = self._packer.executor._executor._launcher._network
+        network = self.executor._executor._launcher._network
         network._blocks[-1]._next_norm.gain.fill_(1)
 
 

@@ -8,9 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
-from iotdb.ainode.core.inference.api import InferenceError
+from iotdb.ainode.core.inference.api import Batch, InferenceError, Params
 from iotdb.ainode.core.inference.api.call import Answer, Call
 from iotdb.ainode.core.inference.api.events import BatchRan, PoolStarted, RequestsEnded
+from iotdb.ainode.core.inference.api.plan import sum_footprints
 from iotdb.ainode.core.inference.batching.registry import find_batcher
 from iotdb.ainode.core.inference.engine.engine import Engine
 from iotdb.ainode.core.inference.nn.facts import PackableFacts
@@ -156,7 +157,7 @@ class FakePool:
             encode_message(batch.params.options)
             for job, own in zip(counts, batch.split([*counts.values()]), strict=True):
                 assert job not in self.states, "a series was sent twice"
-                self._series[job] = [one.request(job) for one in own.split([1] * len(own))]
+                self._series[job] = [own.request(job + n, n) for n in range(len(own))]
         began_s = max(rig.clock.now + rig.link_s, self.free_s)
         requests = tuple(request for job in command.ids for request in self._series[job])
         rig.steps.append(ran := Ran(began_s, self, requests, command))
@@ -180,10 +181,8 @@ class FakePool:
 
     def _advance(self, job, command):
         (name, facts), requests = self.strategy, self._series[job]
-        own = [find_batcher(name).footprint(facts, request) for request in requests]
-        passes = itertools.zip_longest(*(each.passes for each in own), fillvalue=0)
-        whole = replace(own[0], passes=tuple(map(sum, passes)))
-        before = self.states.pop(job, None) or command.footprints.get(job, whole)
+        whole = sum_footprints([find_batcher(name).footprint(facts, r) for r in requests])
+        before = self.states.pop(job, None) or whole
         done = before.work if before.slices == 1 else min(before.work, command.max_work)
         left = tuple(filter(None, (before.work - done, *before.passes[1:])))
         if any(request.series[0, 0] == FAILS for request in requests):
@@ -238,7 +237,8 @@ class Rig:
         for index, mark in (marks or {}).items():
             own[index] = mark
         points, horizons = (np.resize(each, count).tolist() for each in (points, horizon))
-        call = Call(model.model_id, own.repeat(points)[None], points, horizons, _texts(options))
+        params = Params(model.model_id, options=_texts(options))
+        call = Call(Batch.from_arrays(params, own.repeat(points)[None], points, horizons))
         return self.submit(call, own.repeat(horizons), model, then)
 
     def submit(self, call, mark, model, then=None):

@@ -109,6 +109,22 @@ def test_the_node_itself_imports_neither_torch_nor_pandas_nor_ray_nor_the_harnes
     assert subprocess.check_output([sys.executable, "-c", code], cwd=ROOT).strip() == b""
 
 
+def test_the_scheduler_the_batcher_the_probe_and_the_metrics_load_no_model_code():
+    code = f"""
+import sys, ainode_batching
+from {PACKAGE}.batching import Batcher, Download, ExactBatcher, Model, ModelFamily, PaddedBatcher
+from {PACKAGE}.scheduler import Scheduler
+from {PACKAGE}.telemetry import metrics
+from {PACKAGE}.tuning.probe import probe
+print(*sys.modules)
+from {PACKAGE}.batching import PackedBatcher
+assert issubclass(PackedBatcher, Batcher)
+"""
+    loaded = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True).split()
+    assert f"{PACKAGE}.batching.base" in loaded
+    assert {"torch", f"{PACKAGE}.nn", f"{PACKAGE}.families"}.isdisjoint(loaded)
+
+
 @pytest.mark.parametrize(
     ("module", "folder"),
     [("ray", "_ray"), ("ainode_batching._ray", "_ray"), ("ainode_batching._harness", "_harness")],

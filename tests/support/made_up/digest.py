@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from iotdb.ainode.core.inference.api import InvalidRequest
+from iotdb.ainode.core.inference.api import Batch, InvalidRequest, Params
 from iotdb.ainode.core.inference.api.call import Call
 from iotdb.ainode.core.inference.fleet.columns import ColumnRoles
 from iotdb.ainode.core.inference.fleet.function import Layout, Parameter
@@ -26,7 +26,7 @@ class Digest:
         outputs += [(f"by_{model}", "double") for model in models]
         doubles, texts = roles.other_numbers(), [roles.names.index("note")]
         self.layout = Layout(roles.keys, roles.time, doubles, texts, outputs, 0, 1)
-        self.checks = [Call(model, np.empty((1, 0)), [], [], {}) for model in models]
+        self.checks = [Call(Batch.empty(Params(model))) for model in models]
 
     def begin(self, rows):
         return 0, self.steps(rows)
@@ -39,7 +39,7 @@ class Digest:
         nexts = []
         for check in self.checks:
             ones = [1] * rows.series
-            output = yield Call(check.model_id, rows.doubles, points.tolist(), ones, {})
+            output = yield Call(Batch.from_arrays(check.batch.params, rows.doubles, points, ones))
             nexts.append(output.values[0].repeat(points))
         kept = values > self.above
         sizes = np.array([NULL if note is None else len(note) for note in notes], np.int64)

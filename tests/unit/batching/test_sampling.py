@@ -10,7 +10,7 @@ import torch
 
 from iotdb.ainode.core.inference.api import ModelFacts, Request
 from iotdb.ainode.core.inference.batching import ExactBatcher, Model, PaddedBatcher
-from iotdb.ainode.core.inference.worker.selfcheck import run_together
+from iotdb.ainode.core.inference.worker.running import run_together
 
 GENERATORS = {
     "torch": lambda count, seed: torch.rand(count).numpy(),

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from iotdb.ainode.core.inference.api import InvalidRequest, ModelFacts
+from iotdb.ainode.core.inference.api.batch import Batch, Params
 from iotdb.ainode.core.inference.api.call import Call
 from support.faulty_facts import FAULTY
 from support.rig import Rig, spec
@@ -58,7 +59,8 @@ class StaysAtItsLastZero(ModelFacts):
 def ask(facts, *series):
     rig = Rig()
     points = [len(each) for each in series]
-    call = Call("m", np.concatenate(series, dtype=float)[None], points, [2] * len(series))
+    values = np.concatenate(series, dtype=float)[None]
+    call = Call(Batch.from_arrays(Params("m"), values, points, [2] * len(series)))
     caller = rig.submit(call, 0, spec(facts=facts))
     sent = [request.series[0].tolist() for step in rig.run(1).steps for request in step.requests]
     return caller, sent

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from iotdb.ainode.core.inference.api import InvalidRequest
+from iotdb.ainode.core.inference.api.batch import Batch, Params
 from iotdb.ainode.core.inference.api.call import Call
 from iotdb.ainode.core.inference.api.errors import TimedOut
 from support.rig import FAILS, HANGS, KILLS, Rig, StubFacts, spec
@@ -106,9 +107,10 @@ def test_a_fleet_that_is_cancelled_or_times_out_stops_at_once():
     rig.assert_at_rest()
 
 
-def call_with(count=2, covariates=0, **more):
+def call_with(count=2, covariates=0, future=None, quantiles=()):
     values = np.arange(1.0, 1 + 16 * count) * np.ones((1 + covariates, 1))
-    return Call("m", values, [16] * count, [3] * count, {}, covariates, **more)
+    params = Params("m", 1, covariates, quantiles=quantiles)
+    return Call(Batch.from_arrays(params, values, [16] * count, [3] * count, future))
 
 
 def test_covariates_and_quantiles_reach_the_pool():

@@ -8,6 +8,7 @@ import pytest
 
 from iotdb.ainode.core.inference.api import InvalidRequest, ModelFacts
 from iotdb.ainode.core.inference.api.call import Answer
+from iotdb.ainode.core.inference.api.ragged import Ragged
 from iotdb.ainode.core.inference.families.benchmark import benchmark_of
 from iotdb.ainode.core.inference.families.timesfm.facts import TimesFmFacts
 from support.fleets import (
@@ -47,7 +48,7 @@ def test_trailing_rows_give_the_covariates_future(hourly):
     series = hourly([1, 2, 3, NAN, NAN], [10, NAN, 12, 13, 14])
     result = run(fleet_of(series, hourly([1, 2], [5, 6]), covariates=1))
     assert result.inputs == [[[1, 2, 3], [10, None, 12]], [[1, 2], [5, 6]]]
-    np.testing.assert_equal(result.parts[0].future, [[13, 14, NAN, NAN, NAN, NAN]])
+    np.testing.assert_equal(result.parts[0].batch.future_values, [[13, 14, NAN, NAN, NAN, NAN]])
     assert hours(result.times) == [3, 4, 5, 2, 3, 4]
 
 
@@ -71,7 +72,7 @@ def test_a_model_that_sees_no_gaps_forecasts_across_the_final_one(hourly, model)
 def test_targets_past_the_start_are_hidden_and_covariates_are_not(hourly):
     result = run(fleet_of(hourly(range(5), range(10, 15)), covariates=1, start_time=3 * HOUR))
     assert result.inputs == [[[0, 1, 2], [10, 11, 12]]]
-    np.testing.assert_equal(result.parts[0].future, [[13, 14, NAN]])
+    np.testing.assert_equal(result.parts[0].batch.future_values, [[13, 14, NAN]])
 
 
 def test_the_start_aligns_series_of_any_phase():
@@ -108,7 +109,7 @@ def test_a_backtest_gives_origins_and_actuals(hourly):
     series = hourly([0, 1, 2, 3, 4, NAN, 6, 7, NAN], range(10, 19))
     result = run(fleet_of(series, covariates=1, backtest=2, quantiles=(0.5,)), 2)
     assert [window[0] for window in result.inputs] == [[0, 1, 2, 3], [0, 1, 2, 3, 4, None]]
-    assert result.parts[0].future is None
+    assert result.parts[0].batch.future_values is None
     assert hours(result.times) == [4, 5, 6, 7]
     assert hours(result.forecasts.origins) == [3, 3, 5, 5]
     np.testing.assert_equal(result.forecasts.values[2], [4, NAN, 6, 7])
@@ -159,13 +160,15 @@ def test_a_failure_in_the_model_names_its_target_and_window():
     series = np.arange(9), np.ones((2, 9))
     fleet = fleet_of(series, series, targets=2, backtest=2)
     failures = {7: ValueError("It broke.")}
-    result = run(fleet, 2, NO_GAPS, answer=lambda part: Answer(answer_to(part), failures))
+    result = run(fleet, 2, NO_GAPS, answer=lambda part: answer_to(part, failures))
     assert result.forecasts.failures == {1: "Target 2: Backtest window 2 of 2: It broke."}
     assert result.forecasts.row_counts.tolist() == [4, 0]
 
 
 def test_an_answer_that_is_no_forecast_fails_its_series():
-    result = run(fleet_of(range(9)), 2, answer=lambda _: Answer(np.zeros((1, 9)), {}))
+    result = run(
+        fleet_of(range(9)), 2, answer=lambda _: Answer(Ragged.single(np.zeros((1, 9))), {})
+    )
     assert "gave (1, 9) values, where a forecast has (1, 2)" in result.forecasts.failures[0]
 
 

@@ -364,8 +364,6 @@ def by_window(result):
     """What the model read of each: its values, and its covariates' future."""
     seen = {}
     for part, numbers in zip(result.parts, result.numbers, strict=True):
-        futures = np.zeros((0, sum(part.horizons))) if part.future is None else part.future
-        values = np.split(part.values, np.cumsum(part.points)[:-1], axis=1)
-        futures = np.split(futures, np.cumsum(part.horizons)[:-1], axis=1)
-        seen |= zip(numbers.tolist(), zip(values, futures, strict=True), strict=True)
+        windows = zip(part.batch.history, part.batch.future, strict=True)
+        seen |= zip(numbers.tolist(), windows, strict=True)
     return seen

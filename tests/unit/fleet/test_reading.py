@@ -326,7 +326,7 @@ def test_the_sound_targets_are_forecast_as_if_the_bad_one_were_not_there(model, 
 def test_a_backtest_gives_the_future_of_known_covariates_only():
     values = np.arange(30).reshape(3, 10)
     result = run(fleet_of((hourly(10), values), covariates=2, known=(1,), backtest=2), 2)
-    np.testing.assert_equal(result.parts[0].future, [[NAN] * 4, [26, 27, 28, 29]])
+    np.testing.assert_equal(result.parts[0].batch.future_values, [[NAN] * 4, [26, 27, 28, 29]])
 
 
 def test_a_series_that_lacks_a_known_future_fails_alone():
@@ -438,7 +438,10 @@ def test_a_day_that_lacks_most_rows_is_a_gap_also_for_a_covariate():
     values = [np.where(times < T0 + 6 * DAY, 1, NAN), np.ones(len(times))]
     fleet = fleet_of((times, values), covariates=1, interval_ticks=DAY)
     result = run(fleet, 1)
-    assert result.inputs == [[[1, 1, 1, None, 1, 1]] * 2] and np.isnan(result.parts[0].future).all()
+    assert (
+        result.inputs == [[[1, 1, 1, None, 1, 1]] * 2]
+        and np.isnan(result.parts[0].batch.future_values).all()
+    )
 
 
 def test_rows_that_are_there_twice_are_in_doubt_for_a_sum():

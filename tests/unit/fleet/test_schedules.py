@@ -110,7 +110,7 @@ def test_covariates_between_a_schedules_times_are_not_read():
     target = np.where((np.arange(42) % 7 > 4) | (np.arange(42) > 34), np.nan, 1)
     result = run(fleet_of((days, [target, np.arange(42) % 7]), covariates=1), 5)
     assert result.inputs[0][1] == [0, 1, 2, 3, 4] * 5
-    assert result.parts[0].future.tolist() == [[0, 1, 2, 3, 4]]
+    assert result.parts[0].batch.future_values.tolist() == [[0, 1, 2, 3, 4]]
 
 
 @pytest.mark.parametrize("zone", ["UTC", "Europe/Berlin"])

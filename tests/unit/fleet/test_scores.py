@@ -15,6 +15,7 @@ from ainode_batching._client import call as python_pipe
 from ainode_batching.client import FleetError, FleetWarning, fleet_detect, fleet_evaluate, plot
 from iotdb.ainode.core.inference.api import InferenceError, ModelFacts
 from iotdb.ainode.core.inference.api.call import Answer
+from iotdb.ainode.core.inference.api.ragged import Ragged
 from iotdb.ainode.core.inference.fleet import limits
 from iotdb.ainode.core.inference.fleet.dispatch import accept
 from iotdb.ainode.core.inference.node.fleet import window_cache
@@ -42,13 +43,13 @@ def model(call):
             hours = np.nanmedian(days.reshape(len(past), -1, DAY), axis=1)
         hours = np.where(np.isnan(hours), np.nanmean(past, axis=1, keepdims=True), hours)
         point = hours[:, np.arange(horizon) % DAY] + float(call.options.get("shift", 0))
-        if call.future is not None:
-            point += call.future[0, sum(call.horizons[:number]) :][:horizon]
+        if call.batch.future_values is not None:
+            point += call.batch.future[number][0]
         levels = np.array([0.5, *call.quantiles])[:, None]
         parts.append((point[:, None] + 10 * (levels - 0.5)).reshape(-1, horizon))
         if call.model_id == "fussy" and past.min() < 0:
             failures[number] = InferenceError("It takes no negative value.")
-    return Answer(np.hstack(parts), failures)
+    return Answer(Ragged.from_lengths(np.hstack(parts), call.horizons), failures)
 
 
 @pytest.fixture(scope="module", autouse=True)

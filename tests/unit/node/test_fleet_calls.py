@@ -11,6 +11,7 @@ import pytest
 from iotdb.ainode.core.inference.api import ModelFacts
 from iotdb.ainode.core.inference.api.call import Answer
 from iotdb.ainode.core.inference.api.errors import Overloaded, TimedOut, Unfinished
+from iotdb.ainode.core.inference.api.ragged import Ragged
 from iotdb.ainode.core.inference.fleet import grids
 from iotdb.ainode.core.inference.node.fleet.calls import FleetCalls
 from iotdb.ainode.core.inference.wire import frame
@@ -35,7 +36,8 @@ class Node:
     def submit(self, spec, call, reply):
         self.calls.append(call)
         lasts = call.values[:, np.cumsum(call.points, dtype=int) - 1]
-        reply(Answer(lasts.repeat(call.horizons, axis=1), {}))
+        forecasts = Ragged.from_lengths(lasts.repeat(call.horizons, axis=1), call.horizons)
+        reply(Answer(forecasts, {}))
 
     def reserve(self, size_bytes):
         self.held_bytes += size_bytes

@@ -54,7 +54,7 @@ def request(mark, rows=1, points=8, horizon=2, **options):
 
 def holding(batcher, requests):
     isolation = Isolation(batcher, lambda: None)
-    isolation.add({request.id: Batch.of(request) for request in requests}, {})
+    isolation.add({request.id: Batch.from_request(request) for request in requests})
     return isolation
 
 
@@ -175,13 +175,13 @@ def pool(monkeypatch):
     spec = messages.ModelSpec("echo", Path(), (own.model.facts,))
     load = messages.Load(spec, "cpu", tuple(ladder(spec.readings, "single")), THREADS)
     loaded = worker.Worker()
-    assert isinstance(loaded.obey(load), messages.Loaded)
+    assert isinstance(loaded.handle_command(load), messages.Loaded)
     return loaded, native
 
 
 def step_of(mark):
     job = request(mark)
-    return messages.Step([job.id], [(Batch.of(job), {job.id: 1})], {}, 99, THREADS)
+    return messages.Step([job.id], [(Batch.from_request(job), {job.id: 1})], 99, THREADS)
 
 
 def test_an_interrupted_step_can_be_released_and_so_can_an_unknown_id(pool):
@@ -191,10 +191,10 @@ def test_an_interrupted_step_can_be_released_and_so_can_an_unknown_id(pool):
     loaded, native = pool
     healthy, native.fault = native.fault, interrupt
     with pytest.raises(KeyboardInterrupt):
-        loaded.obey(step_of(1))
+        loaded.handle_command(step_of(1))
     native.fault = healthy
-    loaded.obey(messages.Release([1, 1, 77]))
-    assert is_own(request(2), *loaded.obey(step_of(2)).unpack())
+    loaded.handle_command(messages.Release([1, 1, 77]))
+    assert is_own(request(2), *loaded.handle_command(step_of(2)).unpack())
     assert not loaded._isolation._jobs
 
 
@@ -208,9 +208,9 @@ def test_an_interrupted_step_can_be_released_and_so_can_an_unknown_id(pool):
 )
 def test_a_broken_process_is_told_from_a_bad_request(spoil, fault, pool):
     loaded, native = pool
-    assert is_own(request(1), *loaded.obey(step_of(1)).unpack())
+    assert is_own(request(1), *loaded.handle_command(step_of(1)).unpack())
     native.fault = spoil
-    report = loaded.obey(step_of(MARKED))
+    report = loaded.handle_command(step_of(MARKED))
     broken = messages.Broken(f"fails on any input ({fault})")
     assert report == broken if fault else isinstance(report.outcomes[0], Failure)
 
@@ -218,10 +218,10 @@ def test_a_broken_process_is_told_from_a_bad_request(spoil, fault, pool):
 @pytest.mark.parametrize(("used", "trims"), [(1900, 0), (2100, 1)])
 def test_a_pool_above_its_share_of_memory_gives_back_what_is_free(used, trims, pool, monkeypatch):
     loaded, _ = pool
-    loaded.obey(Calibrate(THREADS, 0, working_bytes=1000))
+    loaded.handle_command(Calibrate(THREADS, 0, working_bytes=1000))
     monkeypatch.setattr(loaded._meter, "used_bytes", lambda: used)
     monkeypatch.setattr(loaded._meter, "give_back", give_back := mock.Mock())
-    loaded.obey(step_of(1))
+    loaded.handle_command(step_of(1))
     assert give_back.call_count == trims
 
 

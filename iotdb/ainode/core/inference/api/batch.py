@@ -5,17 +5,20 @@ from __future__ import annotations
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
+from .ragged import Indices, Ragged, consecutive
 from .request import DEFAULT_SEED, Request, Series
 
 
 @dataclass(frozen=True, eq=False)
 class Params:
-    """What the series of one batch have in common."""
+    """What the series of one batch have in common.
+
+    In a `Call`, the options are the text that the caller sent. The engine reads them into values.
+    """
 
     model_id: str
     targets: int = 1
@@ -39,38 +42,38 @@ class Params:
         options = tuple(sorted(self.options.items()))
         return self.model_id, self.targets, self.covariates, options, self.seed, self.quantiles
 
-    def request(
-        self, request_id: int, values: Series, horizon: int, future: Series | None = None
-    ) -> Request:
-        past = values[self.targets :] if self.covariates else None
-        return Request(
-            request_id,
-            self.model_id,
-            values[: self.targets],
-            horizon,
-            self.options,
-            self.seed,
-            self.quantiles,
-            past,
-            future,
-        )
-
 
 @dataclass(slots=True, eq=False)
 class Batch:
-    """Series side by side. The lengths are lists, which cost a batch of one nothing."""
+    """Any number of series that have the same parameters, each with its own length and horizon."""
 
     params: Params
-    values: Series
-    """[targets + covariates, sum(points)]"""
-    points: list[int]
-    horizons: list[int]
-    future: Series | None = None
-    """[covariates, sum(horizons)], with NaN where a covariate's future is not known."""
+    history: Ragged
+    """The input. Its rows are the targets, and then the covariates."""
+    future: Ragged
+    """The steps to forecast, so its lengths are the horizons.
+
+    Its rows are the covariates, with NaN where one is not known. It has no rows if none is known.
+    """
 
     @classmethod
-    def of(cls, request: Request) -> Batch:
-        values, past = request.series, request.past_covariates
+    def from_arrays(
+        cls,
+        params: Params,
+        values: Series,
+        points: Indices,
+        horizons: Indices,
+        future_values: Series | None = None,
+    ) -> Batch:
+        """In both arrays the series lie side by side, with `points` and `horizons` as lengths."""
+        if future_values is None:
+            future = Ragged.without_rows(horizons)
+        else:
+            future = Ragged.from_lengths(future_values, horizons)
+        return cls(params, Ragged.from_lengths(values, points), future)
+
+    @classmethod
+    def from_request(cls, request: Request) -> Batch:
         params = Params(
             request.model_id,
             request.targets,
@@ -79,55 +82,95 @@ class Batch:
             request.seed,
             request.quantiles,
         )
-        values = values if past is None else np.concatenate([values, past])
-        return cls(params, values, [request.points], [request.horizon], request.future_covariates)
+        values = request.series
+        if request.past_covariates is not None:
+            values = np.concatenate([values, request.past_covariates])
+        return cls.from_arrays(
+            params, values, [request.points], [request.horizon], request.future_covariates
+        )
 
     @classmethod
-    def join(cls, batches: Sequence[Batch]) -> Batch:
-        """Batches with equal parameters."""
+    def empty(cls, params: Params) -> Batch:
+        return cls.from_arrays(params, np.empty((params.columns, 0)), [], [])
+
+    @classmethod
+    def concat(cls, batches: Sequence[Batch]) -> Batch:
+        """The series of all the batches, in order. Their parameters must be equal."""
         if len(batches) == 1:
             return batches[0]
         params = batches[0].params
-        return cls(
-            params,
-            np.concatenate([batch.values for batch in batches], axis=1),
-            [points for batch in batches for points in batch.points],
-            [horizon for batch in batches for horizon in batch.horizons],
-            np.concatenate([b.known_future() for b in batches], axis=1)
-            if params.covariates
-            else None,
-        )
+        if params.covariates:
+            futures = [batch._future_of_all_covariates() for batch in batches]
+        else:
+            futures = [batch.future for batch in batches]
+        history = Ragged.concat([batch.history for batch in batches])
+        return cls(params, history, Ragged.concat(futures))
 
     def __len__(self) -> int:
-        return len(self.points)
+        return len(self.history.offsets) - 1
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Each step is pickled, and this is quicker than the default for a class with slots.
+        return Batch, (self.params, self.history, self.future)
+
+    @property
+    def values(self) -> Series:
+        """[targets + covariates, sum(points)]"""
+        return self.history.values
+
+    @property
+    def future_values(self) -> Series | None:
+        """[covariates, sum(horizons)], or None if no covariate's future is known."""
+        return self.future.values if len(self.future.values) else None
+
+    @property
+    def points(self) -> list[int]:
+        return self.history.lengths
+
+    @property
+    def horizons(self) -> list[int]:
+        return self.future.lengths
+
+    @property
+    def answer_shape(self) -> tuple[int, int]:
+        """The shape of all the forecasts side by side."""
+        return self.params.outputs, self.future.offsets[-1]
+
+    def slice(self, start: int, stop: int) -> Batch:
+        """A view of consecutive series."""
+        return Batch(self.params, self.history.slice(start, stop), self.future.slice(start, stop))
 
     def split(self, counts: Sequence[int]) -> list[Batch]:
-        """Consecutive views that hold these many series."""
+        """Consecutive views that hold these many series, and together all of them."""
         if len(counts) == 1:
             return [self]
-        ends, bounds = list(accumulate(counts)), self.bounds()
-        return [self.cut(end - count, end, bounds) for count, end in zip(counts, ends, strict=True)]
+        return [self.slice(start, stop) for start, stop in consecutive(counts)]
 
-    def bounds(self) -> tuple[list[int], list[int]]:
-        """Where each series begins in the values and in an answer, and where the last one ends."""
-        return list(accumulate(self.points, initial=0)), list(accumulate(self.horizons, initial=0))
+    def take(self, indices: Indices) -> Batch:
+        """A copy of these series, in this order."""
+        return Batch(self.params, self.history.take(indices), self.future.take(indices))
 
-    def cut(self, start: int, stop: int, bounds: tuple[list[int], list[int]]) -> Batch:
-        inputs, outputs = bounds
-        return Batch(
-            self.params,
-            self.values[:, inputs[start] : inputs[stop]],
-            self.points[start:stop],
-            self.horizons[start:stop],
-            None if self.future is None else self.future[:, outputs[start] : outputs[stop]],
+    def copy(self) -> Batch:
+        return Batch(self.params, self.history.copy(), self.future.copy())
+
+    def request(self, request_id: int, index: int = 0) -> Request:
+        """A view of one series, in the form that `Batcher.step` and pipelines take."""
+        params = self.params
+        values = self.history[index]
+        future = self.future[index]
+        return Request(
+            request_id,
+            params.model_id,
+            values[: params.targets],
+            future.shape[1],
+            params.options,
+            params.seed,
+            params.quantiles,
+            past_covariates=values[params.targets :] if params.covariates else None,
+            future_covariates=future if len(future) else None,
         )
 
-    def known_future(self) -> Series:
-        if self.future is None:
-            return np.full((self.params.covariates, sum(self.horizons)), np.nan)
+    def _future_of_all_covariates(self) -> Ragged:
+        if self.future_values is None:
+            return Ragged.full(self.params.covariates, self.horizons, np.nan)
         return self.future
-
-    def request(self, request_id: int) -> Request:
-        """A batch of one, as a `Batcher` sees it."""
-        (horizon,) = self.horizons
-        return self.params.request(request_id, self.values, horizon, self.future)

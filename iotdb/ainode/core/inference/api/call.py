@@ -2,29 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from typing import TypeAlias
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
 
+import numpy as np
+
+from .batch import Batch, Params
 from .errors import InferenceError, Overloaded, ShuttingDown
 from .events import DEFERRED
+from .ragged import Ragged
 from .request import Series
 
 
 @dataclass(slots=True)
 class Call:
-    """Any number of series, side by side, as the caller sent them."""
+    """A batch as its caller sent it, and how that caller waits for the answer."""
 
-    model_id: str
-    values: Series
-    """[targets + covariates, sum(points)]"""
-    points: list[int]
-    horizons: list[int]
-    options: Mapping[str, str] = field(default_factory=dict)
-    covariates: int = 0
-    future: Series | None = None
-    """[covariates, sum(horizons)], with NaN where a covariate's future is not known."""
-    quantiles: tuple[float, ...] = ()
+    batch: Batch
     began_s: float | None = None
     """When its timeout began, if that was before it reached the engine."""
     paced: bool = False
@@ -36,7 +31,42 @@ class Call:
     def single(
         cls, model_id: str, series: Series, horizon: int, options: Mapping[str, str]
     ) -> Call:
-        return cls(model_id, series, [series.shape[1]], [horizon], options)
+        # A negative horizon is for the engine to refuse, but numpy would raise on it here.
+        future = Ragged(np.empty((0, max(horizon, 0))), [0, horizon])
+        return cls(Batch(Params(model_id, len(series), 0, options), Ragged.single(series), future))
+
+    @property
+    def model_id(self) -> str:
+        return self.batch.params.model_id
+
+    @property
+    def options(self) -> Mapping[str, str]:
+        return self.batch.params.options
+
+    @property
+    def covariates(self) -> int:
+        return self.batch.params.covariates
+
+    @property
+    def quantiles(self) -> tuple[float, ...]:
+        return self.batch.params.quantiles
+
+    @property
+    def values(self) -> Series:
+        return self.batch.history.values
+
+    @property
+    def points(self) -> list[int]:
+        return self.batch.points
+
+    @property
+    def horizons(self) -> list[int]:
+        return self.batch.horizons
+
+    def with_params(self, **changes: Any) -> Call:
+        """The same call, with these fields of its `Params` replaced."""
+        params = replace(self.batch.params, **changes)
+        return replace(self, batch=replace(self.batch, params=params))
 
     def outcome_of(self, error: InferenceError) -> str:
         waits = self.paced and isinstance(error, Overloaded | ShuttingDown)
@@ -45,13 +75,27 @@ class Call:
 
 @dataclass(slots=True)
 class Answer:
-    values: Series
-    """[targets x (1 + quantiles), sum(horizons)], with NaN for a series that failed.
+    forecasts: Ragged
+    """It has `Params.outputs` rows, and NaN for a series that failed.
 
     A lone series gets what its model gave, which for a detector may have another shape.
     """
     failures: dict[int, InferenceError]
-    """By series."""
+    """By the index of the series."""
+
+    @classmethod
+    def concat(cls, parts: Sequence[Answer]) -> Answer:
+        """The answer to a call, from the answers to its consecutive slices."""
+        failures: dict[int, InferenceError] = {}
+        start = 0
+        for part in parts:
+            failures |= {start + index: error for index, error in part.failures.items()}
+            start += len(part.forecasts)
+        return cls(Ragged.concat([part.forecasts for part in parts]), failures)
+
+    @property
+    def values(self) -> Series:
+        return self.forecasts.values
 
 
 Result: TypeAlias = Answer | InferenceError

@@ -5,8 +5,12 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
+from itertools import zip_longest
 
 from .request import Priority
+
+ALL_STRATEGIES = ("packed", "padded", "exact", "single")
+"""The built-in batching strategies, fastest first."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,11 @@ class Footprint:
     @property
     def total_work(self) -> int:
         return sum(self.passes)
+
+    @property
+    def may_join_range(self) -> bool:
+        """Whether it may be one job with others. A scheduler could not see padding inside one."""
+        return self.key is not None and self.padded_shape is None
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,11 +109,25 @@ class Wait:
 
 def padding_tokens(footprints: Sequence[Footprint]) -> int:
     """The tokens that a batch computes beyond its requests' own."""
-    shapes = [(each.rows, *each.padded_shape) for each in footprints if each.padded_shape]
+    shapes = [(part.rows, *part.padded_shape) for part in footprints if part.padded_shape]
     if not shapes:
         return 0
     width = max(shape[1] for shape in shapes) + max(shape[2] for shape in shapes)
     return sum(rows * (width - inputs - outputs) for rows, inputs, outputs in shapes)
+
+
+def sum_footprints(footprints: Sequence[Footprint]) -> Footprint:
+    """The footprint of one job that holds all these requests. It has the first one's key."""
+    if len(footprints) == 1:
+        return footprints[0]
+    passes = zip_longest(*[part.passes for part in footprints], fillvalue=0)
+    return Footprint(
+        footprints[0].key,
+        sum([part.rows for part in footprints]),
+        tuple(map(sum, passes)),
+        held_bytes=sum([part.held_bytes for part in footprints]),
+        slices=footprints[0].slices,
+    )
 
 
 def checked_footprint(footprint: Footprint) -> Footprint:

@@ -1,14 +1,121 @@
-"""Array operations on sequences of unequal length that lie side by side."""
+"""Sequences of unequal length that lie side by side in one array."""
 
 from __future__ import annotations
 
-from typing import TypeAlias
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import accumulate, pairwise
+from operator import sub
+from typing import Any, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
 
+from .request import Series
+
 Counts: TypeAlias = npt.NDArray[np.int64]
 Flags: TypeAlias = npt.NDArray[np.bool_]
+Indices: TypeAlias = Sequence[int] | Counts
+
+
+@dataclass(slots=True, eq=False)
+class Ragged:
+    """Series of unequal length. Series `i` is `values[:, offsets[i] : offsets[i + 1]]`.
+
+    No method changes it, and a result may share its memory.
+    """
+
+    values: Series
+    """[rows, the sum of the lengths]. With no rows, it holds only the lengths."""
+    offsets: list[int]
+    """Begins with 0. It is a list because an array would slow down every single call."""
+
+    @classmethod
+    def single(cls, values: Series) -> Ragged:
+        return cls(values, [0, values.shape[1]])
+
+    @classmethod
+    def from_lengths(cls, values: Series, lengths: Indices) -> Ragged:
+        return cls(values, _offsets(lengths))
+
+    @classmethod
+    def from_padded(cls, padded: Series, lengths: Counts) -> Ragged:
+        """The first points of each series in an array of [rows, series, points]."""
+        wanted = np.arange(padded.shape[2]) < lengths[:, None]
+        return cls.from_lengths(padded[:, wanted], lengths)
+
+    @classmethod
+    def without_rows(cls, lengths: Indices) -> Ragged:
+        offsets = _offsets(lengths)
+        return cls(np.empty((0, offsets[-1])), offsets)
+
+    @classmethod
+    def full(cls, rows: int, lengths: Indices, value: float) -> Ragged:
+        offsets = _offsets(lengths)
+        return cls(np.full((rows, offsets[-1]), value, np.float64), offsets)
+
+    @classmethod
+    def concat(cls, parts: Sequence[Ragged]) -> Ragged:
+        """The series of all the parts, in order. The parts must have equally many rows."""
+        if len(parts) == 1:
+            return parts[0]
+        offsets = [0]
+        for part in parts:
+            if len(part.offsets) == 2:
+                offsets.append(offsets[-1] + part.offsets[1])
+            else:
+                offsets += map(offsets[-1].__add__, part.offsets[1:])
+        return cls(np.concatenate([part.values for part in parts], axis=1), offsets)
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def __getitem__(self, index: int) -> Series:
+        """A view of one series. The index counts from 0."""
+        return self.values[:, self.offsets[index] : self.offsets[index + 1]]
+
+    def __iter__(self) -> Iterator[Series]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Each step is pickled, and this is quicker than the default for a class with slots.
+        return Ragged, (self.values, self.offsets)
+
+    @property
+    def lengths(self) -> list[int]:
+        return list(map(sub, self.offsets[1:], self.offsets))
+
+    def slice(self, start: int, stop: int) -> Ragged:
+        """A view of consecutive series."""
+        offsets = self.offsets[start : stop + 1]
+        first = offsets[0]
+        return Ragged(self.values[:, first : offsets[-1]], [offset - first for offset in offsets])
+
+    def take(self, indices: Indices) -> Ragged:
+        """A copy of these series, in this order."""
+        indices = np.asarray(indices, np.int64)
+        offsets = np.array(self.offsets)
+        lengths = np.diff(offsets).take(indices)
+        columns = spans(offsets.take(indices), lengths)
+        return Ragged.from_lengths(self.values.take(columns, axis=1), lengths)
+
+    def tails(self, lengths: Indices) -> Ragged:
+        """The last points of each series, as many as `lengths` gives for it."""
+        if len(lengths) == 1:
+            return Ragged.single(self.values[:, self.offsets[1] - lengths[0] :])
+        # A mask is an eighth the size of the indices.
+        stretches = np.column_stack([np.subtract(self.lengths, lengths), lengths]).ravel()
+        kept = np.tile([False, True], len(lengths)).repeat(stretches)
+        values = self.values[0][kept][None] if len(self.values) == 1 else self.values[:, kept]
+        return Ragged.from_lengths(values, lengths)
+
+    def copy(self) -> Ragged:
+        return Ragged(self.values.copy(), self.offsets)
+
+
+def consecutive(counts: Sequence[int]) -> Iterator[tuple[int, int]]:
+    """The start and the stop of each run, for runs of these sizes that follow one another."""
+    return pairwise(accumulate(counts, initial=0))
 
 
 def starts_of(lengths: Counts) -> Counts:
@@ -20,3 +127,9 @@ def spans(starts: Counts | int, lengths: Counts) -> Counts:
     indices = np.repeat(starts - starts_of(lengths), lengths)
     indices += np.arange(len(indices))
     return indices
+
+
+def _offsets(lengths: Indices) -> list[int]:
+    if isinstance(lengths, np.ndarray):
+        return [0, *lengths.cumsum().tolist()]
+    return [0, *accumulate(lengths)]

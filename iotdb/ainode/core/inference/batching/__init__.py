@@ -1,9 +1,13 @@
-"""How requests share a forward pass. Importing this does not import torch; running a step does."""
+"""How requests share a forward pass. Importing this loads no model code."""
+
+from typing import TYPE_CHECKING
 
 from .base import Batcher, Model, Pipeline
 from .family import Download, ModelFamily
-from .packed import PackedBatcher
 from .through_pipeline import ExactBatcher, PaddedBatcher
+
+if TYPE_CHECKING:
+    from .packed import PackedBatcher
 
 __all__ = [
     "Batcher",
@@ -15,3 +19,12 @@ __all__ = [
     "PaddedBatcher",
     "Pipeline",
 ]
+
+
+def __getattr__(name: str) -> object:
+    """`PackedBatcher` is imported on first use, because it alone needs `nn`."""
+    if name == "PackedBatcher":
+        from .packed import PackedBatcher
+
+        return PackedBatcher
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

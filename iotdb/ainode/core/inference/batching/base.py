@@ -2,22 +2,26 @@ from __future__ import annotations
 
 import gc
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol
 
-from ..api import Footprint, ModelFacts, Request, Series
-from .packer import ExecutorPipeline
+from ..api import Batch, Footprint, ModelFacts, Request, Series
+from .ranges import DividedRanges
 from .sampling import SeededPipeline
 
 
 class Batcher(ABC):
     """Runs requests together so that each gets the answer it would get alone.
 
-    `footprint` is called in the node, to group and price requests. The instance lives in a pool.
+    `footprint` is called in the node, to group and price requests. The instance lives in a pool,
+    which calls `step_batches` and `release_batch`. By default, those call `step` and `release`.
     """
+
+    takes_ranges: ClassVar[bool] = False
+    """Whether a job may hold many consecutive series of one call, if their keys are equal."""
 
     def __init__(self, model: Model) -> None:
         self.model = model
@@ -25,7 +29,10 @@ class Batcher(ABC):
     @classmethod
     @abstractmethod
     def footprint(cls, facts: ModelFacts, request: Request) -> Footprint:
-        """Who may share a step with this request, and what it costs."""
+        """Say who may share a step with this request, and what it costs.
+
+        If this reads only shapes and options, it is asked once for all requests that have them.
+        """
 
     @abstractmethod
     def step(self, requests: Sequence[Request], max_work: int) -> Sequence[Series | Footprint]:
@@ -37,6 +44,28 @@ class Batcher(ABC):
 
     def release(self, request_id: int) -> None:  # noqa: B027
         """Drop any state kept for a request that will not be stepped again."""
+
+    def step_batches(
+        self, batches: Mapping[int, Batch], max_work: int
+    ) -> Sequence[Series | Footprint]:
+        """Advance every job: return its answers side by side, or the footprint of what remains.
+
+        A job is one batch. Its key is the request id of its first series, and the other series
+        have the ids that follow. The rules of `step` apply, and the batches must not be changed.
+        """
+        requests = self._divided_ranges.requests(batches)
+        outcomes = self.step(requests if self.takes_ranges else list(requests), max_work)
+        return self._divided_ranges.gather(batches, requests, outcomes)
+
+    def release_batch(self, first_id: int, batch: Batch) -> None:
+        """Drop any state kept for a job that will not be stepped again."""
+        self._divided_ranges.release(first_id)
+        for request_id in range(first_id, first_id + len(batch)):
+            self.release(request_id)
+
+    @cached_property
+    def _divided_ranges(self) -> DividedRanges:
+        return DividedRanges()
 
 
 class Pipeline(Protocol):
@@ -67,6 +96,7 @@ class Model:
     def _open(self) -> Pipeline:
         if self.open_host_pipeline is None:
             from ..nn.checkpoint import open_executor
+            from ..nn.packer import ExecutorPipeline
 
             return ExecutorPipeline(self.facts, open_executor(self.facts, self.folder, self.device))
         native = self.open_host_pipeline(self.model_id)

@@ -12,7 +12,7 @@ from typing import Any, Protocol
 
 from ..api import InferenceError, ModelFacts
 from ..api.limits import MAX_MODEL_ID_CHARS
-from ..nn.facts import ALL_STRATEGIES, PackableFacts
+from ..api.plan import ALL_STRATEGIES
 
 CONFIG_FILE, WEIGHTS_FILE = "config.json", "model.safetensors"
 CHECKPOINT_FILES = (CONFIG_FILE, WEIGHTS_FILE)
@@ -85,8 +85,8 @@ class ModelFamily:
         facts = self.facts if isinstance(self.facts, ModelFacts) else self.facts.from_config(config)
         if not isinstance(facts, ModelFacts):
             raise TypeError("from_config must return a ModelFacts")
-        if self.executor and isinstance(facts, PackableFacts):
-            facts = replace(facts, executor=self.executor)
+        if self.executor and hasattr(facts, "executor"):
+            facts = replace(facts, executor=self.executor)  # type: ignore[call-arg]
         if fault := next(_faults_of(facts), None):
             raise InferenceError(f"The facts that the family {self.name} gives are wrong: {fault}.")
         # They travel to each pool.
@@ -116,7 +116,7 @@ def _is_size(value: Any) -> bool:
 
 
 def _all(test: Callable[[Any], bool]) -> Callable[[Any], bool]:
-    return lambda each: isinstance(each, tuple | list) and bool(each) and all(map(test, each))
+    return lambda items: isinstance(items, tuple | list) and bool(items) and all(map(test, items))
 
 
 # What the engine and the executors take for granted about a model's facts.

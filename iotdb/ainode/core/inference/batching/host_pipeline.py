@@ -60,8 +60,9 @@ def _centre(request: Request) -> tuple[Request, Series]:
     """The request with every column around zero, and what to add to its answer."""
     level, past, future = _level(request.series), request.past_covariates, request.future_covariates
     if past is not None:
-        own = _level(past)
-        past, future = past - own, None if future is None else future - own
+        covariate_level = _level(past)
+        past = past - covariate_level
+        future = None if future is None else future - covariate_level
     centred = replace(
         request, series=request.series - level, past_covariates=past, future_covariates=future
     )

@@ -1,14 +1,15 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from typing import cast
 
-from ..api import Footprint, ModelFacts, Request, Series
-from ..api.batch import Batch
+from ..api import Batch, Footprint, ModelFacts, Request, Series
+from ..api.errors import describe
+from ..nn.executor import Executor
 from ..nn.facts import packable
+from ..nn.packer import Packer
 from .base import Batcher, Model
-from .packer import Packer
+from .pricing import BatchPricer
+from .ranges import OutcomeView, RequestView
 
 
 class PackedBatcher(Batcher):
@@ -18,38 +19,43 @@ class PackedBatcher(Batcher):
     step pauses between layers.
     """
 
+    takes_ranges = True
+
     def __init__(self, model: Model) -> None:
+        # This imports torch, which the node's own process must not.
         from ..nn.checkpoint import open_executor
 
         super().__init__(model)
-        self._packer = Packer(open_executor(model.facts, model.folder, model.device))
+        self._pricer = BatchPricer(type(self), model.facts)
+        self.executor = open_executor(model.facts, model.folder, model.device)
+        self.last_pass_error: str | None = None
+        """It tells a failure of the executor from one in a subclass's own code."""
+
+    @property
+    def executor(self) -> Executor:
+        """A pool may replace it with an accelerated one before it serves."""
+        return self._packer.executor
+
+    @executor.setter
+    def executor(self, executor: Executor) -> None:
+        self._packer = Packer(executor, self._pricer.footprint)
 
     @classmethod
     def footprint(cls, facts: ModelFacts, request: Request) -> Footprint:
         return packable(facts).footprint(request)
 
     def step(self, requests: Sequence[Request], max_work: int) -> Sequence[Series | Footprint]:
-        footprints = {each.id: self.footprint(self.model.facts, each) for each in requests}
-        return self._packer.step({r.id: Batch.of(r) for r in requests}, footprints, max_work)
+        if isinstance(requests, RequestView):
+            return OutcomeView(requests, self._run_pass(requests.batches, max_work))
+        batches = {request.id: Batch.from_request(request) for request in requests}
+        return self._run_pass(batches, max_work)
 
     def release(self, request_id: int) -> None:
         self._packer.release(request_id)
 
-
-def takes_ranges(kind: type[Batcher]) -> bool:
-    """A subclass may have its own `step`, which expects requests."""
-    return kind is PackedBatcher
-
-
-def step_jobs(
-    batcher: Batcher, jobs: Mapping[int, Batch], footprints: Mapping[int, Footprint], max_work: int
-) -> Sequence[Series | Footprint]:
-    """Jobs reach the packed strategy as ranges of series, and any other as requests.
-
-    Both mappings are by job id. See `Packer.step` for who needs a footprint.
-    """
-    if takes_ranges(type(batcher)):
-        return cast(PackedBatcher, batcher)._packer.step(jobs, footprints, max_work)
-    # With values of their own, since a job's lie among other callers'.
-    requests = [replace(job, values=job.values.copy()).request(n) for n, job in jobs.items()]
-    return batcher.step(requests, max_work)
+    def _run_pass(self, batches: Mapping[int, Batch], max_work: int) -> list[Series | Footprint]:
+        try:
+            return self._packer.step(batches, max_work)
+        except Exception as error:
+            self.last_pass_error = describe(error)
+            raise

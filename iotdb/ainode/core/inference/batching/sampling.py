@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from cachetools import LRUCache
 
 from ..api import Request, Series
 from ..api.bound import error_in_bounds
@@ -34,8 +35,8 @@ class SeededPipeline:
 
     def __init__(self, pipeline: Any) -> None:
         self._pipeline = pipeline
-        self._harmless_kinds: set[Hashable] = set()
-        self._lone_options: set[Hashable] = set()
+        self._harmless_kinds: LRUCache[Hashable, bool] = LRUCache(_MOST_REMEMBERED)
+        self._lone_options: LRUCache[Hashable, bool] = LRUCache(_MOST_REMEMBERED)
 
     def forecast(
         self, requests: Sequence[Request], unpadded: Sequence[Request] = ()
@@ -50,14 +51,18 @@ class SeededPipeline:
         untouched = _random_state()
         answers = self._pipeline.forecast(list(map(_copy, requests)))
         if unpadded:
-            answers = [each[:, : r.horizon] for r, each in zip(unpadded, answers, strict=True)]
-        state, asked = _random_state(), unpadded or requests
+            answers = [
+                answer[:, : request.horizon]
+                for request, answer in zip(unpadded, answers, strict=True)
+            ]
+        state = _random_state()
+        asked = unpadded or requests
         # The self-check has compared batches that have no options and draw nothing.
         if options or state != untouched:
             uneven = len({r.points for r in asked}) > 1, len({r.horizon for r in asked}) > 1
             if (kind := (options, uneven, state)) not in self._harmless_kinds:
                 self._compare(asked, answers, options)
-                _remember(self._harmless_kinds, kind)
+                self._harmless_kinds[kind] = True
         return answers
 
     def reference(self, request: Request) -> Series:
@@ -78,16 +83,10 @@ class SeededPipeline:
             if not np.isfinite(alone).all():
                 raise MustRunAlone("one request fails, which says nothing about its options")
             if error_in_bounds(request.series, np.asarray(answers[index]), alone) > 1:
-                _remember(self._lone_options, options)
+                self._lone_options[options] = True
                 message = "%s: requests with the options %s run alone, as a batch changes them"
                 _log.info(message, request.model_id, printable(str(dict(request.options))))
                 raise MustRunAlone("its pipeline samples, or mixes a batch's requests")
-
-
-def _remember(known: set[Hashable], entry: Hashable) -> None:
-    if len(known) >= _MOST_REMEMBERED:
-        known.clear()
-    known.add(entry)
 
 
 def _copy(request: Request) -> Request:

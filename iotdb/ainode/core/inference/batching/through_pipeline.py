@@ -66,7 +66,8 @@ class PaddedBatcher(Batcher):
 
 
 def _one_by_one(batcher: Batcher, requests: Sequence[Request]) -> list[Series]:
-    return [answer for each in requests for answer in batcher.model.pipeline.forecast([each])]
+    forecast = batcher.model.pipeline.forecast
+    return [answer for request in requests for answer in forecast([request])]
 
 
 def _key(facts: ModelFacts, request: Request, shape: Hashable) -> Hashable | None:

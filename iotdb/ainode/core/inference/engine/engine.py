@@ -59,7 +59,7 @@ class Engine:
     def submit(self, spec: ModelSpec, call: Call, reply: Reply) -> Callable[[], None] | None:
         """Returns how to cancel it, or None if the reply has already been given."""
         ticket = Ticket(self._next_id, call, reply, now_s := self._clock.time())
-        self._next_id += len(call.points)
+        self._next_id += len(call.batch)
         try:
             deployment = self._deployment(spec)
             if deployment.admit(ticket, now_s):

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..api import InvalidRequest, ModelFacts
+from ..api import Batch, InvalidRequest, ModelFacts
 from ..api.call import Answer, Call
 from ..api.ragged import Counts, spans
 from . import limits
@@ -63,7 +63,8 @@ class Forecaster:
 
     def forecast(self, gridded: Gridded, check: Call) -> Routine[None]:
         """Fills copies of the call with windows. Gaps and infinities make numpy warn."""
-        given, call = self._given, replace(check, quantiles=self._outputs.levels)
+        given = self._given
+        call = check.with_params(quantiles=self._outputs.levels)
         if given.backtest:
             members, rows = np.arange(len(gridded.series)), given.windows * self._horizon
             lengths = np.full_like(members, rows)
@@ -105,11 +106,9 @@ class Forecaster:
             windows = every if len(run) == len(every.numbers) else every.of(run)
             values, future = self._cutter.inputs(gridded, windows)
             if not (self._given.known and self._failed(every, run).any()):
-                points, horizons = windows.points.tolist(), windows.horizons.tolist()
-                asked = replace(
-                    call, values=values, points=points, horizons=horizons, future=future
-                )
-                self._settle((yield asked), windows)
+                params = replace(call.batch.params, targets=len(values) - call.covariates)
+                batch = Batch.from_arrays(params, values, windows.points, windows.horizons, future)
+                self._settle((yield replace(call, batch=batch)), windows)
                 return
 
     def _failed(self, windows: Windows, run: Counts) -> Counts:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from ..api import InvalidRequest, ModelFacts
+from ..api import Batch, InvalidRequest, ModelFacts, Params
 from ..api.call import Call
 from ..api.errors import printable
 from ..api.options import ENGINE_OPTIONS
@@ -17,15 +17,15 @@ from .report import Report
 def check_of(
     model_id: str, options: Mapping[str, str], given: Arguments, facts: ModelFacts, horizon: int
 ) -> Call:
-    """Its call with no series. Raises InvalidRequest."""
+    """An empty call that validates the options. Raises InvalidRequest."""
     if facts.labels_rows:
         raise InvalidRequest(
             f"Model {model_id} is a detector, not a forecaster: it labels one series, through "
             "CALL INFERENCE or CLASSIFY. For a fleet's anomalies, give fleet_detect a forecaster."
         )
     together = given.targets if facts.forecasts_jointly(horizon) else 1
-    empty = np.empty((together + given.covariates, 0))
-    return Call(model_id, empty, [], [], options, given.covariates, None, given.quantiles)
+    params = Params(model_id, together, given.covariates, options, quantiles=given.quantiles)
+    return Call(Batch.empty(params))
 
 
 def note_ignored_options(check: Call, facts: ModelFacts, report: Report) -> None:

@@ -13,7 +13,7 @@ import torch
 from ..api.batch import Params
 from ..api.ragged import Counts, spans, starts_of
 from .cache import Cache
-from .executor import Cohort
+from .executor import DecodeGroup
 from .facts import PackableFacts
 from .launch import Array, Work, zeros
 from .patches import TOKEN_ARRAYS, TOKEN_BUCKETS
@@ -22,9 +22,10 @@ _SERIES_ARRAYS = "lengths", "cached", "addresses", "normalised"
 
 
 class DecoderInputs:
-    def __init__(self, cohorts: Sequence[Cohort], facts: PackableFacts) -> None:
-        self._cohorts, self._facts = cohorts, facts
-        batches = [cohort.inputs for cohort in cohorts]
+    def __init__(self, groups: Sequence[DecodeGroup], facts: PackableFacts) -> None:
+        self._groups = groups
+        self._facts = facts
+        batches = [group.inputs for group in groups]
         self._counts = [len(batch) for batch in batches]
         self._values = np.concatenate([batch.values[0] for batch in batches])
         self._points: Counts = np.concatenate([batch.points for batch in batches])
@@ -32,18 +33,18 @@ class DecoderInputs:
         self.tokens: Counts = -(-self._points // facts.patch_points)
         self.states = {
             members.start + index: state
-            for cohort, members in self
-            for index, state in enumerate(cohort.states)
+            for group, members in self
+            for index, state in enumerate(group.states)
         }
 
-    def __iter__(self) -> Iterator[tuple[Cohort, slice]]:
-        """Each cohort, and where its series stand."""
-        for cohort, end in zip(self._cohorts, accumulate(self._counts), strict=True):
-            yield cohort, slice(end - len(cohort.inputs), end)
+    def __iter__(self) -> Iterator[tuple[DecodeGroup, slice]]:
+        """Each group, and where its series stand."""
+        for group, end in zip(self._groups, accumulate(self._counts), strict=True):
+            yield group, slice(end - len(group), end)
 
-    def each(self, read: Callable[[Params], Any]) -> npt.NDArray[Any]:
+    def per_series(self, read: Callable[[Params], Any]) -> npt.NDArray[Any]:
         """A property of the parameters, for each series."""
-        return np.repeat([read(cohort.inputs.params) for cohort in self._cohorts], self._counts)
+        return np.repeat([read(group.inputs.params) for group in self._groups], self._counts)
 
     def open_caches(
         self, caches: Mapping[int, Cache], continues: Array, device: torch.device

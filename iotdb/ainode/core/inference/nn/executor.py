@@ -1,15 +1,13 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Generator, Hashable, Iterator, Sequence
+from collections.abc import Generator, Hashable, Sequence
 from dataclasses import dataclass
-from itertools import accumulate, pairwise
+from operator import lt
 from typing import Any, TypeVar
 
-import numpy as np
-
-from ..api import Series
-from ..api.batch import Batch
+from ..api import Batch, Ragged
+from ..api.ragged import consecutive
 
 _Result = TypeVar("_Result")
 
@@ -19,7 +17,7 @@ class CaptureFailed(Exception):
 
 
 @dataclass(frozen=True)
-class Cohort:
+class DecodeGroup:
     """Series with equal parameters that have had the same number of passes."""
 
     inputs: Batch
@@ -28,67 +26,76 @@ class Cohort:
     states: Sequence[Any] = ()
     """What the executor keeps between passes: nothing, or one entry for each series."""
 
+    @classmethod
+    def concat(cls, groups: Sequence[DecodeGroup]) -> DecodeGroup:
+        """The groups must have the same key."""
+        if len(groups) == 1:
+            return groups[0]
+        inputs = Batch.concat([group.inputs for group in groups])
+        states = [state for group in groups for state in group.states]
+        return cls(inputs, groups[0].passes_done, states)
+
+    def __len__(self) -> int:
+        return len(self.inputs)
+
     @property
     def key(self) -> Hashable:
         return self.inputs.params.key, self.passes_done
 
-    @classmethod
-    def join(cls, cohorts: Sequence[Cohort]) -> Cohort:
-        """Cohorts of one key."""
-        states = [state for cohort in cohorts for state in cohort.states]
-        return cls(Batch.join([each.inputs for each in cohorts]), cohorts[0].passes_done, states)
+    def slice(self, start: int, stop: int) -> DecodeGroup:
+        inputs = self.inputs.slice(start, stop)
+        return DecodeGroup(inputs, self.passes_done, self.states[start:stop])
 
-    def split(self, counts: Sequence[int]) -> list[Cohort]:
-        bounds = pairwise(accumulate(counts, initial=0))
-        return [
-            Cohort(inputs, self.passes_done, self.states[start:stop])
-            for inputs, (start, stop) in zip(self.inputs.split(counts), bounds, strict=True)
-        ]
+    def split(self, counts: Sequence[int]) -> list[DecodeGroup]:
+        return [self.slice(start, stop) for start, stop in consecutive(counts)]
+
+    def advanced(self, inputs: Batch, states: Sequence[Any] = ()) -> DecodeGroup:
+        """The group that these inputs form after one more pass."""
+        return DecodeGroup(inputs, self.passes_done + 1, states)
 
 
 @dataclass(frozen=True)
 class PassResult:
-    """What one pass did for one cohort."""
+    """What one pass did for one decode group."""
 
-    predicted: Series
-    """[outputs, sum(produced)]"""
-    produced: list[int]
-    rest: Cohort | None
+    predicted: Ragged
+    """The new points of each series, with `Params.outputs` rows."""
+    unfinished: DecodeGroup | None = None
     """The series that have not reached their horizon, in order."""
 
     @classmethod
-    def join(cls, parts: Sequence[PassResult]) -> PassResult:
-        rests = [part.rest for part in parts if part.rest]
-        return cls(
-            np.concatenate([part.predicted for part in parts], axis=1),
-            [count for part in parts for count in part.produced],
-            Cohort.join(rests) if rests else None,
-        )
+    def concat(cls, parts: Sequence[PassResult]) -> PassResult:
+        predicted = Ragged.concat([part.predicted for part in parts])
+        unfinished = [part.unfinished for part in parts if part.unfinished]
+        return cls(predicted, DecodeGroup.concat(unfinished) if unfinished else None)
 
-    def share_out(self, cohorts: Sequence[Cohort]) -> Iterator[PassResult]:
-        """What the pass did for each of the cohorts that were joined for it."""
-        bounds = np.cumsum([0, *(len(cohort.inputs) for cohort in cohorts)])
-        columns = np.cumsum([0, *self.produced])[bounds].tolist()
-        rests: Sequence[Cohort | None] = [None] * len(cohorts)
-        if self.rest:
-            horizons = [horizon for cohort in cohorts for horizon in cohort.inputs.horizons]
-            going = np.add.reduceat(np.less(self.produced, horizons), bounds[:-1], dtype=int)
-            rests = [each if each.inputs else None for each in self.rest.split(going.tolist())]
-        for series, points, rest in zip(
-            pairwise(bounds.tolist()), pairwise(columns), rests, strict=True
-        ):
-            yield PassResult(self.predicted[:, slice(*points)], self.produced[slice(*series)], rest)
+    def split(self, groups: Sequence[DecodeGroup]) -> list[PassResult]:
+        """The result for each of the groups that were concatenated for this pass."""
+        if len(groups) == 1:
+            return [self]
+        bounds = consecutive([len(group) for group in groups])
+        parts = [self.predicted.slice(start, stop) for start, stop in bounds]
+        if self.unfinished is None:
+            return [PassResult(part) for part in parts]
+        counts = [
+            sum(map(lt, part.lengths, group.inputs.horizons))
+            for part, group in zip(parts, groups, strict=True)
+        ]
+        return [
+            PassResult(part, unfinished or None)
+            for part, unfinished in zip(parts, self.unfinished.split(counts), strict=True)
+        ]
 
 
 class Executor(ABC):
-    """Cohorts are never changed, so a pass that fails leaves every series as it was."""
+    """Groups are never changed, so a pass that fails leaves every series as it was."""
 
     @abstractmethod
-    def run_pass(self, cohorts: Sequence[Cohort]) -> Generator[float, None, list[PassResult]]:
+    def run_pass(self, groups: Sequence[DecodeGroup]) -> Generator[float, None, list[PassResult]]:
         """One forward pass. Wherever it may be paused, it yields the share that is done."""
 
-    def finish_pass(self, cohorts: Sequence[Cohort]) -> list[PassResult]:
-        return finish(self.run_pass(cohorts))
+    def finish_pass(self, groups: Sequence[DecodeGroup]) -> list[PassResult]:
+        return finish(self.run_pass(groups))
 
 
 def finish(running: Generator[float, None, _Result]) -> _Result:

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from ..api import Footprint, ModelFacts, Request
+from ..api.plan import ALL_STRATEGIES
 
 FLOAT_BYTES = 4
-ALL_STRATEGIES = ("packed", "padded", "exact", "single")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,7 +8,7 @@ import torch
 
 from ..api.batch import Batch
 from ..api.ragged import Counts
-from .executor import Cohort, Executor, PassResult
+from .executor import DecodeGroup, Executor, PassResult
 from .facts import PackableFacts
 
 # With fewer tokens, a lane spends its time reading weights that the threads could have shared.
@@ -32,33 +32,36 @@ class Lanes(Executor):
     """How many this process may run, if that is more than torch has threads."""
 
     def __init__(self, executor: Executor, facts: PackableFacts) -> None:
-        self._executor, self._facts = executor, facts
+        self._executor = executor
+        self._facts = facts
         self._threads = ThreadPoolExecutor(_MOST_LANES, initializer=_use_one_thread)
 
-    def run_pass(self, cohorts: Sequence[Cohort]) -> Generator[float, None, list[PassResult]]:
-        return self._executor.run_pass(cohorts)
+    def run_pass(self, groups: Sequence[DecodeGroup]) -> Generator[float, None, list[PassResult]]:
+        return self._executor.run_pass(groups)
 
-    def finish_pass(self, cohorts: Sequence[Cohort]) -> list[PassResult]:
-        if (counts := self._deal(cohorts, torch.get_num_threads())) is None:
-            return self._executor.finish_pass(cohorts)
-        shares = [cohort.split(own) for cohort, own in zip(cohorts, counts, strict=True)]
+    def finish_pass(self, groups: Sequence[DecodeGroup]) -> list[PassResult]:
+        if (counts := self._deal(groups, torch.get_num_threads())) is None:
+            return self._executor.finish_pass(groups)
+        shares = [
+            group.split(lane_counts) for group, lane_counts in zip(groups, counts, strict=True)
+        ]
         futures = [
-            self._threads.submit(self._executor.finish_pass, [each for each in lane if each.inputs])
+            self._threads.submit(self._executor.finish_pass, [share for share in lane if share])
             for lane in zip(*shares, strict=True)
         ]
         # All of them, so that a retry after one's failure does not run beside the others.
         wait(futures)
         done = [iter(future.result()) for future in futures]
         return [
-            PassResult.join([next(done[lane]) for lane, count in enumerate(own) if count])
-            for own in counts
+            PassResult.concat([next(done[lane]) for lane, count in enumerate(lane_counts) if count])
+            for lane_counts in counts
         ]
 
-    def _deal(self, cohorts: Sequence[Cohort], free: int) -> list[list[int]] | None:
-        """How many of each cohort's series go to each lane. None where lanes would not pay."""
+    def _deal(self, groups: Sequence[DecodeGroup], free: int) -> list[list[int]] | None:
+        """How many of each group's series go to each lane. None where lanes would not pay."""
         if (cores := max(self.most, free)) == 1 or self._facts.width < _LEAST_WIDTH:
             return None
-        batches = [cohort.inputs for cohort in cohorts]
+        batches = [group.inputs for group in groups]
         tokens = np.concatenate([self._tokens(batch) for batch in batches])
         if (most := min(cores, tokens.sum() // _LEAST_TOKENS)) < 2:
             return None
@@ -67,8 +70,8 @@ class Lanes(Executor):
         loads = np.bincount(lane, tokens)
         if len(loads) < 2 or tokens.sum() / loads.max() < free / _SHARING_COST:
             return None
-        by_cohort = np.split(lane, np.cumsum([len(batch) for batch in batches])[:-1])
-        return [np.bincount(own, minlength=len(loads)).tolist() for own in by_cohort]
+        by_group = np.split(lane, np.cumsum([len(batch) for batch in batches])[:-1])
+        return [np.bincount(lanes, minlength=len(loads)).tolist() for lanes in by_group]
 
     def _tokens(self, batch: Batch) -> Counts:
         return len(batch.values) * -(-np.array(batch.points) // self._facts.patch_points)

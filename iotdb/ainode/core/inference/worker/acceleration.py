@@ -15,10 +15,9 @@ import numpy as np
 import torch
 
 from ..api.errors import describe
-from ..api.ragged import starts_of
 from ..nn.arithmetic import ARITHMETICS
 from ..nn.checkpoint import PLAIN, Setup
-from ..nn.executor import CaptureFailed, Cohort, Executor, PassResult
+from ..nn.executor import CaptureFailed, DecodeGroup, Executor, PassResult
 from ..nn.facts import PackableFacts
 from ..nn.linear import fastest_cpu_kernel, seconds_per_row
 from .messages import ACCELERATIONS, ARITHMETIC, FUSED, GRAPHS
@@ -67,10 +66,19 @@ def choose(
 
     Raises only if the process is spoilt, as it is by a CUDA fault or a failed capture.
     """
-    narrow = [_SPLIT] * on_gpu + [*FAST_SHIFTS] * fast if ARITHMETIC not in without else []
-    narrow = [name for name in narrow if on_gpu or _may_pay_on_the_cpu(model_id, name)]
-    ways = [Setup(fused=True, graphs=True), Setup(fused=True)] * (on_gpu and FUSED not in without)
-    ways = [way for way in ways if not (way.graphs and GRAPHS in without)]
+    narrow = []
+    if ARITHMETIC not in without:
+        if on_gpu:
+            narrow.append(_SPLIT)
+        if fast:
+            narrow += [
+                name for name in FAST_SHIFTS if on_gpu or _may_pay_on_the_cpu(model_id, name)
+            ]
+    ways = []
+    if on_gpu and FUSED not in without:
+        if GRAPHS not in without:
+            ways.append(Setup(fused=True, graphs=True))
+        ways.append(Setup(fused=True))
     if not (narrow or ways):
         return Acceleration(PLAIN, plain)
     try:
@@ -85,7 +93,8 @@ def choose(
         for way in (*ways, PLAIN):
             if search.offer(replace(way, arithmetic=name)):
                 break
-    best, linear = search.best, ARITHMETICS.get(search.best.setup.arithmetic)
+    best = search.best
+    linear = ARITHMETICS.get(best.setup.arithmetic)
     if linear and linear.operand_type == torch.float16:
         return best._replace(executor=OverflowGuard(best.executor, plain))
     return best
@@ -115,7 +124,9 @@ class _Search:
     def __init__(
         self, model_id: str, trials: Trials, plain: Executor, build: Callable[[Setup], Executor]
     ) -> None:
-        self._model_id, self._trials, self._build = model_id, trials, build
+        self._model_id = model_id
+        self._trials = trials
+        self._build = build
         self.best = Acceleration(PLAIN, plain)
 
     def offer(self, setup: Setup) -> bool:
@@ -125,7 +136,7 @@ class _Search:
         except CaptureFailed:
             raise
         except Exception as error:
-            fault = describe(error) + setup.fused * _lack_of_headers()
+            fault = describe(error) + (_lack_of_headers() if setup.fused else "")
         # The loser's weights, before the next one's are read.
         gc.collect()
         if fault:
@@ -134,7 +145,8 @@ class _Search:
         return not fault
 
     def _try(self, setup: Setup) -> str | None:
-        executor, limit = self._build(setup), FAST_SHIFTS.get(setup.arithmetic)
+        executor = self._build(setup)
+        limit = FAST_SHIFTS.get(setup.arithmetic)
         if (shift := self._trials.shift(executor)) > (limit or _EXACT_SHIFT):
             return f"answers shift by {shift:.2g} standard deviations"
         if setup.arithmetic == _SPLIT and (hard := self._trials.hard_shift(executor)) > _HARD_SHIFT:
@@ -155,23 +167,24 @@ class OverflowGuard(Executor):
     """
 
     def __init__(self, narrow: Executor, plain: Executor) -> None:
-        self._narrow, self._plain = narrow, plain
+        self._narrow = narrow
+        self._plain = plain
 
-    def run_pass(self, cohorts: Sequence[Cohort]) -> Generator[float, None, list[PassResult]]:
-        return list(
-            map(self._redo_overflowed, cohorts, (yield from self._narrow.run_pass(cohorts)))
-        )
+    def run_pass(self, groups: Sequence[DecodeGroup]) -> Generator[float, None, list[PassResult]]:
+        return list(map(self._redo_overflowed, groups, (yield from self._narrow.run_pass(groups))))
 
-    def finish_pass(self, cohorts: Sequence[Cohort]) -> list[PassResult]:
-        return list(map(self._redo_overflowed, cohorts, self._narrow.finish_pass(cohorts)))
+    def finish_pass(self, groups: Sequence[DecodeGroup]) -> list[PassResult]:
+        return list(map(self._redo_overflowed, groups, self._narrow.finish_pass(groups)))
 
-    def _redo_overflowed(self, cohort: Cohort, result: PassResult) -> PassResult:
-        finite = np.isfinite(result.predicted)
+    def _redo_overflowed(self, group: DecodeGroup, result: PassResult) -> PassResult:
+        finite = np.isfinite(result.predicted.values)
         if finite.all():
             return result
-        healthy = np.logical_and.reduceat(finite.all(axis=0), starts_of(np.array(result.produced)))
+        healthy = np.logical_and.reduceat(finite.all(axis=0), result.predicted.offsets[:-1])
         firsts = np.flatnonzero(np.diff(healthy, prepend=not healthy[0]))
-        runs = cohort.split(np.diff(firsts, append=len(healthy)).tolist())
-        parts, spoiled = list(result.share_out(runs)), slice(int(healthy[0]), None, 2)
+        runs = group.split(np.diff(firsts, append=len(healthy)).tolist())
+        parts = result.split(runs)
+        # Healthy runs and spoiled ones alternate.
+        spoiled = slice(int(healthy[0]), None, 2)
         parts[spoiled] = self._plain.finish_pass(runs[spoiled])
-        return PassResult.join(parts)
+        return PassResult.concat(parts)

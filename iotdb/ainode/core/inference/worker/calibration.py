@@ -4,18 +4,15 @@ from __future__ import annotations
 
 import logging
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 
-from ..api import Footprint, Request
-from ..api.batch import Batch
 from ..api.errors import describe
 from ..batching import Batcher
-from ..batching.packed import step_jobs, takes_ranges
 from .memory import MemoryMeter
 from .messages import CALIBRATION_S, Calibrate, Calibrated
 from .probes import typical_requests
-from .selfcheck import UNLIMITED_WORK, run_together
+from .running import as_fleet_jobs, run_jobs
 
 _log = logging.getLogger(__name__)
 
@@ -28,15 +25,19 @@ _LONGEST_SHARE = 1 / 3
 
 def calibrate(batcher: Batcher, command: Calibrate, meter: MemoryMeter) -> Calibrated:
     """Grows the batch until the next would pass the time or the memory allowed."""
-    facts, stop_s = batcher.model.facts, time.perf_counter() + CALIBRATION_S
+    facts = batcher.model.facts
+    stop_s = time.perf_counter() + CALIBRATION_S
     timings: list[tuple[int, float]] = []
-    token_bytes, count, longest_s = facts.token_bytes, 1, _LONGEST_SHARE * command.longest_step_s
+    token_bytes = facts.token_bytes
+    longest_s = _LONGEST_SHARE * command.longest_step_s
+    count = 1
     try:
         while count <= _MOST_REQUESTS:
             requests = typical_requests(facts, count, batcher.model.model_id)
             footprint = batcher.footprint(facts, requests[0])
             work = len(requests) * footprint.total_work
-            run, runs = _as_a_step(batcher, requests, footprint), list[float]()
+            run = partial(run_jobs, batcher, *as_fleet_jobs(batcher, requests))
+            runs: list[float] = []
             peak_bytes = meter.peak_bytes_of(partial(_time, run, runs))
             # A batch's first run also pays for compiling its kernels.
             while (
@@ -59,16 +60,6 @@ def calibrate(batcher: Batcher, command: Calibrate, meter: MemoryMeter) -> Calib
     except Exception as error:
         _log.info("%s: calibration ended early (%s)", batcher.model.model_id, describe(error))
     return Calibrated(tuple(timings), token_bytes)
-
-
-def _as_a_step(
-    batcher: Batcher, requests: Sequence[Request], footprint: Footprint
-) -> Callable[[], object]:
-    """The way live requests would run: packed ones in one array, not one by one."""
-    if not takes_ranges(type(batcher)) or len(footprint.passes) > 1:
-        return partial(run_together, batcher, requests)
-    jobs = {requests[0].id: Batch.join([Batch.of(request) for request in requests])}
-    return partial(step_jobs, batcher, jobs, {}, UNLIMITED_WORK)
 
 
 def _time(run: Callable[[], object], runs: list[float]) -> None:

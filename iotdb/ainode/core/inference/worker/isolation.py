@@ -8,12 +8,11 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from ..api import Footprint
-from ..api.batch import Batch
+from ..api import Batch, Footprint
 from ..api.errors import describe
 from ..api.plan import checked_footprint
 from ..batching import Batcher
-from ..batching.packed import step_jobs
+from ..batching.ranges import WrongOutcomes
 from .messages import Failure, Outcome
 
 _log = logging.getLogger(__name__)
@@ -35,16 +34,15 @@ class Isolation:
     """Holds a pool's jobs. A failed step is retried in halves until only the culprits fail."""
 
     def __init__(self, batcher: Batcher, give_back: Callable[[], None]) -> None:
-        self._batcher, self._give_back = batcher, give_back
+        self._batcher = batcher
+        self._give_back = give_back
         self._jobs: dict[int, Batch] = {}
-        self._footprints: dict[int, Footprint] = {}
         self._suspects: set[int] = set()
         """Jobs whose answer was thrown away. They begin again, and stay alone to the end."""
 
-    def add(self, jobs: Mapping[int, Batch], footprints: Mapping[int, Footprint]) -> None:
+    def add(self, jobs: Mapping[int, Batch]) -> None:
         """Each is held until it ends or is released."""
         self._jobs.update(jobs)
-        self._footprints.update(footprints)
 
     def run(self, ids: Sequence[int], max_work: int) -> IsolatedStep:
         step = IsolatedStep(max_work)
@@ -64,24 +62,26 @@ class Isolation:
 
     def _forget(self, job_id: int) -> None:
         self._jobs.pop(job_id, None)
-        self._footprints.pop(job_id, None)
         self._suspects.discard(job_id)
 
     def _drop_state(self, job_id: int) -> None:
         try:
-            self._batcher.release(job_id)
+            self._batcher.release_batch(job_id, self._jobs[job_id])
         except Exception:
             _log.exception("The batcher could not release a request")
 
     def _run(self, ids: Sequence[int], step: IsolatedStep) -> list[Outcome]:
-        jobs, returned = {job_id: self._jobs[job_id] for job_id in ids}, None
+        jobs = {job_id: self._jobs[job_id] for job_id in ids}
+        returned = None
         try:
-            returned = list(step_jobs(self._batcher, jobs, self._footprints, step.max_work))
+            returned = list(self._batcher.step_batches(jobs, step.max_work))
             if len(returned) != len(ids):
-                raise ValueError(f"{len(returned)} answers came back for {len(ids)} requests")
+                raise ValueError(f"{len(returned)} answers came back for {len(ids)} jobs")
             outcomes = list(map(self._check, jobs.values(), returned))
         except Exception as error:
-            reason, exhausted = describe(error), _is_out_of_memory(error)
+            reason = describe(error)
+            exhausted = _is_out_of_memory(error)
+            has_advanced = returned is not None or isinstance(error, WrongOutcomes)
         else:
             for index in _not_finite(outcomes):
                 outcomes[index] = self._retry(ids[index], len(ids), step)
@@ -94,8 +94,9 @@ class Isolation:
             step.error = reason
         if len(ids) == 1:
             return [self._fail(ids[0], reason)]
-        for job_id in ids if returned is not None else ():
-            self._suspect(job_id)
+        if has_advanced:
+            for job_id in ids:
+                self._suspect(job_id)
         step.splits += 1
         middle = len(ids) // 2
         return self._run(ids[:middle], step) + self._run(ids[middle:], step)
@@ -104,7 +105,7 @@ class Isolation:
         if isinstance(outcome, Footprint):
             return checked_footprint(outcome)
         answer = np.asarray(outcome, np.float64)
-        expected = batch.params.outputs, sum(batch.horizons)
+        expected = batch.answer_shape
         if answer.ndim != 2 or (
             answer.shape != expected and self._batcher.model.facts.fills_horizon
         ):
@@ -131,7 +132,9 @@ class Isolation:
 
 
 def _not_finite(outcomes: Sequence[Outcome]) -> list[int]:
-    answers = {n: each for n, each in enumerate(outcomes) if isinstance(each, np.ndarray)}
+    answers = {
+        index: outcome for index, outcome in enumerate(outcomes) if isinstance(outcome, np.ndarray)
+    }
     if not answers or np.isfinite(np.concatenate(list(answers.values()), axis=None)).all():
         return []
     return [index for index, answer in answers.items() if not np.isfinite(answer).all()]

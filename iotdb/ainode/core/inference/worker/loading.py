@@ -13,8 +13,8 @@ from ..batching import Model
 from ..nn.facts import PackableFacts
 from ..store.spec import ModelSpec
 from .check_record import CheckRecord
-from .messages import Load, LoadFailed, Refer
-from .reference import refer_apart
+from .messages import Load, LoadFailed, RunReference
+from .reference import run_reference_in_subprocess
 from .selfcheck import CheckedStrategy, Expected, expected_of, first_correct
 
 _log = logging.getLogger(__name__)
@@ -27,7 +27,8 @@ class ReferenceFailed(Exception):
 class Loading:
     def __init__(self, command: Load) -> None:
         """Imports what the pool will keep, so that it is not counted as the model's memory."""
-        self._command, self._first = command, command.strategies[0]
+        self._command = command
+        self._first = command.strategies[0]
         spec = command.spec
         # Importing torch takes as long as copying the weights and reading them for their digest.
         with ThreadPoolExecutor(1) as beside:
@@ -39,7 +40,8 @@ class Loading:
 
     def checked(self) -> CheckedStrategy:
         """Only our executor serves without the model's library, so only its check runs apart."""
-        strategies, record = self._command.strategies, self._record
+        strategies = self._command.strategies
+        record = self._record
         if len(strategies) == 1 or not self._first.packed:
             return first_correct(strategies, self._open_model)
         model = self._open_model(self._first.facts)
@@ -47,24 +49,27 @@ class Loading:
             if not (reason := record.why_check(model.device)):
                 return first_correct(strategies[:1], self._open_model)
             _log.info("%s: running the self-check, as %s", model.model_id, reason)
-        checked = first_correct(strategies, self._open_model, self._refer(model.facts))
+        checked = first_correct(strategies, self._open_model, self._expected_answers(model.facts))
         if record and checked.strategy == 0 and checked.extras:
             record.write(model.device)
         return checked
 
     def _read_files(self) -> CheckRecord | None:
-        command, spec = self._command, self._command.spec
+        command = self._command
+        spec = command.spec
         spec.copy_files()
         # A user's own batcher is code of which we have no digest.
         if command.record and self._first.batcher == "packed" and len(command.strategies) > 1:
             return CheckRecord(command.record, spec, self._first.facts)
         return None
 
-    def _refer(self, facts: ModelFacts) -> Expected:
+    def _expected_answers(self, facts: ModelFacts) -> Expected:
         command = self._command
         if not command.spec.loader:
             return expected_of(self._open_model(facts))
-        report = refer_apart(Refer(command.spec, command.device, facts, command.threads))
+        report = run_reference_in_subprocess(
+            RunReference(command.spec, command.device, facts, command.threads)
+        )
         if isinstance(report, LoadFailed):
             raise ReferenceFailed(report.reason)
         return report.expected

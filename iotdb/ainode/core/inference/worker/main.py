@@ -33,7 +33,7 @@ def main(descriptor: int) -> None:
         channel.sendall(encode_message(report))
 
     def step(command: Command) -> Report | None:
-        return worker.obey(command)
+        return worker.handle_command(command)
 
     def interrupt(_: int, where: FrameType | None) -> None:
         """Only within a step, and never in the middle of a message."""
@@ -52,7 +52,9 @@ def main(descriptor: int) -> None:
         while body := bodies.get():
             command = pickle.loads(body)
             try:
-                report = step(command) if isinstance(command, Step) else worker.obey(command)
+                report = (
+                    step(command) if isinstance(command, Step) else worker.handle_command(command)
+                )
             except _Interrupt:
                 report = Interrupted()
             if report:

@@ -37,7 +37,7 @@ class Load:
 
 
 @dataclass(frozen=True)
-class Refer:
+class RunReference:
     """From a pool to a process of its own, for the reference's answers to the self-check."""
 
     spec: ModelSpec
@@ -66,8 +66,6 @@ class Step:
     """Every job, in the plan's order. Series travel once; after that, a job is its id."""
     batches: list[tuple[Batch, dict[int, int]]]
     """The new jobs' series, in one array for each set of parameters, and each job's count."""
-    footprints: dict[int, Footprint]
-    """Of the new jobs that may need more than one step."""
     max_work: int
     threads: int
 
@@ -91,7 +89,7 @@ class Loaded:
 
 
 @dataclass(frozen=True)
-class Referred:
+class ReferenceRan:
     expected: Expected
 
 
@@ -165,7 +163,7 @@ class Logged:
     text: str
 
 
-Command: TypeAlias = Load | Refer | Limit | Calibrate | Step | Release
+Command: TypeAlias = Load | RunReference | Limit | Calibrate | Step | Release
 Report: TypeAlias = (
-    Loaded | LoadFailed | Referred | Calibrated | Stepped | Interrupted | Broken | Logged
+    Loaded | LoadFailed | ReferenceRan | Calibrated | Stepped | Interrupted | Broken | Logged
 )

@@ -23,7 +23,8 @@ def probe_requests(facts: ModelFacts, probes: Sequence[Probe], model_id: str) ->
     """
     rng, requests = np.random.default_rng(0), []
     for index, (targets, points, horizon, options) in enumerate(probes):
-        points += facts.min_points * (points < facts.min_points)
+        if points < facts.min_points:
+            points += facts.min_points
         phase = np.arange(points) / rng.uniform(2, 9, (targets, 1))
         series = (
             rng.uniform(-9, 9) + rng.uniform(1, 5) * np.sin(phase) + rng.normal(size=phase.shape)
@@ -55,7 +56,10 @@ def typical_requests(
 def long_requests(facts: ModelFacts, model_id: str) -> list[Request]:
     """With more tokens, outputs and columns than two tiles of a GPU's attention hold."""
     more = _MANY * facts.patch_points
-    probes = [(n, points + more, horizon, own) for n, points, horizon, own in facts.probes()[-3:]]
+    probes = [
+        (targets, points + more, horizon, options)
+        for targets, points, horizon, options in facts.probes()[-3:]
+    ]
     probes.append((1, 2 * facts.patch_points, more, {}))
     if not facts.univariate:
         probes.append((_MANY, facts.patch_points, 1, {}))

@@ -8,7 +8,7 @@ import pickle
 import socket
 
 from .channel import encode_message, receive_pickles
-from .messages import LoadFailed, Logged, Refer, Referred
+from .messages import LoadFailed, Logged, ReferenceRan, RunReference
 from .spawn import POOL_ENTRY, how_it_ended, spawn
 
 _log = logging.getLogger(__name__)
@@ -18,7 +18,7 @@ class ReferenceDied(Exception):
     pass
 
 
-def refer_apart(command: Refer) -> Referred | LoadFailed:
+def run_reference_in_subprocess(command: RunReference) -> ReferenceRan | LoadFailed:
     ours, theirs = socket.socketpair()
     with ours, spawn(POOL_ENTRY, theirs) as process, contextlib.suppress(OSError):
         try:

@@ -3,23 +3,21 @@
 from __future__ import annotations
 
 import logging
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from ..api import Footprint, ModelFacts, Request, Series
+from ..api import ModelFacts, Request, Series
 from ..api.bound import error_in_bounds
 from ..api.errors import describe
 from ..batching.base import Batcher, Model
 from ..batching.registry import Strategy, find_batcher
 from .probes import extra_requests, own_requests
+from .running import run_as_fleet
 
 _log = logging.getLogger(__name__)
-
-UNLIMITED_WORK = 2**62
 
 
 class CheckedStrategy(NamedTuple):
@@ -31,24 +29,6 @@ class CheckedStrategy(NamedTuple):
 
 def reference_answers(model: Model, requests: Sequence[Request]) -> list[Series]:
     return [model.pipeline.reference(request) for request in requests]
-
-
-def run_together(
-    batcher: Batcher, requests: Sequence[Request], max_work: int = UNLIMITED_WORK
-) -> list[Series]:
-    """Run requests to the end in the largest batches that the strategy allows."""
-    outcomes: dict[Request, Series | Footprint] = {
-        request: batcher.footprint(batcher.model.facts, request) for request in requests
-    }
-    while True:
-        groups: defaultdict[Hashable, list[Request]] = defaultdict(list)
-        for request, outcome in outcomes.items():
-            if isinstance(outcome, Footprint):
-                groups[request if outcome.key is None else outcome.key].append(request)
-        if not groups:
-            return [np.asarray(outcome) for outcome in outcomes.values()]
-        for group in groups.values():
-            outcomes.update(zip(group, batcher.step(group, max_work), strict=True))
 
 
 class Expected(NamedTuple):
@@ -81,7 +61,8 @@ def first_correct(
     """
     model = open_model(strategies[0].facts)
     for index, (strategy, fallback) in enumerate(pairwise(strategies)):
-        expected, (plain, extras) = expected or expected_of(model), _probes(model)
+        expected = expected or expected_of(model)
+        plain, extras = _probes(model)
         try:
             batcher = open_trusted(strategy.batcher, model)
         except Exception as failure:
@@ -96,13 +77,13 @@ def first_correct(
         message = "%s: the %s strategy failed its self-check (%s); trying %s"
         _log.warning(message, model.model_id, strategy.batcher, fault, fallback.batcher)
         if fallback.facts is not strategy.facts:
-            model, expected = open_model(fallback.facts), None
+            model = open_model(fallback.facts)
+            expected = None
     return CheckedStrategy(len(strategies) - 1, open_trusted(strategies[-1].batcher, model), True)
 
 
 def _probes(model: Model) -> tuple[list[Request], list[Request]]:
-    facts, name = model.facts, model.model_id
-    return own_requests(facts, name), extra_requests(facts, name)
+    return own_requests(model.facts, model.model_id), extra_requests(model.facts, model.model_id)
 
 
 def _fault_of(
@@ -111,7 +92,7 @@ def _fault_of(
     if isinstance(expected, str):
         return expected
     try:
-        cases = zip(requests, run_together(batcher, requests), expected, strict=True)
+        cases = zip(requests, run_as_fleet(batcher, requests), expected, strict=True)
         error = np.max([error_in_bounds(r.series, *both) for r, *both in cases], initial=0)
     except Exception as failure:
         return describe(failure)

@@ -6,18 +6,15 @@ import logging
 import math
 import time
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..api.batch import Batch
+from ..api import Batch
 from ..api.errors import describe
 from ..api.facts import FittedFacts
 from ..batching import Batcher, PackedBatcher
-from ..batching.packed import takes_ranges
-from ..batching.packer import Packer
 from ..nn.executor import CaptureFailed
 from ..nn.facts import packable
 from . import libc
@@ -38,23 +35,22 @@ from .messages import (
     Loaded,
     LoadFailed,
     Outcome,
-    Refer,
-    Referred,
+    ReferenceRan,
     Release,
     Report,
+    RunReference,
     Step,
     Stepped,
 )
 from .probes import typical_requests
 from .reference import ReferenceDied
-from .selfcheck import expected_of, run_together
+from .running import run_together
+from .selfcheck import expected_of
 
 if TYPE_CHECKING:
     from .acceleration import Acceleration
 
 _log = logging.getLogger(__name__)
-
-_HEALTH_CHECK_ID = -1
 
 
 class Worker:
@@ -64,9 +60,10 @@ class Worker:
     _meter: MemoryMeter
 
     def __init__(self) -> None:
-        self._cores, self._share_bytes = Cores(), math.inf
+        self._cores = Cores()
+        self._share_bytes = math.inf
 
-    def obey(self, command: Command) -> Report | None:
+    def handle_command(self, command: Command) -> Report | None:
         match command:
             case Step():
                 return self.step(command)
@@ -79,17 +76,17 @@ class Worker:
                 return None
             case Load():
                 return self.load(command)
-            case Refer():
-                return self.refer(command)
+            case RunReference():
+                return self.run_reference(command)
             case Calibrate():
                 return self.calibrate(command)
 
-    def refer(self, command: Refer) -> Referred | LoadFailed:
+    def run_reference(self, command: RunReference) -> ReferenceRan | LoadFailed:
         try:
             self._cores.watch()
             model = model_opener(command.spec, command.device)(command.facts)
             self._cores.use(command.threads)
-            return Referred(expected_of(model))
+            return ReferenceRan(expected_of(model))
         except Exception as error:
             _log.exception("Loading %s failed", command.spec.model_id)
             return LoadFailed(describe(error))
@@ -117,7 +114,8 @@ class Worker:
         except Exception as error:
             culprit = GRAPHS if isinstance(error, CaptureFailed) else None
             return Broken(f"broke while trying an acceleration ({describe(error)})", culprit)
-        self._weight_bytes, self._on_cpu = command.spec.weight_bytes, command.device == "cpu"
+        self._weight_bytes = command.spec.weight_bytes
+        self._on_cpu = command.device == "cpu"
         self._accelerations = chosen.kinds if chosen else ()
         arithmetic = str(chosen or "")
         if not chosen and command.precision == "fast":
@@ -142,7 +140,7 @@ class Worker:
         if calibrated.timings:
             model = self._batcher.model
             (request,) = typical_requests(model.facts, 1, model.model_id)
-            self._keep_if_quickest(Batch.of(request), calibrated.timings[0][1])
+            self._keep_if_quickest(Batch.from_request(request), calibrated.timings[0][1])
         return calibrated
 
     def step(self, command: Step) -> Stepped | Broken:
@@ -151,11 +149,12 @@ class Worker:
         new: dict[int, Batch] = {}
         for batch, counts in command.batches:
             new.update(zip(counts, batch.split([*counts.values()]), strict=True))
-        self._isolation.add(new, command.footprints)
+        self._isolation.add(new)
         step = self._isolation.run(command.ids, command.max_work)
-        seconds, first = time.perf_counter() - began_s, command.ids[0]
-        # Our executors raise on no input, though a user's subclass might.
-        if step.error and self._accelerations and takes_ranges(type(self._batcher)):
+        seconds = time.perf_counter() - began_s
+        first = command.ids[0]
+        # No input makes our executors raise, so the acceleration is at fault.
+        if step.error and self._accelerations and self._came_from_executor(step.error):
             return Broken(f"failed in an accelerated step ({step.error})")
         if first in new and isinstance(step.outcomes[0], np.ndarray):
             self._keep_if_quickest(new[first], seconds)
@@ -164,6 +163,9 @@ class Worker:
         shapes, answers = Stepped.pack(step.outcomes)
         state = step.out_of_memory, self._kept_bytes(), self._cores.contended
         return Stepped(shapes, answers, seconds, step.splits, *state)
+
+    def _came_from_executor(self, error: str) -> bool:
+        return isinstance(self._batcher, PackedBatcher) and error == self._batcher.last_pass_error
 
     def _kept_bytes(self) -> int:
         """oneDNN's cached kernels lie between the freed arrays, so the heap cannot shrink."""
@@ -174,7 +176,8 @@ class Worker:
 
     def _keep_if_quickest(self, batch: Batch, seconds: float) -> None:
         if seconds < self._quickest_s and len(batch) == 1:
-            self._quickest, self._quickest_s = replace(batch, values=batch.values.copy()), seconds
+            self._quickest = batch.copy()
+            self._quickest_s = seconds
 
     def _fault_after(self, outcomes: Sequence[Outcome]) -> str | None:
         """Tells a bad request from a broken process, such as one after a sticky CUDA error.
@@ -183,9 +186,8 @@ class Worker:
         """
         if not (self._quickest and all(isinstance(outcome, Failure) for outcome in outcomes)):
             return None
-        batch = replace(self._quickest, values=self._quickest.values.copy())
         try:
-            (answer,) = run_together(self._batcher, [batch.request(_HEALTH_CHECK_ID)])
+            (answer,) = run_together(self._batcher, [self._quickest.request(-1)])
             return None if np.isfinite(answer).all() else "its answers hold NaN or infinity"
         except Exception as error:
             return describe(error)
@@ -211,9 +213,11 @@ def accelerate(
     from ..nn.checkpoint import open_executor
     from .acceleration import choose
 
-    model, plain = batcher.model, batcher._packer.executor
+    model = batcher.model
     build = partial(open_executor, model.facts, model.folder, model.device)
-    on_gpu, fast = model.device != "cpu", precision == "fast"
-    chosen = choose(model.model_id, packable(model.facts), plain, build, on_gpu, fast, without)
-    batcher._packer = Packer(chosen.executor)
+    on_gpu = model.device != "cpu"
+    fast = precision == "fast"
+    facts = packable(model.facts)
+    chosen = choose(model.model_id, facts, batcher.executor, build, on_gpu, fast, without)
+    batcher.executor = chosen.executor
     return chosen

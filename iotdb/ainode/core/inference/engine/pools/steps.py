@@ -59,7 +59,7 @@ class Steps:
             return plan
         batches = {job: queue.owners[job].batch_of(job) for job in plan.jobs}
         self._process.send(self._command(batches, full_work, threads))
-        series = sum([len(batch.points) for batch in batches.values()])
+        series = sum(map(len, batches.values()))
         work = sum([job.footprint.passes[0] for job in plan.jobs])
         at_cap = plan.trigger is Trigger.FULL and capacity.max_work == full_work
         backlogged = queue.backlog.best_priority is not None
@@ -89,17 +89,14 @@ class Steps:
     def _command(self, batches: dict[Job, Batch], max_work: int, threads: int) -> messages.Step:
         """Series travel once, in one array for each set of parameters. Then a job is its id."""
         new: defaultdict[Params, dict[int, Batch]] = defaultdict(dict)
-        footprints = {}
         for job, batch in batches.items():
             if not self._held.pop(job.id, None):
-                new[batch.params][job.id], passes = batch, job.footprint.passes
-                if len(passes) > 1 or (len(batches) == 1 and passes[0] > max_work):
-                    footprints[job.id] = job.footprint
-        joined = [
-            (Batch.join([*own.values()]), {n: len(batch.points) for n, batch in own.items()})
-            for own in new.values()
-        ]
-        return messages.Step([job.id for job in batches], joined, footprints, max_work, threads)
+                new[batch.params][job.id] = batch
+        joined = []
+        for jobs in new.values():
+            counts = {job_id: len(batch) for job_id, batch in jobs.items()}
+            joined.append((Batch.concat(list(jobs.values())), counts))
+        return messages.Step([job.id for job in batches], joined, max_work, threads)
 
     def jobs(self) -> list[Job]:
         """Those that it runs or holds state for, and that are wanted. Safe from any thread."""

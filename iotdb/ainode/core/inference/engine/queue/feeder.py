@@ -3,15 +3,29 @@ from __future__ import annotations
 from bisect import bisect_right
 from collections import deque
 from collections.abc import Iterator
+from dataclasses import dataclass
 from itertools import accumulate, groupby
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 from typing import cast
 
 from ...api import Capacity, Footprint, Job, Priority
 from ..tickets.ticket import Ticket
 
 _JOBS_A_STEP = 4
-_NOTHING = Footprint(None, 0, (0,))
+_SETTLED = Footprint(object(), 0, (0,))
+"""Stands for a series that needs no model. Its key equals no other."""
+
+
+@dataclass(slots=True)
+class _Queued:
+    """The totals of the bulk jobs that the scheduler holds."""
+
+    work: int = 0
+    rows: int = 0
+
+    def count(self, footprint: Footprint, sign: int) -> None:
+        self.work += sign * footprint.work
+        self.rows += sign * footprint.rows
 
 
 class Feeder:
@@ -23,9 +37,9 @@ class Feeder:
 
     def __init__(self, takes_ranges: bool) -> None:
         self._takes_ranges = takes_ranges
+        # Both have an entry for each priority.
         self._uncut: list[dict[Ticket, _Uncut]] = [{} for _ in Priority]
-        self._queued = [[0, 0] for _ in Priority]
-        """The work and the rows of the bulk jobs that the scheduler holds."""
+        self._queued = [_Queued() for _ in Priority]
 
     def __bool__(self) -> bool:
         return any(self._uncut)
@@ -36,61 +50,68 @@ class Feeder:
 
     @property
     def has_jobs_queued(self) -> bool:
-        return any(work for work, _ in self._queued)
+        return any(queued.work for queued in self._queued)
 
     def holds(self, priority: Priority) -> bool:
         return bool(self._uncut[priority])
 
     def work(self, down_to: Priority) -> int:
-        return sum([each.work for own in self._uncut[: down_to + 1] for each in own.values()])
+        levels = self._uncut[: down_to + 1]
+        return sum([uncut.work for tickets in levels for uncut in tickets.values()])
 
     def series_steps(self) -> int:
-        uncut = (each for own in self._uncut for each in own.values())
-        return sum(round(each.work * each.series_steps_per_token) for each in uncut)
+        calls = (uncut for tickets in self._uncut for uncut in tickets.values())
+        return sum(round(uncut.work * uncut.series_steps_per_token) for uncut in calls)
 
     def add(self, ticket: Ticket) -> None:
-        self._uncut[ticket.options.priority][ticket] = _Uncut(ticket)
+        self._uncut[ticket.options.priority][ticket] = _Uncut(ticket, self._takes_ranges)
 
     def remove(self, ticket: Ticket) -> None:
         self._uncut[ticket.options.priority].pop(ticket, None)
 
     def count(self, job: Job, sign: int) -> None:
         """A bulk call's job has entered or left the scheduler."""
-        queued = self._queued[job.priority]
-        queued[0] += sign * job.footprint.work
-        queued[1] += sign * job.footprint.rows
+        self._queued[job.priority].count(job.footprint, sign)
 
     def top_up(self, capacity: Capacity, now_s: float) -> Iterator[tuple[Ticket, Job]]:
         """Each job must be queued, or failed, before the next is taken."""
-        for own, queued in zip(self._uncut, self._queued, strict=True):
-            while own and queued[0] < capacity.max_work and queued[1] < capacity.max_rows:
-                ticket, uncut = next(iter(own.items()))
-                work = min(capacity.max_work // _JOBS_A_STEP, capacity.max_work - queued[0])
-                rows = min(capacity.max_rows // _JOBS_A_STEP, capacity.max_rows - queued[1])
-                held_bytes = capacity.free_bytes // _JOBS_A_STEP
-                job = uncut.cut(work, rows if self._takes_ranges else 0, held_bytes, now_s)
+        for tickets, queued in zip(self._uncut, self._queued, strict=True):
+            while tickets and queued.work < capacity.max_work and queued.rows < capacity.max_rows:
+                ticket, uncut = next(iter(tickets.items()))
+                work = min(capacity.max_work // _JOBS_A_STEP, capacity.max_work - queued.work)
+                rows = min(capacity.max_rows // _JOBS_A_STEP, capacity.max_rows - queued.rows)
+                job = uncut.cut(work, rows, capacity.free_bytes // _JOBS_A_STEP, now_s)
                 if not uncut.work:
-                    del own[ticket]
+                    del tickets[ticket]
                 yield ticket, job
 
 
 class _Uncut:
     """The series of one call that are in no job yet."""
 
-    def __init__(self, ticket: Ticket) -> None:
-        self._ticket, self._runs = ticket, deque[range]()
-        sized, stop = cast(list[Footprint], ticket.verdicts.copy()), 0
-        for kind, run in groupby(map(type, ticket.verdicts)):
-            start, stop = stop, stop + len(list(run))
-            if issubclass(kind, Footprint):
+    def __init__(self, ticket: Ticket, takes_ranges: bool) -> None:
+        self._ticket = ticket
+        self._takes_ranges = takes_ranges
+        footprints = cast(list[Footprint], ticket.verdicts)
+        if ticket.unsettled < len(footprints):
+            footprints = [
+                verdict if isinstance(verdict, Footprint) else _SETTLED
+                for verdict in ticket.verdicts
+            ]
+        self._footprints = footprints
+        self._runs: deque[range] = deque()
+        """Each holds consecutive series with one key."""
+        stop = 0
+        for key, run in groupby(map(attrgetter("key"), footprints)):
+            start = stop
+            stop += len(list(run))
+            if key is not _SETTLED.key:
                 self._runs.append(range(start, stop))
-            else:
-                sized[start:stop] = [_NOTHING] * (stop - start)
-        passes = [each.passes for each in sized]
-        self._totals = [
+        passes = [footprint.passes for footprint in footprints]
+        self._running_totals = [
             list(accumulate(map(itemgetter(0), passes), initial=0)),
-            list(accumulate([each.rows for each in sized], initial=0)),
-            list(accumulate([each.held_bytes for each in sized], initial=0)),
+            list(accumulate([footprint.rows for footprint in footprints], initial=0)),
+            list(accumulate([footprint.held_bytes for footprint in footprints], initial=0)),
         ]
         self.work = sum(map(sum, passes))
         self.series_steps_per_token = sum(map(len, passes)) / self.work
@@ -98,11 +119,13 @@ class _Uncut:
     def cut(self, work: int, rows: int, held_bytes: int, now_s: float) -> Job:
         """The next series that fit these amounts, and at least one."""
         run = self._runs.popleft()
-        stops = (
-            bisect_right(totals, totals[run.start] + most) - 1
-            for totals, most in zip(self._totals, (work, rows, held_bytes), strict=True)
-        )
-        stop = max(run.start + 1, min(run.stop, *stops))
+        stop = run.start + 1
+        if self._takes_ranges and self._footprints[run.start].may_join_range:
+            stops = (
+                bisect_right(totals, totals[run.start] + most) - 1
+                for totals, most in zip(self._running_totals, (work, rows, held_bytes), strict=True)
+            )
+            stop = max(stop, min(run.stop, *stops))
         if stop < run.stop:
             self._runs.appendleft(range(stop, run.stop))
         job = self._ticket.new_job(run.start, stop, now_s)

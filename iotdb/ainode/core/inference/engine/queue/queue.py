@@ -194,7 +194,7 @@ class ModelQueue:
 
     def _count(self, job: Job, sign: int) -> None:
         ticket = self.owners[job]
-        self.backlog.count(job, len(ticket.batch_of(job).points), sign)
+        self.backlog.count(job, len(ticket.batch_of(job)), sign)
         if ticket.bulk:
             self._feeder.count(job, sign)
 

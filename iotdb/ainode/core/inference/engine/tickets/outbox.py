@@ -47,6 +47,6 @@ def _outcome(ticket: Ticket, result: Result) -> str:
     """A call is ok if any of its series is."""
     if isinstance(result, InferenceError):
         return ticket.call.outcome_of(result)
-    if result.failures and len(result.failures) == len(ticket.call.points):
+    if result.failures and len(result.failures) == len(ticket.call.batch):
         return result.failures[0].outcome
     return "ok"

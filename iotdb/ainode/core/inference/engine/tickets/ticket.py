@@ -1,14 +1,13 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from itertools import zip_longest
 from typing import TypeAlias, cast
 
 import numpy as np
 
-from ...api import Footprint, InferenceError, Job, Series
-from ...api.batch import Batch
+from ...api import Batch, Footprint, InferenceError, Job, Ragged, Series
 from ...api.call import Answer, Call, Reply
+from ...api.plan import sum_footprints
 from ..options import Options
 
 Verdict: TypeAlias = Footprint | InferenceError | None
@@ -26,8 +25,11 @@ class Ticket:
     """Cut to what the model reads."""
 
     def __init__(self, first_id: int, call: Call, reply: Reply, arrival_s: float) -> None:
-        self.id, self.call, self.reply, self.arrival_s = first_id, call, reply, arrival_s
-        self.bulk = len(call.points) > 1
+        self.id = first_id
+        self.call = call
+        self.reply = reply
+        self.arrival_s = arrival_s
+        self.bulk = len(call.batch) > 1
         self.device: str | None = None
         """Where it last ran."""
         self.compute_s = 0.0
@@ -35,19 +37,23 @@ class Ticket:
     def begin(
         self, options: Options, batch: Batch, verdicts: list[Verdict], known: dict[int, Series]
     ) -> None:
-        """From nothing. `known` has answers by series, with NaN where the model is needed."""
-        self.options, self.batch, self.verdicts, self._known = options, batch, verdicts, known
+        """Start afresh. `known` has answers by series, with NaN where the model is needed."""
+        self.options = options
+        self.batch = batch
+        self.verdicts = verdicts
+        self._known = known
         self.jobs: dict[int, Job] = {}
         """Those that are queued or running."""
         self.unsettled = len(verdicts)
         self._batches: dict[int, Batch] = {}
         self._crashes: dict[int, int] = {}
-        self._values: Series | None = None
+        self._forecasts: Ragged | None = None
         self._failures: dict[int, InferenceError] = {}
-        if self.bulk:
-            self._bounds = batch.bounds()
-        for index, verdict in enumerate(verdicts) if {*map(type, verdicts)} != {Footprint} else ():
-            self.unsettled -= not isinstance(verdict, Footprint)
+        if set(map(type, verdicts)) == {Footprint}:
+            return
+        for index, verdict in enumerate(verdicts):
+            if not isinstance(verdict, Footprint):
+                self.unsettled -= 1
             if isinstance(verdict, InferenceError):
                 self._failures[index] = verdict
 
@@ -57,14 +63,13 @@ class Ticket:
         self.begin(self.options, self.batch, verdicts, self._known)
 
     def whole_work(self) -> int:
-        return sum([each.total_work for each in self.verdicts if isinstance(each, Footprint)])
+        return sum([cost.total_work for cost in self.verdicts if isinstance(cost, Footprint)])
 
     def new_job(self, start: int, stop: int, since_s: float) -> Job:
         """At its first pass. One that has seen a pool die runs alone, so that the culprit shows."""
-        job_id, footprints = self.id + start, cast(list[Footprint], self.verdicts)
-        batch = self.batch.cut(start, stop, self._bounds) if self.bulk else self.batch
-        self._batches[job_id] = batch
-        footprint = footprints[start] if stop - start == 1 else _sum(footprints[start:stop])
+        job_id = self.id + start
+        self._batches[job_id] = self.batch.slice(start, stop) if self.bulk else self.batch
+        footprint = sum_footprints(cast("list[Footprint]", self.verdicts[start:stop]))
         return self._job(job_id, since_s, footprint, None)
 
     def continued(self, job: Job, footprint: Footprint, pool: int, now_s: float) -> Job:
@@ -73,7 +78,8 @@ class Ticket:
     def again(self, job: Job, size: int | None = None) -> list[Job]:
         """Its series from their first pass and in their old place, this many to a job."""
         series = self._series_of(job)
-        starts, since_s = series[:: size or len(series)], min(job.arrival_s, self.arrival_s)
+        starts = series[:: size or len(series)]
+        since_s = min(job.arrival_s, self.arrival_s)
         if self._crashes.get(job.id):
             self._crashes |= {self.id + start: 1 for start in starts}
         return [self.new_job(n, min(n + starts.step, series.stop), since_s) for n in starts]
@@ -87,11 +93,12 @@ class Ticket:
         return self._batches[job.id]
 
     def ran(self, device: str, seconds: float) -> None:
-        self.device, self.compute_s = device, self.compute_s + seconds
+        self.device = device
+        self.compute_s += seconds
 
     def answered(self, job: Job, values: Series) -> None:
         if not self.bulk:
-            self._values = values
+            self._forecasts = Ragged.single(values)
         elif values.shape == (columns := self._columns(self._series_of(job))).shape:
             columns[:] = values
         else:
@@ -108,9 +115,9 @@ class Ticket:
         """Once every series is settled."""
         for index, known in self._known.items():
             if not self.bulk and self.verdicts[0] is None:
-                self._values = known
+                self._forecasts = Ragged.single(known)
             elif index not in self._failures:
-                np.copyto(self._columns(range(index, index + 1)), known, where=~np.isnan(known))
+                np.copyto(self._table()[index], known, where=~np.isnan(known))
         return Answer(self._table(), self._failures)
 
     def _job(self, job_id: int, since_s: float, footprint: Footprint, pool: int | None) -> Job:
@@ -124,24 +131,14 @@ class Ticket:
 
     def _settle(self, job: Job) -> None:
         del self.jobs[job.id]
-        self.unsettled -= len(self._batches.pop(job.id).points)
+        self.unsettled -= len(self._batches.pop(job.id))
 
-    def _table(self) -> Series:
-        if self._values is None:
-            self._values = np.full((self.batch.params.outputs, sum(self.call.horizons)), np.nan)
-        return self._values
+    def _table(self) -> Ragged:
+        if self._forecasts is None:
+            values = np.full(self.batch.answer_shape, np.nan)
+            self._forecasts = Ragged(values, self.batch.future.offsets)
+        return self._forecasts
 
     def _columns(self, series: range) -> Series:
-        if not self.bulk:
-            return self._table()
-        return self._table()[:, self._bounds[1][series.start] : self._bounds[1][series.stop]]
-
-
-def _sum(footprints: list[Footprint]) -> Footprint:
-    return Footprint(
-        footprints[0].key,
-        sum([each.rows for each in footprints]),
-        tuple(map(sum, zip_longest(*[each.passes for each in footprints], fillvalue=0))),
-        held_bytes=sum([each.held_bytes for each in footprints]),
-        slices=footprints[0].slices,
-    )
+        table = self._table()
+        return table.values[:, table.offsets[series.start] : table.offsets[series.stop]]

@@ -6,11 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...api import Series
-from ...api.batch import Batch
-from ...api.ragged import Counts, spans, starts_of
+from ...api import Batch, Ragged, Series
+from ...api.ragged import Counts, consecutive, spans, starts_of
 from ...nn.checkpoint import Checkpoint
-from ...nn.executor import Cohort, Executor, PassResult
+from ...nn.executor import DecodeGroup, Executor, PassResult
 from .facts import Chronos2Facts
 from .network import Chronos2Network
 from .rows import Rows, dummy_inputs
@@ -25,62 +24,66 @@ class Chronos2(Executor):
         self._launcher = checkpoint.launcher(network, dummy_inputs(facts.patch_points))
 
     @torch.inference_mode()
-    def run_pass(self, cohorts: Sequence[Cohort]) -> Generator[float, None, list[PassResult]]:
-        rows = Rows([cohort.inputs for cohort in cohorts], self._facts)
+    def run_pass(self, groups: Sequence[DecodeGroup]) -> Generator[float, None, list[PassResult]]:
+        rows = Rows([group.inputs for group in groups], self._facts)
         (predicted,) = yield from self._launcher.run(rows.work())
-        results, end = [], 0
-        for cohort in cohorts:
-            batch = cohort.inputs
-            own = slice(end, end := end + len(batch.values) * len(batch))
-            patches = rows.outputs[own]
+        results = []
+        row_counts = [len(group.inputs.values) * len(group) for group in groups]
+        for group, (start, stop) in zip(groups, consecutive(row_counts), strict=True):
+            batch = group.inputs
+            patches = rows.outputs[start:stop]
             shape = len(batch.values) // batch.params.columns, batch.params.columns, -1
-            by_path = predicted[spans(rows.first_outputs[own], patches)]
-            quantiles = self._merged(cohort, by_path.reshape(*shape, *predicted.shape[1:]))
-            results.append(self._result(cohort, quantiles, patches[: len(batch)]))
+            by_path = predicted[spans(rows.first_outputs[start:stop], patches)]
+            quantiles = self._merged(group, by_path.reshape(*shape, *predicted.shape[1:]))
+            results.append(self._result(group, quantiles, patches[: len(batch)]))
         return results
 
-    def _merged(self, cohort: Cohort, by_path: Series) -> Series:
+    def _merged(self, group: DecodeGroup, by_path: Series) -> Series:
         """The first pass has one path, and later ones several."""
-        if not cohort.passes_done:
+        if not group.passes_done:
             return by_path[0]
         values, facts = torch.from_numpy(by_path).to(self._device), self._facts
-        merged = _merge_paths(values, facts.paths(cohort.inputs.params.options), facts.quantiles)
+        merged = _merge_paths(values, facts.paths(group.inputs.params.options), facts.quantiles)
         return merged.cpu().numpy()
 
-    def _result(self, cohort: Cohort, quantiles: Series, patches: Counts) -> PassResult:
+    def _result(self, group: DecodeGroup, quantiles: Series, patches: Counts) -> PassResult:
         """`quantiles` is [columns, sum(patches), the model's levels, patch]."""
-        batch = cohort.inputs
+        batch = group.inputs
+        horizons = batch.horizons
         lengths = patches * self._facts.patch_points
-        produced, wanted = np.minimum(lengths, batch.horizons), quantiles[: batch.params.targets]
-        rows = self._facts.outputs_of(wanted, batch.params.quantiles)
+        starts = starts_of(lengths)
+        produced = np.minimum(lengths, horizons)
+        rows = self._facts.outputs_of(quantiles[: batch.params.targets], batch.params.quantiles)
         rows = rows.swapaxes(1, 2).reshape(batch.params.outputs, -1)
-        rest = None
-        if going := np.flatnonzero(produced < batch.horizons).tolist():
-            bounds, each = batch.bounds(), np.split(quantiles.swapaxes(1, 2), patches.cumsum(), 2)
-            extended = [self._extend(batch.cut(n, n + 1, bounds), each[n]) for n in going]
-            rest = Cohort(Batch.join(extended), cohort.passes_done + 1)
+        unfinished = None
+        if going := np.flatnonzero(produced < horizons).tolist():
+            by_series = np.split(quantiles.swapaxes(1, 2), patches.cumsum(), 2)
+            extended = [self._extend(batch, index, by_series[index]) for index in going]
+            unfinished = group.advanced(Batch.concat(extended))
             # A path that has overflowed would otherwise go on as a gap, and nobody would know.
-            rows[:, starts_of(lengths)[[n for n in going if np.isnan(each[n]).any()]]] = np.nan
-        return PassResult(
-            rows.take(spans(starts_of(lengths), produced), 1), produced.tolist(), rest
-        )
+            overflowed = [index for index in going if np.isnan(by_series[index]).any()]
+            rows[:, starts[overflowed]] = np.nan
+        predicted = Ragged.from_lengths(rows.take(spans(starts, produced), 1), produced)
+        return PassResult(predicted, unfinished)
 
-    def _extend(self, one: Batch, quantiles: Series) -> Batch:
-        """Each path's history, continued by its quantile or by a covariate's known values."""
+    def _extend(self, batch: Batch, index: int, quantiles: Series) -> Batch:
+        """Each path of one series, continued by its quantile or by a covariate's known values."""
+        facts = self._facts
+        params = batch.params
         quantiles = quantiles.reshape(*quantiles.shape[:2], -1)
-        facts, params, (columns, _, length) = self._facts, one.params, quantiles.shape
+        columns, _, length = quantiles.shape
         paths = [facts.quantiles.index(level) for level in facts.paths(params.options)]
-        continued, future = quantiles[:, paths].swapaxes(0, 1), one.future
-        if future is not None:
-            known, future = future[:, :length], future[:, length:]
+        continued = quantiles[:, paths].swapaxes(0, 1)
+        future = batch.future[index]
+        if len(future):
+            known = future[:, :length]
             np.copyto(continued[:, params.targets :], known, where=~np.isnan(known))
-        history = one.values.reshape(-1, columns, one.points[0])
+        history = batch.history[index]
+        history = history.reshape(-1, columns, history.shape[1])
         history = np.broadcast_to(history, (len(paths), *history.shape[1:]))
         context = np.concatenate([history, continued], axis=-1)[..., -facts.context_points :]
-        points = context.shape[-1]
-        return Batch(
-            params, context.reshape(-1, points), [points], [one.horizons[0] - length], future
-        )
+        context = context.reshape(-1, context.shape[-1])
+        return Batch(params, Ragged.single(context), Ragged.single(future[:, length:]))
 
 
 def _merge_paths(values: Tensor, path_levels: Sequence[float], levels: Sequence[float]) -> Tensor:

@@ -32,9 +32,11 @@ class Rows:
             points.append(np.tile(batch.points, rows))
             most = facts.most_output_patches(batch.params.options)
             outputs.append(np.tile(np.minimum(wanted, most), rows))
-            own = (np.arange(rows) // columns * len(batch))[:, None] + np.arange(len(batch))
-            groups.append(next_group + own.ravel() if columns > 1 else np.full(own.size, -1))
-            next_group += own.size
+            members = (np.arange(rows) // columns * len(batch))[:, None] + np.arange(len(batch))
+            groups.append(
+                next_group + members.ravel() if columns > 1 else np.full(members.size, -1)
+            )
+            next_group += members.size
         self._points: Counts = np.concatenate(points)
         self._groups: Counts = np.concatenate(groups)
         """The rows of a group attend to one another. A lone column has -1."""
@@ -77,7 +79,7 @@ class Rows:
         informed, futures, first = [np.empty(0, np.int64)], [], 0
         for batch in self._batches:
             start, first = first, first + len(batch.values) * len(batch)
-            if batch.future is None:
+            if batch.future_values is None:
                 continue
             rows, params, horizons = np.arange(start, first), batch.params, np.array(batch.horizons)
             by_path = rows.reshape(-1, params.columns, len(batch))[:, params.targets :]
@@ -85,7 +87,7 @@ class Rows:
             known = np.minimum(horizons, room)
             future = np.full((params.covariates, room.sum()), np.nan)
             places, sources = spans(starts_of(room), known), spans(starts_of(horizons), known)
-            future[:, places] = batch.future[:, sources]
+            future[:, places] = batch.future_values[:, sources]
             informed.append(by_path.ravel())
             futures.append(np.tile(future.ravel(), len(by_path)))
         return np.concatenate(informed), futures

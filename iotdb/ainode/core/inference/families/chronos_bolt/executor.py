@@ -5,11 +5,10 @@ from collections.abc import Generator, Iterator, Sequence
 import numpy as np
 import torch
 
-from ...api import Series
-from ...api.batch import Batch
-from ...api.ragged import Counts
+from ...api import Batch, Ragged, Series
+from ...api.ragged import Counts, consecutive
 from ...nn.checkpoint import Checkpoint
-from ...nn.executor import Cohort, Executor, PassResult
+from ...nn.executor import DecodeGroup, Executor, PassResult
 from ...nn.launch import Work, zeros
 from ...nn.patches import TOKEN_ARRAYS, TOKEN_BUCKETS, with_registers, without_gaps
 from .facts import BoltFacts
@@ -25,16 +24,15 @@ class ChronosBolt(Executor):
         self._launcher = checkpoint.launcher(BoltNetwork(facts, checkpoint), dummies)
 
     @torch.inference_mode()
-    def run_pass(self, cohorts: Sequence[Cohort]) -> Generator[float, None, list[PassResult]]:
-        work, places = _work([cohort.inputs for cohort in cohorts], self._facts.patch_points)
+    def run_pass(self, groups: Sequence[DecodeGroup]) -> Generator[float, None, list[PassResult]]:
+        work, places = _work([group.inputs for group in groups], self._facts.patch_points)
         (predicted,) = yield from self._launcher.run(work)
-        results, end = [], 0
-        for cohort in cohorts:
-            paths, series = len(cohort.inputs.values), len(cohort.inputs)
-            own = places[end : (end := end + paths * series)]
-            by_path = predicted[own.reshape(paths, series).T]
-            quantiles = self._merged(by_path) if cohort.passes_done else by_path[:, 0]
-            results.append(self._result(cohort, quantiles))
+        results = []
+        row_counts = [len(group.inputs.values) * len(group) for group in groups]
+        for group, (start, stop) in zip(groups, consecutive(row_counts), strict=True):
+            by_path = predicted[places[start:stop].reshape(-1, len(group)).T]
+            quantiles = self._merged(by_path) if group.passes_done else by_path[:, 0]
+            results.append(self._result(group, quantiles))
         return results
 
     def _merged(self, by_path: Series) -> Series:
@@ -43,24 +41,27 @@ class ChronosBolt(Executor):
         merged = pooled.quantile(pooled.new_tensor(self._facts.quantiles), dim=1)
         return merged.transpose(0, 1).cpu().numpy()
 
-    def _result(self, cohort: Cohort, quantiles: Series) -> PassResult:
-        batch, step = cohort.inputs, self._facts.step_points
-        horizons, rest = np.array(batch.horizons), None
+    def _result(self, group: DecodeGroup, quantiles: Series) -> PassResult:
+        batch = group.inputs
+        step = self._facts.step_points
+        horizons = np.array(batch.horizons)
         outputs = self._facts.outputs_of(quantiles, batch.params.quantiles).swapaxes(0, 1)
+        unfinished = None
         if len(going := np.flatnonzero(horizons > step)):
-            rest = Cohort(self._extended(batch, going, quantiles), cohort.passes_done + 1)
-        wanted = np.arange(step) < horizons[:, None]
-        return PassResult(outputs[:, wanted], wanted.sum(axis=1).tolist(), rest)
+            unfinished = group.advanced(self._extended(batch, going, quantiles))
+        return PassResult(Ragged.from_padded(outputs, np.minimum(horizons, step)), unfinished)
 
     def _extended(self, batch: Batch, going: Counts, quantiles: Series) -> Batch:
         """Each path's history, continued by its quantile and cut to the model's context."""
-        (_, paths, step), bounds, contexts = quantiles.shape, batch.bounds()[0], []
-        history = np.broadcast_to(batch.values, (paths, bounds[-1]))
-        for n in going.tolist():
-            context = np.concatenate([history[:, bounds[n] : bounds[n + 1]], quantiles[n]], axis=1)
-            contexts.append(context[:, -self._facts.context_points :])
-        points, left = [each.shape[1] for each in contexts], np.array(batch.horizons)[going] - step
-        return Batch(batch.params, np.concatenate(contexts, axis=1), points, left.tolist())
+        _, paths, step = quantiles.shape
+        for_all_paths = np.broadcast_to(batch.values, (paths, batch.values.shape[1]))
+        history = Ragged(for_all_paths, batch.history.offsets)
+        contexts = []
+        for index in going.tolist():
+            context = np.concatenate([history[index], quantiles[index]], axis=1)
+            contexts.append(Ragged.single(context[:, -self._facts.context_points :]))
+        left = np.array(batch.horizons)[going] - step
+        return Batch(batch.params, Ragged.concat(contexts), Ragged.without_rows(left))
 
 
 def _work(batches: Sequence[Batch], patch: int) -> tuple[Work, Counts]:

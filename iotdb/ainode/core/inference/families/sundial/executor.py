@@ -8,12 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...api import Series
-from ...api.batch import Batch
+from ...api import Batch, Ragged, Series
 from ...nn.cache import Cache
 from ...nn.checkpoint import Checkpoint
 from ...nn.decoder_inputs import DecoderInputs, dummy_inputs
-from ...nn.executor import Cohort, Executor, PassResult
+from ...nn.executor import DecodeGroup, Executor, PassResult
 from ...nn.launch import Array, Forward, Inputs, Work
 from ...nn.patches import PatchMlp
 from ..thuml.decoder import Decoder, patches_and_scaling
@@ -40,52 +39,57 @@ class Sundial(Executor):
         self._sampler = checkpoint.launcher(sampler, sampler.dummy_inputs())
 
     @torch.inference_mode()
-    def run_pass(self, cohorts: Sequence[Cohort]) -> Generator[float, None, list[PassResult]]:
-        facts, layout = self._facts, DecoderInputs(cohorts, self._facts)
+    def run_pass(self, groups: Sequence[DecodeGroup]) -> Generator[float, None, list[PassResult]]:
+        facts, layout = self._facts, DecoderInputs(groups, self._facts)
         caches = {series: state.cache for series, state in layout.states.items()}
         caches = layout.open_caches(caches, layout.horizons > facts.step_points, self._device)
         # Only the first pass normalises. Later ones keep its statistics for their answers.
-        revin = layout.each(lambda params: facts.ignores_level(params.options))
+        revin = layout.per_series(lambda params: facts.ignores_level(params.options))
         revin[list(layout.states)] = False
         work, places = layout.work(caches, revin)
-        sampling = layout.each(lambda params: facts.sampler_work(params.options)).sum()
+        sampling = layout.per_series(lambda params: facts.sampler_work(params.options)).sum()
         share = float(layout.tokens.sum() / (layout.tokens.sum() + sampling))
         results = yield from self._backbone.run(work, 0, share)
-        final, level, scale = (each[places] for each in results)
+        final, level, scale = (result[places] for result in results)
         for series, state in layout.states.items():
             level[series], scale[series] = state.level, state.scale
 
         done, caches = {}, layout.extended(caches)
-        counts = layout.each(lambda params: facts.samples(params.options)).tolist()
+        counts = layout.per_series(lambda params: facts.samples(params.options)).tolist()
         for count in set(counts):
-            alike = [(each, members) for each, members in layout if counts[members.start] == count]
+            alike = [
+                (group, members) for group, members in layout if counts[members.start] == count
+            ]
             work, end = self._sampling(alike, final, count), 0
             (sampled,) = yield from self._sampler.run(work, share, 1 - share)
-            for cohort, members in alike:
-                samples = sampled[end : (end := end + len(cohort.inputs))]
-                done[members.start] = self._result(cohort, members, samples, level, scale, caches)
+            for group, members in alike:
+                samples = sampled[end : (end := end + len(group))]
+                done[members.start] = self._result(group, members, samples, level, scale, caches)
         return [done[members.start] for _, members in layout]
 
-    def _sampling(self, alike: Sequence[tuple[Cohort, slice]], final: Array, samples: int) -> Work:
-        shape, cohorts = (samples, self._facts.step_points), [cohort for cohort, _ in alike]
-        noise = [_draw(each.inputs.params.seed, shape, each.passes_done) for each in cohorts]
-        draws = np.arange(len(cohorts)).repeat([len(each.inputs) for each in cohorts])
+    def _sampling(
+        self, alike: Sequence[tuple[DecodeGroup, slice]], final: Array, samples: int
+    ) -> Work:
+        shape, groups = (samples, self._facts.step_points), [group for group, _ in alike]
+        noise = [_draw(group.inputs.params.seed, shape, group.passes_done) for group in groups]
+        draws = np.arange(len(groups)).repeat([len(group) for group in groups])
         states = np.concatenate([final[members] for _, members in alike], axis=None, dtype=float)
         arrays = {"states": states, "noise": np.concatenate(noise), "draws": draws}
         return Work(arrays, len(draws), samples)
 
     def _result(
         self,
-        cohort: Cohort,
+        group: DecodeGroup,
         members: slice,
         samples: Series,
         level: Series,
         scale: Series,
         caches: Mapping[int, Cache],
     ) -> PassResult:
-        params, step = cohort.inputs.params, self._facts.step_points
-        horizons = np.array(cohort.inputs.horizons)
-        produced, rest = np.minimum(horizons, step), None
+        params, step = group.inputs.params, self._facts.step_points
+        horizons = np.array(group.inputs.horizons)
+        produced = np.minimum(horizons, step)
+        unfinished = None
         needed = samples[..., : produced.max()].astype(np.float64)
         rows = needed.mean(axis=1, keepdims=True)
         if params.quantiles:
@@ -94,12 +98,11 @@ class Sundial(Executor):
         rows = rows * scale[members, None, None] + level[members, None, None]
         if len(going := np.flatnonzero(horizons > step)):
             fed = np.sort(samples[going], axis=1)[:, (samples.shape[1] - 1) // 2].reshape(1, -1)
-            left = (horizons[going] - step).tolist()
-            inputs = Batch(params, fed.astype(np.float64), [step] * len(going), left)
+            left = horizons[going] - step
+            inputs = Batch.from_arrays(params, fed.astype(np.float64), [step] * len(going), left)
             states = [_State(caches[n], level[n], scale[n]) for n in members.start + going]
-            rest = Cohort(inputs, cohort.passes_done + 1, states)
-        wanted = np.arange(rows.shape[2]) < produced[:, None]
-        return PassResult(rows.swapaxes(0, 1)[:, wanted], produced.tolist(), rest)
+            unfinished = group.advanced(inputs, states)
+        return PassResult(Ragged.from_padded(rows.swapaxes(0, 1), produced), unfinished)
 
 
 class _Backbone:

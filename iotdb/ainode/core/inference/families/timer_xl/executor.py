@@ -6,13 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...api import Series
-from ...api.batch import Batch
+from ...api import Batch, Ragged, Series
 from ...api.ragged import Counts, starts_of
 from ...nn.cache import Cache
 from ...nn.checkpoint import Checkpoint
 from ...nn.decoder_inputs import DecoderInputs, dummy_inputs
-from ...nn.executor import Cohort, Executor, PassResult
+from ...nn.executor import DecodeGroup, Executor, PassResult
 from ...nn.launch import Forward, Inputs, Work
 from ...nn.linear import make_linear
 from ..thuml.decoder import Decoder, patches_and_scaling
@@ -33,13 +32,13 @@ class TimerXl(Executor):
         self._head_points = np.array(facts.head_points)
 
     @torch.inference_mode()
-    def run_pass(self, cohorts: Sequence[Cohort]) -> Generator[float, None, list[PassResult]]:
-        layout, sizes = DecoderInputs(cohorts, self._facts), self._head_points
+    def run_pass(self, groups: Sequence[DecodeGroup]) -> Generator[float, None, list[PassResult]]:
+        layout, sizes = DecoderInputs(groups, self._facts), self._head_points
         # TimerFacts.head_for, for every series at once.
         heads = (sizes[1:] <= layout.horizons[:, None]).cumprod(axis=1).sum(axis=1)
         produced = np.minimum(sizes[heads], layout.horizons)
         caches = layout.open_caches(layout.states, produced < layout.horizons, self._device)
-        revin = layout.each(lambda params: self._facts.ignores_level(params.options))
+        revin = layout.per_series(lambda params: self._facts.ignores_level(params.options))
         work, places = layout.work(caches, revin)
         (predicted,) = yield from self._launcher.run(work)
 
@@ -47,8 +46,8 @@ class TimerXl(Executor):
         outputs = predicted.take(firsts[:, None] + np.arange(produced.max()), mode="clip")
         caches = layout.extended(caches)
         return [
-            _result(cohort, members.start, outputs[members], produced[members], caches)
-            for cohort, members in layout
+            _result(group, members.start, outputs[members], produced[members], caches)
+            for group, members in layout
         ]
 
 
@@ -75,12 +74,12 @@ def _sample_deviation(squares: Tensor, count: Tensor) -> Tensor:
 
 
 def _result(
-    cohort: Cohort, first: int, outputs: Series, produced: Counts, caches: Mapping[int, Cache]
+    group: DecodeGroup, first: int, outputs: Series, produced: Counts, caches: Mapping[int, Cache]
 ) -> PassResult:
-    wanted = np.arange(outputs.shape[1]) < produced[:, None]
-    left, rest = np.array(cohort.inputs.horizons) - produced, None
-    if len(going := np.flatnonzero(left)):
-        fed = outputs[going][wanted[going]][None]
-        inputs = Batch(cohort.inputs.params, fed, produced[going].tolist(), left[going].tolist())
-        rest = Cohort(inputs, cohort.passes_done + 1, [caches[first + n] for n in going.tolist()])
-    return PassResult(outputs[wanted][None], produced.tolist(), rest)
+    predicted = Ragged.from_padded(outputs[None], produced)
+    left = np.array(group.inputs.horizons) - produced
+    if not len(going := np.flatnonzero(left)):
+        return PassResult(predicted)
+    inputs = Batch(group.inputs.params, predicted.take(going), Ragged.without_rows(left[going]))
+    states = [caches[first + index] for index in going.tolist()]
+    return PassResult(predicted, group.advanced(inputs, states))

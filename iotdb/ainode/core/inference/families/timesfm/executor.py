@@ -7,13 +7,12 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from ...api import Series
-from ...api.batch import Batch
+from ...api import Batch, Ragged, Series
 from ...api.ragged import starts_of
 from ...nn.cache import Cache
 from ...nn.checkpoint import Checkpoint
 from ...nn.decoder_inputs import DecoderInputs, dummy_inputs
-from ...nn.executor import Cohort, Executor, PassResult
+from ...nn.executor import DecodeGroup, Executor, PassResult
 from ...nn.launch import Array
 from .facts import TimesFmFacts
 from .network import Head, TimesFmNetwork
@@ -41,18 +40,24 @@ class _State(NamedTuple):
 
 
 class _Feed:
-    """One cohort's series and then their negatives, as the sequences that the network reads."""
+    """One group's series and then their negatives, as the sequences that the network reads."""
 
-    def __init__(self, cohort: Cohort, facts: TimesFmFacts) -> None:
-        self.cohort, batch, states, patch = cohort, cohort.inputs, cohort.states, facts.patch_points
-        self.params, self.horizons = batch.params, np.array(batch.horizons)
+    def __init__(self, group: DecodeGroup, facts: TimesFmFacts) -> None:
+        batch = group.inputs
+        states = group.states
+        patch = facts.patch_points
+        self.group = group
+        self.params = batch.params
+        self.horizons = np.array(batch.horizons)
         self.first: _Ends | None = None
         if states:
             points = np.array(2 * batch.points)
             before = np.stack([state.statistics for state in states], axis=2).reshape(3, -1)
             scaled, after = running_scaled(batch.values.ravel(), points, before, patch)
             self.floors = np.array([state.floor for state in states])
-            self.first = _Ends(*(np.stack([each.first[n] for each in states], 1) for n in range(2)))
+            self.first = _Ends(
+                *(np.stack([state.first[n] for state in states], 1) for n in range(2))
+            )
         else:
             batch = readable(batch, facts)
             values, points = batch.values[0], np.array(batch.points)
@@ -61,29 +66,33 @@ class _Feed:
             after = np.concatenate([after, after * [[1], [-1], [1]]], axis=1)
             self.floors = np.where(np.minimum.reduceat(values, starts_of(points)) >= 0, 0, -np.inf)
         self.statistics = after.reshape(3, 2, -1)
-        doubled = Batch(batch.params, scaled[None], 2 * batch.points, 2 * batch.horizons)
+        doubled = Batch.from_arrays(
+            batch.params, scaled[None], 2 * batch.points, 2 * batch.horizons
+        )
         caches = [state.caches[side] for side in range(2) for state in states]
-        self.sequences = replace(cohort, inputs=doubled, states=caches)
+        self.sequences = replace(group, inputs=doubled, states=caches)
 
-    def rest(
+    def unfinished(
         self, medians: Series, first: _Ends, caches: Mapping[int, Cache], start: int
-    ) -> Cohort | None:
+    ) -> DecodeGroup | None:
         """Those that go on, from medians of [2, series, points]. Its caches count from `start`."""
         _, count, step = medians.shape
         if not (going := np.flatnonzero(self.horizons > step).tolist()):
             return None
         left = (self.horizons[going] - step).tolist()
-        fed = Batch(self.params, medians[:, going].reshape(2, -1), [step] * len(going), left)
+        fed = Batch.from_arrays(
+            self.params, medians[:, going].reshape(2, -1), [step] * len(going), left
+        )
         states = [
             _State(
                 (caches[start + n], caches[start + count + n]),
                 self.statistics[:, :, n].copy(),
-                tuple(each[:, n].copy() for each in first),
+                tuple(array[:, n].copy() for array in first),
                 self.floors[n],
             )
             for n in going
         ]
-        return Cohort(fed, self.cohort.passes_done + 1, states)
+        return self.group.advanced(fed, states)
 
 
 class TimesFm(Executor):
@@ -98,8 +107,8 @@ class TimesFm(Executor):
         )
 
     @torch.inference_mode()
-    def run_pass(self, cohorts: Sequence[Cohort]) -> Generator[float, None, list[PassResult]]:
-        feeds = [_Feed(cohort, self._facts) for cohort in cohorts]
+    def run_pass(self, groups: Sequence[DecodeGroup]) -> Generator[float, None, list[PassResult]]:
+        feeds = [_Feed(group, self._facts) for group in groups]
         layout = DecoderInputs([feed.sequences for feed in feeds], self._facts)
         continues = layout.horizons > self._facts.step_points
         caches = layout.open_caches(layout.states, continues, self._device)
@@ -108,18 +117,18 @@ class TimesFm(Executor):
         caches, results = layout.extended(caches), []
         for feed, (_, members) in zip(feeds, layout, strict=True):
             rows, (_, levels, scales) = places[members].reshape(2, -1), feed.statistics
-            own = medians[rows] * scales[..., None] + levels[..., None]
+            unscaled = medians[rows] * scales[..., None] + levels[..., None]
             last = _Ends(states[rows], scales)
             first = feed.first or last
-            wanted = np.arange(self._facts.step_points) < feed.horizons[:, None]
-            predicted = self._outputs(feed, own, first, last).swapaxes(0, 1)[:, wanted]
-            rest = feed.rest(own, first, caches, members.start)
-            results.append(PassResult(predicted, wanted.sum(axis=1).tolist(), rest))
+            outputs = self._outputs(feed, unscaled, first, last).swapaxes(0, 1)
+            produced = np.minimum(feed.horizons, self._facts.step_points)
+            unfinished = feed.unfinished(unscaled, first, caches, members.start)
+            results.append(PassResult(Ragged.from_padded(outputs, produced), unfinished))
         return results
 
     def _outputs(self, feed: _Feed, medians: Series, first: _Ends, last: _Ends) -> Series:
         """[series, the point forecast and its quantiles, points]"""
-        facts, done, levels = self._facts, feed.cohort.passes_done, feed.params.quantiles
+        facts, done, levels = self._facts, feed.group.passes_done, feed.params.quantiles
         point, floors = (medians[0] - medians[1])[:, None] / 2, feed.floors[:, None, None]
         if not levels:
             return np.maximum(point, floors)
@@ -130,14 +139,15 @@ class TimesFm(Executor):
             (~near, self._far, 0, last),
         ):
             if members.any():
-                bands[members] = self._bands(head, nth, *(each[:, members] for each in ends))
+                bands[members] = self._bands(head, nth, *(array[:, members] for array in ends))
         return facts.outputs_of(np.maximum(point + bands, floors), levels)
 
     def _bands(self, head: Head, nth_pass: int, states: Array, scales: Series) -> Series:
         """[series, levels, points]: how far each quantile lies from the median. None cross."""
-        own = head(torch.from_numpy(states).to(self._device).flatten(0, 1), nth_pass)
-        own, middle = own.unflatten(0, (2, -1)).double(), len(self._facts.quantiles) // 2
-        own = (own - own[:, :, middle, None]) * own.new_tensor(scales)[..., None, None]
-        bands = (own[0] - own[1].flip(1)) / 2
+        levels = head(torch.from_numpy(states).to(self._device).flatten(0, 1), nth_pass)
+        levels = levels.unflatten(0, (2, -1)).double()
+        middle = len(self._facts.quantiles) // 2
+        spread = (levels - levels[:, :, middle, None]) * levels.new_tensor(scales)[..., None, None]
+        bands = (spread[0] - spread[1].flip(1)) / 2
         below = bands[:, : middle + 1].flip(1).cummin(1).values.flip(1)
         return torch.cat([below[:, :-1], bands[:, middle:].cummax(1).values], dim=1).cpu().numpy()

@@ -6,8 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ...api import Series
-from ...api.batch import Batch
+from ...api import Batch, Ragged, Series
 from ...api.ragged import Counts, spans, starts_of
 from .facts import TimesFmFacts
 
@@ -19,13 +18,13 @@ def readable(batch: Batch, facts: TimesFmFacts) -> Batch:
     """Cut to what fits beside the horizon, without leading gaps, and with a line across others."""
     if max(batch.points) <= facts.room(max(batch.horizons)) and not np.isnan(batch.values).any():
         return batch
-    series, inputs = [], np.split(batch.values[0], batch.bounds()[0][1:-1])
-    for own, horizon in zip(inputs, batch.horizons, strict=True):
-        known = np.flatnonzero(~np.isnan(own))
-        if 0 < len(known) < len(own):
-            own = np.interp(np.arange(known[0], len(own)), known, own[known])
-        series.append(own[-facts.room(horizon) :])
-    return replace(batch, values=np.concatenate(series)[None], points=[*map(len, series)])
+    parts = []
+    for (values,), horizon in zip(batch.history, batch.horizons, strict=True):
+        known = np.flatnonzero(~np.isnan(values))
+        if 0 < len(known) < len(values):
+            values = np.interp(np.arange(known[0], len(values)), known, values[known])
+        parts.append(Ragged.single(values[None, -facts.room(horizon) :]))
+    return replace(batch, history=Ragged.concat(parts))
 
 
 def running_scaled(

@@ -206,7 +206,8 @@ class _FrameRun:
             if not future.done():
                 future.set_result(result)
 
-        call = replace(step, options=self._options_of(step), began_s=self._began_s, paced=True)
+        call = step.with_params(options=self._options_of(step))
+        call = replace(call, began_s=self._began_s, paced=True)
         cancel = self._node.engine.submit(self._spec_of(step.model_id), call, reply)
         try:
             result = await future
@@ -227,5 +228,5 @@ def _for_a_pipe(error: Exception) -> Exception:
 def _identity_of(specs: list[ModelSpec], defaults: dict[str, str], call: Call) -> Hashable:
     """A model's folder is a private copy, which is a new one whenever its files have changed."""
     folder = next(spec.folder for spec in specs if spec.model_id == call.model_id)
-    options = (without(each, "priority", "timeout_ms") for each in (defaults, call.options))
-    return call.model_id, str(folder), *(tuple(sorted(each.items())) for each in options)
+    options = (without(texts, "priority", "timeout_ms") for texts in (defaults, call.options))
+    return call.model_id, str(folder), *(tuple(sorted(texts.items())) for texts in options)

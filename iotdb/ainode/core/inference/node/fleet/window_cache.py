@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import threading
-from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from dataclasses import replace
-from itertools import accumulate
 from typing import TypeVar
 
 import numpy as np
+from cachetools import LRUCache
 
-from ...api import InferenceError, Series
+from ...api import Batch, InferenceError, Ragged
 from ...api.call import Answer, Call
 from ...api.events import Listener, WindowsLookedUp
-from ...api.ragged import spans
 from ...fleet.function import Routine
 
 MOST_BYTES = 256 * 1024**2
@@ -31,8 +30,7 @@ class WindowCache:
     """Drops what was used longest ago. Any thread may use it."""
 
     def __init__(self) -> None:
-        self.size_bytes = 0
-        self._answers: OrderedDict[bytes, bytes] = OrderedDict()
+        self._answers: LRUCache[bytes, bytes] = LRUCache(MOST_BYTES, _entry_bytes)
         self._lock = threading.Lock()
 
     def around(
@@ -52,70 +50,68 @@ class WindowCache:
         finally:
             steps.close()
 
+    @property
+    def size_bytes(self) -> int:
+        return int(self._answers.currsize)
+
     def shrink_to(self, size_bytes: int) -> None:
         with self._lock:
             while self._answers and self.size_bytes > size_bytes:
-                self.size_bytes -= len(self._answers.popitem(last=False)[1]) + _ENTRY_BYTES
+                self._answers.popitem()
 
     def _answer(self, call: Call, identity: Hashable, notify: Listener) -> Routine[Answer]:
-        inputs, outputs = ([*accumulate(each, initial=0)] for each in (call.points, call.horizons))
-        shared = hashlib.sha256(
-            repr((identity, len(call.values), call.covariates, call.quantiles)).encode()
-        )
-        keys = []
-        for n, sizes in enumerate(zip(call.points, call.horizons, strict=True)):
-            digest = shared.copy()
-            digest.update(
-                repr(sizes).encode() + call.values[:, inputs[n] : inputs[n + 1]].tobytes()
-            )
-            if call.future is not None:
-                digest.update(call.future[:, outputs[n] : outputs[n + 1]].tobytes())
-            keys.append(digest.digest())
-        height = (len(call.values) - call.covariates) * (1 + len(call.quantiles))
-        values, failures = np.full((height, outputs[-1]), np.nan), dict[int, InferenceError]()
+        batch = call.batch
+        keys = _window_keys(batch, identity)
+        rows = batch.params.outputs
+        forecasts = Ragged.full(rows, batch.horizons, np.nan)
+        failures: dict[int, InferenceError] = {}
         missing = []
-        for n, key in enumerate(keys):
+        for index, key in enumerate(keys):
             if (known := self._get(key)) is None:
-                missing.append(n)
+                missing.append(index)
             else:
-                values[:, outputs[n] : outputs[n + 1]] = np.frombuffer(known).reshape(height, -1)
-        for first in range(0, len(missing), _WINDOWS_IN_A_CALL):
-            some = missing[first : first + _WINDOWS_IN_A_CALL]
-            points, horizons = (np.take(each, some) for each in (call.points, call.horizons))
-            read, written = (
-                spans(np.take(inputs, some), points),
-                spans(np.take(outputs, some), horizons),
-            )
-            future = None if call.future is None else call.future[:, written]
-            answer = yield replace(
-                call,
-                values=call.values[:, read],
-                points=points.tolist(),
-                horizons=horizons.tolist(),
-                future=future,
-            )
-            if answer.values.shape != (height, len(written)):
+                forecasts[index][:] = np.frombuffer(known).reshape(rows, -1)
+        for start in range(0, len(missing), _WINDOWS_IN_A_CALL):
+            indices = missing[start : start + _WINDOWS_IN_A_CALL]
+            part = batch.take(indices)
+            answer = yield replace(call, batch=part)
+            if answer.values.shape != part.answer_shape:
                 # No forecast at all, which the function reports.
                 return answer
-            values[:, written] = answer.values
-            failures |= {some[place]: error for place, error in answer.failures.items()}
-            for n in some:
-                if n not in failures:
-                    self._put(keys[n], values[:, outputs[n] : outputs[n + 1]])
+            for place, index in enumerate(indices):
+                forecasts[index][:] = answer.forecasts[place]
+                if place in answer.failures:
+                    failures[index] = answer.failures[place]
+                else:
+                    self._put(keys[index], forecasts[index].tobytes())
         notify(
             WindowsLookedUp(call.model_id, len(keys) - len(missing), len(missing), self.size_bytes)
         )
-        return Answer(values, failures)
+        return Answer(forecasts, failures)
 
     def _get(self, key: bytes) -> bytes | None:
         with self._lock:
-            if key in self._answers:
-                self._answers.move_to_end(key)
             return self._answers.get(key)
 
-    def _put(self, key: bytes, values: Series) -> None:
-        with self._lock:
-            if key not in self._answers:
-                self._answers[key] = values.tobytes()
-                self.size_bytes += values.nbytes + _ENTRY_BYTES
-        self.shrink_to(MOST_BYTES)
+    def _put(self, key: bytes, forecast: bytes) -> None:
+        # The cache refuses an entry that is larger than all of it.
+        with self._lock, contextlib.suppress(ValueError):
+            self._answers[key] = forecast
+
+
+def _window_keys(batch: Batch, identity: Hashable) -> list[bytes]:
+    params = batch.params
+    shared = repr((identity, params.columns, params.covariates, params.quantiles))
+    shared_digest = hashlib.sha256(shared.encode())
+    keys = []
+    for history, future in zip(batch.history, batch.future, strict=True):
+        digest = shared_digest.copy()
+        digest.update(repr((history.shape, future.shape)).encode())
+        digest.update(history.tobytes())
+        digest.update(future.tobytes())
+        keys.append(digest.digest())
+    return keys
+
+
+def _entry_bytes(forecast: bytes) -> int:
+    return len(forecast) + _ENTRY_BYTES
