@@ -106,15 +106,6 @@ def test_steps_stay_short_behind_a_backlog_while_another_model_has_prompt_caller
     assert max(caller.replied_s - caller.sent_s for caller in callers[1:]) < 0.55
 
 
-def test_a_cliff_that_calibration_did_not_reach_is_found_and_left_again():
-    rig = Rig(0.002).loaded()
-    rig.step_s = lambda work: 0.002 + 0.001 * work * (1 + max(0, work - 200) / 200)
-    assert rate(rig, 128, 100, 60) > 0.8 / 0.014
-    rig.step_s = lambda work: 0.002 + 0.001 * work
-    rate(rig.run(5), 128, 20)
-    assert max(len(step.requests) for step in rig.steps[-5:]) > 50
-
-
 @pytest.mark.parametrize("seed", range(5))
 @disturbed
 def test_live_steps_revise_both_the_overhead_and_the_slope_through_noise(timings, seed):

@@ -7,7 +7,6 @@ from hypothesis import strategies as st
 from iotdb.ainode.core.inference.api import Capacity, Footprint, Job, Plan, Policy, Priority
 from iotdb.ainode.core.inference.api.plan import padding_tokens
 from iotdb.ainode.core.inference.engine.pools.cost import CostModel
-from iotdb.ainode.core.inference.engine.pools.sizing import Sizing
 from iotdb.ainode.core.inference.scheduler import DynamicScheduler, FifoScheduler
 from support.rig import Rig, StubFacts, spec
 from support.settings import MIB
@@ -236,8 +235,3 @@ def test_a_negative_slope_never_makes_work_free():
     cost = CostModel([(10, 0.5), (100, 0.1)])
     assert 0 < cost.seconds(100) < cost.seconds(1000)
     assert cost.work_within(0.001) >= 1
-
-
-def test_the_cap_stops_at_the_best_point_before_a_cost_cliff():
-    seconds_per_row = {1: 0.04, 8: 0.015, 32: 0.012, 128: 0.016, 256: 0.025}
-    assert Sizing([(rows, rows * s) for rows, s in seconds_per_row.items()]).cap(999, 999) == 32

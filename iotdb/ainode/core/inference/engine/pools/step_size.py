@@ -9,7 +9,6 @@ from ...api.units import size_text
 from ...tuning import keys
 from ...tuning.settings import Settings
 from .cost import CostModel, Timing
-from .sizing import Sizing
 
 _GUESS = ((256, 0.05),)
 _FRESH_S = 5
@@ -45,7 +44,7 @@ class StepSize:
     ) -> None:
         self.calibrated = bool(timings)
         """False if the cost began as a guess, because the model is not probed or refused to be."""
-        self.cost, self._sizing = CostModel(timings or _GUESS), Sizing(timings or _GUESS)
+        self.cost = CostModel(timings or _GUESS)
         self._token_bytes = token_bytes
         self._proven_work = min((work for work, _ in timings), default=0)
         self._memory_ceiling = math.inf
@@ -70,32 +69,32 @@ class StepSize:
 
     def choose(self, pressure: Pressure, activation_bytes: int) -> int:
         """The most work for the next step."""
-        cost, work = self.cost, self._fixed_work
+        work = self._fixed_work
         if not work:
-            step_s = trial_s = self._deadline_s
-            overhead_s = cost.overhead_s
-            if self._contended:
-                overhead_s = max(overhead_s, cost.seconds(_LEAST_CPU_OVERHEAD) - overhead_s)
-            if pressure is Pressure.SHARED:
-                step_s = trial_s = max(step_s, _OVERHEADS_IF_SHARED * overhead_s)
-            elif pressure is Pressure.BACKLOG:
-                step_s = max(_BACKLOG_DEADLINES * step_s, _OVERHEADS_IF_ALONE * overhead_s)
-                trial_s = self._longest_s
-            usual, most = (cost.work_within(min(s, self._longest_s)) for s in (step_s, trial_s))
-            work = usual if self._contended else self._sizing.cap(usual, most)
-            work = min(work, activation_bytes // self._token_bytes)
+            fits_time = self.cost.work_within(self._step_seconds(pressure))
+            fits_memory = activation_bytes // self._token_bytes
+            work = min(fits_time, fits_memory)
         self._full_work = max(1, int(min(work, self._memory_ceiling)))
         return self._full_work
 
-    def observe(self, work: int, seconds: float, full: bool, contended: bool, now_s: float) -> None:
+    def _step_seconds(self, pressure: Pressure) -> float:
+        overhead_s = self.cost.overhead_s
+        if self._contended:
+            overhead_s = max(overhead_s, self.cost.seconds(_LEAST_CPU_OVERHEAD) - overhead_s)
+        step_s = self._deadline_s
+        if pressure is Pressure.SHARED:
+            step_s = max(step_s, _OVERHEADS_IF_SHARED * overhead_s)
+        elif pressure is Pressure.BACKLOG:
+            step_s = max(_BACKLOG_DEADLINES * step_s, _OVERHEADS_IF_ALONE * overhead_s)
+        return min(step_s, self._longest_s)
+
+    def observe(self, work: int, seconds: float, contended: bool, now_s: float) -> None:
         self._contended = contended
         if self.is_stale(now_s - seconds):
             self.cost.doubt()
         self._measured_s = now_s
         self._memory_ceiling *= _CEILING_RECOVERY
         self.cost.observe(work, seconds)
-        if full and self.calibrated and not contended:
-            self._sizing.observe(work, seconds, self.cost.overhead_work)
 
     def ran_out_of_memory(self, work: int) -> int:
         """Returns the new cap."""

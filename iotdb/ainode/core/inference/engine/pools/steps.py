@@ -36,8 +36,6 @@ class _Sent:
     backlogged: bool
     """Whether it left other requests in the queue."""
     found_it_idle: bool
-    at_cap: bool
-    """Whether it is as large as the pool allows, and so says something about that cap."""
 
 
 class Steps:
@@ -61,7 +59,6 @@ class Steps:
         self._process.send(self._command(batches, full_work, threads))
         series = sum(map(len, batches.values()))
         work = sum([job.footprint.passes[0] for job in plan.jobs])
-        at_cap = plan.trigger is Trigger.FULL and capacity.max_work == full_work
         backlogged = queue.backlog.best_priority is not None
         fleet_series = sum(
             [len(batch) for job, batch in batches.items() if queue.owners[job].call.paced]
@@ -74,7 +71,6 @@ class Steps:
             full_work=full_work,
             backlogged=backlogged,
             found_it_idle=not self.in_flight,
-            at_cap=at_cap,
         )
         self.in_flight.append(sent)
         return plan
@@ -159,7 +155,7 @@ class Steps:
             message = "%s on %s ran out of memory; its cap is now %d tokens"
             _log.warning(message, name, self._device, cap)
         elif not report.splits and not isinstance(report.outcomes[0], messages.Failure):
-            size.observe(useful + padded, seconds, sent.at_cap, report.contended, now_s)
+            size.observe(useful + padded, seconds, report.contended, now_s)
             if sent.found_it_idle:
                 self._turn_round_s += (taken_s - seconds - self._turn_round_s) / _ROUND_STEPS
             if sent.backlogged:
