@@ -37,21 +37,27 @@ class Engine:
         notify: Listener,
         free_bytes: Callable[[str], int],
     ) -> None:
-        self._settings, self._clock, self._notify = settings, clock, notify
-        self._start_pool, self._free_bytes, self._cores = (
-            start_pool,
-            free_bytes,
-            settings["threads"],
-        )
+        self._settings = settings
+        self._clock = clock
+        self._notify = notify
+        self._start_pool = start_pool
+        self._free_bytes = free_bytes
+        self._cores = settings["threads"]
         self._deployments: dict[str, Deployment] = {}
         self._devices: dict[str, Device] = {}
-        cpu = settings.devices["cpu"], settings, start_pool, partial(free_bytes, "cpu")
-        self._fit_workers = FitWorkers(*cpu, self._spare_cores)
+        self._fit_workers = FitWorkers(
+            settings.devices["cpu"],
+            settings,
+            start_pool,
+            partial(free_bytes, "cpu"),
+            self._spare_cores,
+        )
         self._outbox = Outbox(notify)
         self._next_id = 1
-        self._turning = False
-        self._alarm: Timer | None = None
-        self._alarm_s = self._closing_s = math.inf
+        self._turn_scheduled = False
+        self._timer: Timer | None = None
+        self._timer_s = math.inf
+        self._closing_s = math.inf
         self._on_closed: list[Callable[[], None]] = []
         for limits in settings.devices.values():
             self.attach(limits)
@@ -63,7 +69,7 @@ class Engine:
         try:
             deployment = self._deployment(spec)
             if deployment.admit(ticket, now_s):
-                self._changed()
+                self._schedule_turn()
                 return partial(self._cancel, deployment, ticket)
             self._outbox.put(ticket, ticket.answer())
         except Exception as error:
@@ -80,7 +86,7 @@ class Engine:
         return deployment.spec if deployment and deployment.is_active else None
 
     def facts(self, spec: ModelSpec) -> ModelFacts:
-        """Those of the strategy in force. Raises InferenceError."""
+        """Return the model's facts under its current strategy. Raises InferenceError."""
         return self._deployment(spec).queue.intake.facts
 
     def load(self, spec: ModelSpec, device_ids: Sequence[str]) -> None:
@@ -89,13 +95,13 @@ class Engine:
         if any(self._devices[n].home and n not in deployment.devices for n in device_ids):
             raise InferenceError(f"Model {spec.model_id} runs on the node's own machine only.")
         deployment.placement.load(device_ids)
-        self._changed()
+        self._schedule_turn()
 
     def unload(self, model_id: str, device_ids: Sequence[str]) -> None:
         if deployment := self._deployments.get(model_id):
             attached = [device_id for device_id in device_ids if device_id in self._devices]
             deployment.placement.unload(attached, self._clock.time())
-            self._changed()
+            self._schedule_turn()
 
     def drop(self, model_id: str) -> None:
         """Forget the model, so that its id can never again serve these weights."""
@@ -103,7 +109,7 @@ class Engine:
             deployment.abandon(InferenceError(f"Model {model_id} was dropped."))
 
     def devices(self) -> dict[str, DeviceBudget]:
-        """Those attached now, by id."""
+        """Return the devices that are attached now, by id."""
         return {device_id: device.limits for device_id, device in self._devices.items()}
 
     def attach(
@@ -119,16 +125,20 @@ class Engine:
         )
 
     def detach(self, device_id: str) -> None:
-        """What it was running starts again elsewhere."""
+        """Remove a device. What it was running starts again elsewhere."""
         device = self._devices.pop(device_id)
         for deployment in self._deployments.values():
-            deployment.lose(device)
-        self._changed()
+            deployment.remove_device(device)
+        self._schedule_turn()
 
     def loaded_models(self, device_id: str) -> dict[str, int]:
-        """Explicit loads that are serving."""
+        """Return the models that LOAD MODEL placed on the device, and that are serving."""
         deployments = self._deployments.items()
-        return {name: 1 for name, each in deployments if each.placement.is_loaded_on(device_id)}
+        return {
+            name: 1
+            for name, deployment in deployments
+            if deployment.placement.is_loaded_on(device_id)
+        }
 
     def levels(self) -> list[ModelLevels]:
         return [deployment.levels() for deployment in list(self._deployments.values())]
@@ -137,46 +147,51 @@ class Engine:
         """Refuse new calls, give the open ones a while to finish, and end every pool."""
         self._on_closed.append(on_closed)
         self._closing_s = min(self._closing_s, self._clock.time() + DRAIN_S)
-        self._changed()
+        self._schedule_turn()
 
     def _turn(self) -> None:
-        """All that is due. Reports were settled as they came, and their replies go out last."""
-        self._turning, now_s = False, self._clock.time()
-        deployments = [each for each in self._deployments.values() if each.is_active]
+        """Do all that is due. Reports were settled as they came, and their replies go out last."""
+        self._turn_scheduled = False
+        now_s = self._clock.time()
+        deployments = [
+            deployment for deployment in self._deployments.values() if deployment.is_active
+        ]
         devices = self._busy_devices()
         for device in devices:
             device.forget_exited()
         for deployment in deployments:
-            deployment.tend(now_s)
+            deployment.update(now_s)
             if self._on_closed and (now_s >= self._closing_s or not deployment.queue.tickets):
                 deployment.abandon(ShuttingDown())
         due = [device.dispatch(now_s) for device in devices]
         self._outbox.send(now_s)
-        due += [deployment.look_ahead(now_s) for deployment in deployments]
+        due += [deployment.after_dispatch(now_s) for deployment in deployments]
         self._wake_at(min([*due, self._closing_s if now_s < self._closing_s else math.inf]))
         while self._on_closed and not self._busy_devices():
             self._on_closed.pop()()
 
-    def _changed(self) -> None:
+    def _schedule_turn(self) -> None:
         # Once per turn of the loop, so that calls which arrive together are planned together.
-        if not self._turning:
-            self._turning = True
+        if not self._turn_scheduled:
+            self._turn_scheduled = True
             self._clock.call_soon(self._turn)
 
     def _wake_at(self, when_s: float) -> None:
-        """An alarm that is already set for earlier stays: a needless turn is cheaper."""
-        if when_s < self._alarm_s:
-            if self._alarm:
-                self._alarm.cancel()
-            self._alarm, self._alarm_s = self._clock.call_at(when_s, self._ring), when_s
+        """A timer that is already set for earlier stays: a needless turn is cheaper."""
+        if when_s < self._timer_s:
+            if self._timer:
+                self._timer.cancel()
+            self._timer = self._clock.call_at(when_s, self._on_timer)
+            self._timer_s = when_s
 
-    def _ring(self) -> None:
-        self._alarm, self._alarm_s = None, math.inf
-        self._changed()
+    def _on_timer(self) -> None:
+        self._timer = None
+        self._timer_s = math.inf
+        self._schedule_turn()
 
     def _cancel(self, deployment: Deployment, ticket: Ticket) -> None:
         deployment.queue.close(ticket, Cancelled())
-        self._changed()
+        self._schedule_turn()
 
     def _deployment(self, spec: ModelSpec, retry: bool = False) -> Deployment:
         if self._closing_s < math.inf:
@@ -187,16 +202,24 @@ class Engine:
         # With no pool left, the files may have changed, so nothing learnt is kept.
         fitted = isinstance(spec.readings[0], FittedFacts)
         devices = {"cpu": self._fit_workers} if fitted else self._devices
-        shared = self._settings, self._clock, self._outbox, self._notify, self._changed
         try:
-            self._deployments[spec.model_id] = Deployment(spec, devices, *shared)
+            self._deployments[spec.model_id] = Deployment(
+                spec,
+                devices,
+                self._settings,
+                self._clock,
+                self._outbox,
+                self._notify,
+                self._schedule_turn,
+            )
         except Exception as error:
             raise error_for(spec.model_id, error) from None
         return self._deployments[spec.model_id]
 
     def _busy_devices(self) -> list[Device]:
-        return [each for each in (self._fit_workers, *self._devices.values()) if each.pools]
+        return [device for device in (self._fit_workers, *self._devices.values()) if device.pools]
 
     def _spare_cores(self) -> int:
-        """Of the node's own machine."""
-        return self._cores - sum([d.busy_cores() for d in self._busy_devices() if not d.home])
+        """Return how many cores of the node's own machine no pool is using."""
+        local = [device for device in self._busy_devices() if not device.home]
+        return self._cores - sum([device.busy_cores() for device in local])

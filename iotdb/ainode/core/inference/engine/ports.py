@@ -28,7 +28,7 @@ class Link(Protocol):
     def send(self, command: Command) -> None: ...
 
     def interrupt(self) -> None:
-        """Ask it to give up the step that it is running. It may not hear."""
+        """Ask it to give up the step that it is running. It may miss the request."""
 
     def kill(self) -> None:
         """End the process. No report follows, only the notice of its exit."""

@@ -40,24 +40,33 @@ class Deployment:
         clock: Clock,
         outbox: Outbox,
         notify: Listener,
-        changed: Callable[[], None],
+        schedule_turn: Callable[[], None],
     ) -> None:
-        self.spec, self.devices, self._clock, self._changed = spec, devices, clock, changed
-        self._replicas = Replicas(spec, settings, outbox, notify, self._hear)
-        self.queue, self.placement = self._replicas.queue, Placement(self._replicas, devices)
-        self._on_trust: list[Ticket] = []
-        """Admitted against an old measurement, until the pools have measured again."""
+        self.spec = spec
+        self.devices = devices
+        self._clock = clock
+        self._schedule_turn = schedule_turn
+        self._replicas = Replicas(spec, settings, outbox, notify, self._handle_report)
+        self.queue = self._replicas.queue
+        self.placement = Placement(self._replicas, devices)
+        self._needs_calibration: list[Ticket] = []
+        """Tickets that an old measurement would refuse. They wait for the pools' next one."""
 
     @property
     def is_active(self) -> bool:
         return bool(self.queue.tickets or self._replicas.pools)
 
     def has_just_failed(self, now_s: float) -> bool:
-        return any(now_s < s + _RETRY_LOAD_AFTER_S for s, _ in self._replicas.failures.values())
+        failures = self._replicas.failures.values()
+        return any(now_s < failed_s + _RETRY_LOAD_AFTER_S for failed_s, _ in failures)
 
     def admit(self, ticket: Ticket, now_s: float) -> bool:
-        """Opens it, unless each of its series is already settled. Raises InferenceError."""
-        queue, pools = self.queue, self._replicas.serving()
+        """Queue the ticket, or return False if all its series are settled already.
+
+        Raises InferenceError to refuse it.
+        """
+        queue = self.queue
+        pools = self._replicas.serving()
         queue.intake.screen(ticket)
         if not ticket.unsettled:
             return False
@@ -65,10 +74,11 @@ class Deployment:
         queue.admission.require_room(ticket, wait_s)
         too_large = estimates.too_large(ticket, pools)
         overloaded = queue.admission.too_long(ticket, wait_s)
-        if (too_large or overloaded) and (stale := [p for p in pools if p.is_stale(now_s)]):
+        would_refuse = too_large or overloaded
+        if would_refuse and (stale := [pool for pool in pools if pool.is_stale(now_s)]):
             for pool in stale:
-                pool.ask_for(Probe.CALIBRATION)
-            self._on_trust.append(ticket)
+                pool.request_probe(Probe.CALIBRATION)
+            self._needs_calibration.append(ticket)
         else:
             if too_large:
                 ticket.refuse(too_large)
@@ -79,78 +89,84 @@ class Deployment:
         queue.open(ticket, wait_s)
         return True
 
-    def tend(self, now_s: float) -> None:
-        """Before the devices send steps."""
-        queue, replicas = self.queue, self._replicas
+    def update(self, now_s: float) -> None:
+        """Time out tickets, and start and stop pools. This runs before the devices send steps."""
+        queue = self.queue
+        replicas = self._replicas
         try:
             queue.expire(now_s, served=any(pool.serving for pool in replicas.pools))
             if queue.tickets and not replicas.pools:
                 self.placement.start_on_demand()
-                self._changed()
+                self._schedule_turn()
             end_s = math.inf
             if len(replicas.pools) > 1 and queue.backlog.holds_uncut_series:
                 end_s = estimates.common_end_s(replicas.serving(), queue.backlog.work(), now_s)
             for pool in list(replicas.pools):
-                pool.end_by(end_s)
-                if replicas.tend(pool, now_s):
-                    self._changed()
+                pool.set_fleet_end(end_s)
+                if replicas.update(pool, now_s):
+                    self._schedule_turn()
         except Exception as error:
             self.abandon(error_for(self.spec.model_id, error))
 
-    def look_ahead(self, now_s: float) -> float:
-        """After the devices have sent steps. Returns when something is next due."""
+    def after_dispatch(self, now_s: float) -> float:
+        """Add pools for work that the devices left queued. Returns when something is next due."""
         if self.queue.tickets and self.placement.scale_up(now_s):
-            self._changed()
+            self._schedule_turn()
         return min(self.queue.next_expiry_s, self._replicas.next_due_s(now_s))
 
     def abandon(self, error: InferenceError) -> None:
         """Fail every open call, and end every pool."""
         self.queue.close_all(error)
-        self._on_trust.clear()
+        self._needs_calibration.clear()
         for pool in list(self._replicas.pools):
             self._replicas.stop(pool, self._clock.time())
-        self._changed()
+        self._schedule_turn()
 
-    def lose(self, device: Device) -> None:
-        self._replicas.lose(device, self._clock.time())
+    def remove_device(self, device: Device) -> None:
+        self._replicas.remove_device(device, self._clock.time())
 
     def levels(self) -> ModelLevels:
-        """Safe from any thread."""
-        pools, owners = self._replicas.pools.copy(), self.queue.owners
-        levels, running = [], set[Ticket | None]()
+        """Return the queue's depth and the pools' use, for metrics. Safe from any thread."""
+        pools = self._replicas.pools.copy()
+        owners = self.queue.owners
+        levels = []
+        running = set[Ticket | None]()
         for device in dict.fromkeys(pools.values()):
-            own = [pool for pool in pools if pools[pool] is device]
-            tickets = {owners.get(job) for pool in own for job in pool.steps.jobs()} - {None}
-            memory = sum(pool.process.memory_bytes for pool in own)
-            levels.append(PoolLevel(device.id, sum(p.serving for p in own), len(tickets), memory))
+            on_device = [pool for pool in pools if pools[pool] is device]
+            tickets = {owners.get(job) for pool in on_device for job in pool.steps.jobs()} - {None}
+            memory = sum(pool.process.memory_bytes for pool in on_device)
+            serving = sum(pool.serving for pool in on_device)
+            levels.append(PoolLevel(device.id, serving, len(tickets), memory))
             running |= tickets
         depth = max(0, len(self.queue.tickets) - len(running))
         return ModelLevels(self.spec.model_id, depth, tuple(levels))
 
-    def _hear(self, pool: Pool, report: messages.Report | Exited | Exception) -> None:
+    def _handle_report(self, pool: Pool, report: messages.Report | Exited | Exception) -> None:
         if isinstance(report, messages.Logged):
             _log.log(report.level, "%s", report.text)
             return
-        now_s, calibrating = self._clock.time(), pool.probe is Probe.CALIBRATION
+        now_s = self._clock.time()
+        calibrating = pool.probe is Probe.CALIBRATION
         try:
             if isinstance(report, Exception):
                 raise report
-            self._replicas.hear(pool, report, now_s)
+            self._replicas.handle_report(pool, report, now_s)
             if calibrating and isinstance(report, messages.Calibrated):
-                self._review(now_s)
+                self._recheck_admission(now_s)
         except Exception as error:
             self.abandon(error_for(self.spec.model_id, error))
-        self._changed()
+        self._schedule_turn()
 
-    def _review(self, now_s: float) -> None:
-        """Admit again by a pool's new measurement."""
-        queue, pools = self.queue, self._replicas.serving()
+    def _recheck_admission(self, now_s: float) -> None:
+        """Refuse the waiting tickets that a pool's new measurement rules out."""
+        queue = self.queue
+        pools = self._replicas.serving()
         queue.backlog.forget_speed()
         for ticket in list(queue.admission.waiting):
             if too_large := estimates.too_large(ticket, pools):
                 queue.refuse_series(ticket, too_large)
-        while self._on_trust:
-            if (ticket := self._on_trust.pop()) in queue.admission.waiting:
+        while self._needs_calibration:
+            if (ticket := self._needs_calibration.pop()) in queue.admission.waiting:
                 wait_s = estimates.wait_s(ticket, pools, now_s, ticket.whole_work())
                 if overloaded := queue.admission.too_long(ticket, wait_s):
                     queue.close(ticket, overloaded)

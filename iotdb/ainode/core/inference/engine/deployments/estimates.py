@@ -1,4 +1,9 @@
-"""What a newcomer can expect of its model's pools."""
+"""Predicts what a new call can expect of all its model's pools together.
+
+With a bound on the queue's length alone, an overloaded node admits calls that then time out. The
+predicted wait lets it refuse them at once. The common end keeps a slow device from taking the last
+large share of a fleet.
+"""
 
 from __future__ import annotations
 
@@ -12,12 +17,15 @@ from ..queue.admission import WAIT_MARGIN
 from ..tickets.ticket import Ticket
 
 
-def wait_s(ticket: Ticket, pools: Mapping[Pool, Device], now_s: float, own_work: int = 0) -> float:
-    """Zero with an empty queue, and while no pool serves: loading is not waiting."""
-    priority, queues_per_s = ticket.options.priority, 0.0
+def wait_s(
+    ticket: Ticket, pools: Mapping[Pool, Device], now_s: float, ticket_work: int = 0
+) -> float:
+    """Predict how long the ticket would queue. It is zero while no pool serves yet."""
+    priority = ticket.options.priority
+    queues_per_s = 0.0
     for pool, device in pools.items():
         backlog = pool.queue.backlog
-        if (work := backlog.work(priority, ticket.bulk) - own_work) <= 0:
+        if (work := backlog.work(priority, ticket.bulk) - ticket_work) <= 0:
             return 0.0
         if priority is Priority.LOW:
             # Other calls fill the queue without regard to low ones, so these may use the margin.
@@ -31,7 +39,7 @@ def wait_s(ticket: Ticket, pools: Mapping[Pool, Device], now_s: float, own_work:
 
 
 def too_large(ticket: Ticket, pools: Collection[Pool]) -> dict[int, InferenceError]:
-    """The series that none of the pools could run, even alone."""
+    """Return the series that none of the pools could run, even alone."""
     if not pools or not _why_too_large(_envelope(ticket), pools):
         return {}
     return {
@@ -42,7 +50,7 @@ def too_large(ticket: Ticket, pools: Collection[Pool]) -> dict[int, InferenceErr
 
 
 def common_end_s(pools: Collection[Pool], work: int, now_s: float) -> float:
-    """If each pool took a share of this work by its speed. Infinite with nothing to divide."""
+    """Return when the pools would end this work if they shared it by speed; infinity for one."""
     speeds = {pool: 1 / pool.size.token_s for pool in pools if pool.size}
     if len(speeds) < 2:
         return math.inf
@@ -56,24 +64,27 @@ def _drain_s(pool: Pool, work: int, high: bool, now_s: float) -> float:
 
 
 def _delay_by(rival: Pool, alone_s: float, priority: Priority, now_s: float) -> float:
-    """Its more urgent work goes first. Among equals time is shared, so it adds at most ours."""
+    """Predict the delay by another model's pool on the same device.
+
+    Its more urgent work goes first. Equal priorities share the time, so they at most double ours.
+    """
     if not rival.serving:
         return 0.0
     backlog = rival.queue.backlog
     urgent = 0 if priority is Priority.HIGH else backlog.work(Priority(priority - 1))
-    urgent_s, equal_s = (
-        _drain_s(rival, work, True, now_s) for work in (urgent, backlog.work(priority) - urgent)
-    )
+    urgent_s = _drain_s(rival, urgent, True, now_s)
+    equal_s = _drain_s(rival, backlog.work(priority) - urgent, True, now_s)
     return rival.step_left_s(now_s) + urgent_s + min(alone_s, equal_s)
 
 
 def _envelope(ticket: Ticket) -> Footprint:
-    """At least as large as any one series."""
+    """Return a footprint that is at least as large as that of any one series."""
     if not ticket.bulk and isinstance(verdict := ticket.verdicts[0], Footprint):
         return verdict
-    footprints = [each for each in ticket.verdicts if isinstance(each, Footprint)]
-    largest = max(map(max, {each.passes for each in footprints}))
-    return Footprint(None, 1, (largest,), None, max([each.held_bytes for each in footprints]))
+    footprints = [verdict for verdict in ticket.verdicts if isinstance(verdict, Footprint)]
+    largest = max(map(max, {footprint.passes for footprint in footprints}))
+    held_bytes = max([footprint.held_bytes for footprint in footprints])
+    return Footprint(None, 1, (largest,), None, held_bytes)
 
 
 def _why_too_large(footprint: Footprint, pools: Collection[Pool]) -> str | None:

@@ -20,10 +20,12 @@ class Placement:
     """Which devices run one model."""
 
     def __init__(self, replicas: Replicas, devices: Mapping[str, Device]) -> None:
-        self._replicas, self._devices = replicas, devices
-        self._spec, self._queue = replicas.spec, replicas.queue
+        self._replicas = replicas
+        self._devices = devices
+        self._spec = replicas.spec
+        self._queue = replicas.queue
         self._named: dict[str, Device] = {}
-        """By LOAD MODEL. Each counts while it has a pinned pool."""
+        """The devices that LOAD MODEL named. Each counts while it has a pinned pool."""
         self._backed_up_s = math.inf
         """Since when its pools have left work in the queue at every turn."""
 
@@ -32,41 +34,47 @@ class Placement:
         return any(pool.pinned and pool.serving for pool in pools)
 
     def load(self, names: Sequence[str]) -> None:
-        """On all of them or none. Raises LoadRefused."""
-        replicas, devices = self._replicas, {name: self._device(name) for name in names}
+        """Load the model on all of these devices, or on none. Raises LoadRefused."""
+        replicas = self._replicas
+        devices = {name: self._device(name) for name in names}
         for device in devices.values():
             if not replicas.on(device, State.ACTIVE):
                 device.require_room(self._spec)
         self._named |= devices
         for device in devices.values():
-            own = replicas.on(device, State.ACTIVE)[: device.pools_of_a_load]
-            own += [replicas.add(device) for _ in range(device.pools_of_a_load - len(own))]
-            for pool in own:
+            pools = replicas.on(device, State.ACTIVE)[: device.pools_of_a_load]
+            pools += [replicas.add(device) for _ in range(device.pools_of_a_load - len(pools))]
+            for pool in pools:
                 pool.pin()
 
     def unload(self, names: Sequence[str], now_s: float) -> None:
-        """Its pools there answer what they have started, and the queue unless others will."""
-        self._named = {name: each for name, each in self._named.items() if name not in names}
+        """Drain the pools there. They answer what they began, and the queue if no others remain."""
+        self._named = {name: device for name, device in self._named.items() if name not in names}
         leaving = {self._device(name) for name in names} - {*self._named.values()}
-        replicas, queue = self._replicas, self._queue
-        relieved = any(
-            p.state is State.ACTIVE for p, d in replicas.pools.items() if d not in leaving
+        replicas = self._replicas
+        queue = self._queue
+        others_remain = any(
+            pool.state is State.ACTIVE
+            for pool, device in replicas.pools.items()
+            if device not in leaving
         )
         for pool in [pool for device in leaving for pool in replicas.on(device)]:
             if pool.process.phase is Phase.WAITING:
                 replicas.stop(pool, now_s)
             elif pool.state is State.ACTIVE:
                 started = (queue.owners[job].id for job in pool.steps.jobs())
-                pool.drain(started if relieved else queue.tickets)
+                pool.drain(started if others_remain else queue.tickets)
 
     def start_on_demand(self) -> None:
-        """On the GPU with the most room, else the next, else the CPU, else on another machine.
+        """Start a pool on the GPU with the most room, else on the CPU, else on another machine.
 
         Raises InferenceError.
         """
         reasons = [reason for _, reason in self._replicas.failures.values()]
         if len(usable := self._usable()) > 1:
-            usable.sort(key=lambda each: (bool(each.home), each.id == "cpu", -each.room_bytes()))
+            usable.sort(
+                key=lambda device: (bool(device.home), device.id == "cpu", -device.room_bytes())
+            )
         for device in usable:
             try:
                 device.require_room(self._spec)
@@ -78,11 +86,11 @@ class Placement:
         raise InferenceError(" ".join(reasons))
 
     def scale_up(self, now_s: float) -> bool:
-        """Once the pools have taken what they can. Returns whether it added any."""
+        """Add pools if the present ones cannot keep up. Returns whether it added any."""
         added = []
         for device in self._usable():
-            if device.runs_fits and (own := self._replicas.on(device)):
-                added += [device] * device.more_pools_for(own, now_s)
+            if device.runs_fits and (pools := self._replicas.on(device)):
+                added += [device] * device.more_pools_for(pools, now_s)
         if len(self._devices) > 1 and self._has_been_backed_up(now_s):
             added += self._spare_remote_devices()
         for device in added:
@@ -100,18 +108,25 @@ class Placement:
         return False
 
     def _spare_remote_devices(self) -> list[Device]:
-        """For a model that LOAD MODEL has not placed."""
+        """Return the remote devices to spread to. There are none if LOAD MODEL placed the model."""
         if any(pool.pinned and pool.state is State.ACTIVE for pool in self._replicas.pools):
             return []
-        remote = (each for each in self._usable() if each.home and not each.home.is_the_nodes)
-        spare = [d for d in remote if not self._replicas.on(d) and d.has_spare_room(self._spec)]
+        remote = (
+            device for device in self._usable() if device.home and not device.home.is_the_nodes
+        )
+        spare = [
+            device
+            for device in remote
+            if not self._replicas.on(device) and device.has_spare_room(self._spec)
+        ]
         if spare:
             ids = ", ".join(device.id for device in spare)
             _log.info("%s has a backlog, so it also starts on %s", self._spec.model_id, ids)
         return spare
 
     def _usable(self) -> list[Device]:
-        return [each for each in self._devices.values() if each.id not in self._replicas.failures]
+        failures = self._replicas.failures
+        return [device for device in self._devices.values() if device.id not in failures]
 
     def _device(self, name: str) -> Device:
         """A model that only the CPU can run does so whichever device is named."""

@@ -38,31 +38,42 @@ class Replicas:
         notify: Listener,
         report: Callable[[Pool, messages.Report | Exited | Exception], None],
     ) -> None:
-        self.spec, self._settings, self._notify, self._report = spec, settings, notify, report
+        self.spec = spec
+        self._settings = settings
+        self._notify = notify
+        self._report = report
         self._strategies = Strategies(ladder(spec.readings, settings[keys.BATCHER]))
         self.queue = ModelQueue(spec.model_id, self._intake(), settings, outbox, notify)
         self.pools: dict[Pool, Device] = {}
-        """Those that have not stopped."""
+        """The pools that have not stopped, and their devices."""
         self.failures: dict[str, tuple[float, str]] = {}
         """When and why it could not be loaded, by device."""
         self._arithmetic: dict[str, str] = {}
         self._accelerations: dict[Pool, tuple[str, ...]] = {}
-        """Those that each pool's process has, the first to go first."""
+        """What each pool's process uses, in the order in which they are dropped."""
         self._without: dict[Pool, frozenset[str]] = {}
 
     def on(self, device: Device, state: State | None = None) -> list[Pool]:
-        return [p for p, d in self.pools.items() if d is device and state in (p.state, None)]
+        on_device = (pool for pool in self.pools if self.pools[pool] is device)
+        return [pool for pool in on_device if state is None or pool.state is state]
 
     def serving(self) -> dict[Pool, Device]:
         return {pool: device for pool, device in self.pools.items() if pool.serving}
 
     def add(self, device: Device) -> Pool:
-        where = device.limits, self._settings, device.start_pool
-        pool = Pool(self.spec, self.queue, *where, self._notify, self._report)
+        pool = Pool(
+            self.spec,
+            self.queue,
+            device.limits,
+            self._settings,
+            device.start_pool,
+            self._notify,
+            self._report,
+        )
         self.failures.pop(device.id, None)
         self.pools[pool] = device
         off = self._settings[keys.ACCELERATIONS] == "off"
-        self._without[pool] = frozenset(messages.ACCELERATIONS * off)
+        self._without[pool] = frozenset(messages.ACCELERATIONS if off else ())
         device.add(pool)
         return pool
 
@@ -72,16 +83,17 @@ class Replicas:
         del self._without[pool]
         pool.stop(now_s)
 
-    def lose(self, device: Device, now_s: float) -> None:
+    def remove_device(self, device: Device, now_s: float) -> None:
         for pool in self.on(device):
             self.stop(pool, now_s)
         # What comes back under this id may have been changed.
         self._strategies.forget(device.id)
         self.failures.pop(device.id, None)
 
-    def tend(self, pool: Pool, now_s: float) -> bool:
-        """Do what is due. Returns whether it started or ended a process."""
-        process, device = pool.process, self.pools[pool]
+    def update(self, pool: Pool, now_s: float) -> bool:
+        """Start, stop or restart the pool, as is due. Returns whether it did any of these."""
+        process = pool.process
+        device = self.pools[pool]
         if pool.is_drained() or now_s >= self._eviction_s(pool):
             self.stop(pool, now_s)
         elif process.is_stuck(now_s):
@@ -101,7 +113,7 @@ class Replicas:
         due = [min(pool.process.next_due_s(now_s), self._eviction_s(pool)) for pool in self.pools]
         return min(due, default=math.inf)
 
-    def hear(self, pool: Pool, report: messages.Report | Exited, now_s: float) -> None:
+    def handle_report(self, pool: Pool, report: messages.Report | Exited, now_s: float) -> None:
         match report:
             case messages.Stepped() | messages.Interrupted():
                 pool.stepped(report, now_s)
@@ -124,10 +136,14 @@ class Replicas:
         return pool.last_used_s + IDLE_EVICTION_S if idle else math.inf
 
     def _start(self, pool: Pool, threads: int, now_s: float) -> None:
-        device, system_folder = self.pools[pool], self._settings.path("ain_system_dir")
+        device = self.pools[pool]
+        system_folder = self._settings.path("ain_system_dir")
         strategies = self._strategies.to_try_on(device.id)
         load = messages.Load(
-            *(self.spec, device.id, strategies, threads),
+            self.spec,
+            device.id,
+            strategies,
+            threads,
             precision=self._settings[keys.PRECISION],
             without=self._without[pool],
             record=record_file(system_folder, self.spec.model_id, device.id),
@@ -141,7 +157,8 @@ class Replicas:
             self._notify(PoolStarted(self.spec.model_id, device.id, restart=False))
 
     def _loaded(self, pool: Pool, report: messages.Loaded, now_s: float) -> None:
-        device, strategies = self.pools[pool], self._strategies
+        device = self.pools[pool]
+        strategies = self._strategies
         result = pool.process.load.strategies[report.strategy], report.extras, device.id
         if result[0] not in strategies.remaining:
             pool.end_process(now_s, now_s, forget=True)
@@ -150,48 +167,59 @@ class Replicas:
             self._give_up(pool, reason, now_s)
         else:
             if strategies.adopt(*result):
-                self.queue.begin_again(self._intake())
+                self.queue.reset(self._intake())
                 # They share one queue, and so one strategy.
-                for other in [each for each in self.pools if each.process.phase is Phase.READY]:
-                    other.end_process(now_s, now_s, forget=True)
+                for other in list(self.pools):
+                    if other.process.phase is Phase.READY:
+                        other.end_process(now_s, now_s, forget=True)
             pool.loaded(report.memory_bytes, not device.runs_fits, now_s)
             self._arithmetic[device.id] = report.arithmetic
             self._accelerations[pool] = report.accelerations
             device.make_room_for(pool)
 
     def _probed(self, pool: Pool, report: messages.Calibrated, now_s: float) -> None:
-        checked, first = pool.probe is Probe.CHECK, pool.size is None
+        checked = pool.probe is Probe.CHECK
+        first = pool.size is None
         pool.probed(report, now_s)
         if checked and not report.timings:
             self._died(pool, "fails on input that it has answered before", now_s)
         elif first and (size := pool.size):
-            device, (batcher, facts) = self.pools[pool], self._strategies.remaining[0]
+            device = self.pools[pool]
+            batcher, facts = self._strategies.remaining[0]
             work = size.choose(Pressure.NONE, pool.working_bytes // 2)
             _log.info(
                 "Pool ready: %s, strategy %s, %s; cap %d tokens (%d points, %.0f ms) or %d series",
-                *(pool, ", ".join(filter(None, (batcher, self._arithmetic[device.id])))),
-                *(size_text(pool.loaded_bytes), work, work * facts.patch_points),
-                *(1000 * size.cost.seconds(work), device.limits.max_batch_size),
+                pool,
+                ", ".join(filter(None, (batcher, self._arithmetic[device.id]))),
+                size_text(pool.loaded_bytes),
+                work,
+                work * facts.patch_points,
+                1000 * size.cost.seconds(work),
+                device.limits.max_batch_size,
             )
 
     def _died(self, pool: Pool, cause: str, now_s: float, culprit: str | None = None) -> None:
-        device, pause_s = self.pools[pool], pool.process.count_death()
+        device = self.pools[pool]
+        pause_s = pool.process.count_death()
         if not pool.serving and pool.process.deaths_in_a_row >= _DEATHS_WHILE_LOADING:
             self._give_up(pool, f"its process {cause}", now_s)
             return
-        explained = not device.runs_fits and self._step_down(pool, culprit)
+        explained = not device.runs_fits and self._drop_accelerations(pool, culprit)
         if pool.steps.in_flight:
             if not explained:
                 self.queue.blame(pool.steps.in_flight[0].plan.jobs, cause)
             for other in self.serving():
                 if other.size and other.size.calibrated:
-                    other.ask_for(Probe.CHECK)
+                    other.request_probe(Probe.CHECK)
         pool.end_process(now_s + pause_s, now_s)
         _log.warning("The pool of %s %s; it restarts in %g s", pool, cause, pause_s)
         self._notify(PoolStarted(self.spec.model_id, device.id, restart=True))
 
-    def _step_down(self, pool: Pool, culprit: str | None) -> bool:
-        """Returns whether it lost any acceleration: one after a step, all in a load's few tries."""
+    def _drop_accelerations(self, pool: Pool, culprit: str | None) -> bool:
+        """Drop the accelerations that may have ended the process, and return whether it had any.
+
+        A failed step costs one. A failed load costs all, because a load gets only a few tries.
+        """
         suspects: tuple[str, ...] = ()
         if pool.process.phase is Phase.LOADING:
             suspects = (culprit,) if culprit else messages.ACCELERATIONS

@@ -6,7 +6,7 @@ from ...batching.registry import Strategy
 
 
 class Strategies:
-    """Those of a model that no self-check has failed. The first is in force for all its pools."""
+    """A model's strategies that have failed no self-check. All its pools use the first."""
 
     def __init__(self, ladder: Sequence[Strategy]) -> None:
         self.remaining = tuple(ladder)
@@ -24,7 +24,8 @@ class Strategies:
     def adopt(self, passed: Strategy, extras: bool, device_id: str) -> bool:
         """Returns whether that was a step down."""
         if worse := self._is_worse(passed, extras):
-            self.remaining, self.extras = self.remaining[self.remaining.index(passed) :], extras
+            self.remaining = self.remaining[self.remaining.index(passed) :]
+            self.extras = extras
             self._checked_on.clear()
         self._checked_on.add(device_id)
         return worse

@@ -16,7 +16,8 @@ _LEAST_WORKING_BYTES = 128 * 1024**2
 # Each process on a GPU pays this before its first tensor.
 _CUDA_CONTEXT_BYTES = 512 * 1024**2
 # The plain executor, the best so far and a candidate; and their graphs and passes.
-_TRIAL_COPIES, _TRIAL_BYTES = 5, 2 * 1024**3
+_TRIAL_COPIES = 5
+_TRIAL_BYTES = 2 * 1024**3
 
 
 class Budget:
@@ -25,15 +26,18 @@ class Budget:
     def __init__(
         self, limits: DeviceBudget, settings: Settings, free_bytes: Callable[[], int]
     ) -> None:
-        self._limits, self._settings, self._free_bytes = limits, settings, free_bytes
-        self._context_bytes = _CUDA_CONTEXT_BYTES * limits.device.is_gpu
+        self._limits = limits
+        self._settings = settings
+        self._free_bytes = free_bytes
+        self._context_bytes = _CUDA_CONTEXT_BYTES if limits.device.is_gpu else 0
 
     def reservation(self, spec: ModelSpec) -> int:
         return int(self._weight_bytes(spec) * self._settings[keys.EXTRA_MEMORY])
 
     def kept_bytes(self, pool: Pool) -> int:
         """What steps cannot use. On a GPU, captured graphs add to the weights."""
-        return max(self._weight_bytes(pool.spec), pool.loaded_bytes * self._limits.device.is_gpu)
+        weight_bytes = self._weight_bytes(pool.spec)
+        return max(weight_bytes, pool.loaded_bytes) if self._limits.device.is_gpu else weight_bytes
 
     def reserved_bytes(self, pool: Pool) -> int:
         return max(self.reservation(pool.spec), self.kept_bytes(pool))
@@ -68,7 +72,9 @@ class Budget:
     def require_room(self, spec: ModelSpec, pools: Sequence[Pool]) -> None:
         """Raises LoadRefused unless the model may join the pools that cannot be evicted."""
         fixed = [pool for pool in pools if pool.pinned and pool.state is State.ACTIVE]
-        limits, needed, spare = self._limits, self.reservation(spec), self.spare_bytes(fixed)
+        limits = self._limits
+        needed = self.reservation(spec)
+        spare = self.spare_bytes(fixed)
         total = limits.device.total_bytes
         ratio = -(-(needed + limits.budget_bytes - spare) * 100 // total) / 100
         numbers = (
@@ -84,7 +90,8 @@ class Budget:
             )
         if needed <= spare and not limits.device.is_gpu:
             return
-        held = sum(p.process.memory_bytes + self._context_bytes for p in pools if p not in fixed)
+        evictable = [pool for pool in pools if pool not in fixed]
+        held = sum(pool.process.memory_bytes + self._context_bytes for pool in evictable)
         if needed > (free := max(0, self._free_bytes() + held - self._context_bytes)):
             advice = f" and set {keys.RATIO}={min(ratio, 1):g}" if needed > spare else ""
             raise LoadRefused(f"{numbers}, and only {size_text(free)} is free. Add memory{advice}.")

@@ -28,13 +28,18 @@ class Device:
         free_bytes: Callable[[], int],
         spare_cores: Callable[[], int],
     ) -> None:
-        self.id, self.limits, self.start_pool = limits.device.id, limits, start_pool
+        self.id = limits.device.id
+        self.limits = limits
+        self.start_pool = start_pool
         self.home = limits.device.home
         """Its machine, unless it is one of the node's own devices."""
         self.pools: list[Pool] = []
-        """Until their processes have exited."""
-        self._settings, self._free_bytes, self._spare_cores = settings, free_bytes, spare_cores
-        self._budget, self._slicer = Budget(limits, settings, free_bytes), TimeSlicer()
+        """A stopped pool stays listed until its process has exited."""
+        self._settings = settings
+        self._free_bytes = free_bytes
+        self._spare_cores = spare_cores
+        self._budget = Budget(limits, settings, free_bytes)
+        self._slicer = TimeSlicer()
 
     def room_bytes(self) -> int:
         return self._budget.room_bytes(self.pools)
@@ -59,25 +64,25 @@ class Device:
         self._share_memory()
 
     def may_start(self, pool: Pool) -> bool:
-        """As their predecessors exit, and never on the room of one that has waited longer."""
+        """Return whether there is room for it, without taking that of a pool that came earlier."""
         earlier = self.pools[: self.pools.index(pool)]
-        started = [each for each in self.pools if each.process.phase is not Phase.WAITING]
+        started = [other for other in self.pools if other.process.phase is not Phase.WAITING]
         ahead = {*earlier, *started}
         room = not ahead or self._budget.unclaimed_bytes([*ahead, pool]) >= 0
-        own = sum(each.spec.model_id == pool.spec.model_id for each in started)
-        wanted = sum(each.queue is pool.queue for each in self._active())
-        return room and own < _GENERATIONS * max(1, wanted)
+        processes = sum(other.spec.model_id == pool.spec.model_id for other in started)
+        wanted = sum(other.queue is pool.queue for other in self._active())
+        return room and processes < _GENERATIONS * max(1, wanted)
 
     def loading_bytes(self, pool: Pool) -> int:
         return self._budget.loading_bytes(pool, self.pools)
 
-    def more_pools_for(self, own: Sequence[Pool], now_s: float) -> int:
-        """How many a model that has these should add."""
+    def more_pools_for(self, model_pools: Sequence[Pool], now_s: float) -> int:
+        """Return how many pools a model that already has these should add."""
         return 0
 
     def rivals_of(self, pool: Pool) -> list[Pool]:
         """The other models' pools with which it takes turns."""
-        return [each for each in self.pools if each.queue is not pool.queue]
+        return [other for other in self.pools if other.queue is not pool.queue]
 
     def forget_exited(self) -> None:
         for pool in [p for p in self.pools if p.state is State.STOPPED and not p.process.link]:
@@ -90,7 +95,7 @@ class Device:
         return self._slicer.dispatch(self.pools, self.threads(), now_s)
 
     def busy_cores(self) -> int:
-        """What it takes from its machine's CPU pools."""
+        """Return how many cores it takes from its machine's CPU pools."""
         gpu = self.limits.device.is_gpu
         return sum([p.process.phase is Phase.LOADING or (gpu and p.computing) for p in self.pools])
 
@@ -108,4 +113,4 @@ class Device:
     def _share_memory(self) -> None:
         for pool in self.pools:
             working = self._budget.working_bytes(pool, self.pools)
-            pool.allow(working, self._budget.limit_bytes(pool, self.pools))
+            pool.set_memory(working, self._budget.limit_bytes(pool, self.pools))

@@ -23,15 +23,19 @@ class FitWorkers(Device):
     # Two, so that one slow fit does not block the rest.
     pools_of_a_load = 2
 
-    def more_pools_for(self, own: Sequence[Pool], now_s: float) -> int:
-        """A second behind a slow fit, and behind a backlog twice as many, up to the cores."""
-        if not all(pool.serving and pool.computing and pool.state is State.ACTIVE for pool in own):
-            return 0
-        count, long_ago_s = len(own), now_s - self._settings.deadline_s
+    def more_pools_for(self, model_pools: Sequence[Pool], now_s: float) -> int:
+        """Add a second worker behind a slow fit. Behind a backlog, double them up to the cores."""
+        for pool in model_pools:
+            if not (pool.serving and pool.computing and pool.state is State.ACTIVE):
+                return 0
+        oldest = model_pools[0]
+        newest = model_pools[-1]
+        count = len(model_pools)
+        long_ago_s = now_s - self._settings.deadline_s
         # What piled up while they started may be quick to do.
-        overdue = own[0].queue.is_overdue(now_s) and own[-1].process.ready_s <= long_ago_s
+        overdue = oldest.queue.is_overdue(now_s) and newest.process.ready_s <= long_ago_s
         if count < self.pools_of_a_load:
-            return overdue or own[0].process.began_s <= long_ago_s
+            return overdue or oldest.process.began_s <= long_ago_s
         fitting = min(self._spare_workers(), self._free_bytes() // _WORKER_BYTES)
         return min(count, self._settings["threads"] - count, fitting) if overdue else 0
 

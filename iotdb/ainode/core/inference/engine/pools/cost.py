@@ -1,3 +1,9 @@
+"""Predicts how long a step takes, from the pool's calibration and its live steps.
+
+Step sizes, admission and the time limit of a step all rest on it. Calibration alone would not do:
+on a machine that has since become slower, steps and the waits behind them grow by as much.
+"""
+
 from __future__ import annotations
 
 from collections import deque
@@ -26,8 +32,9 @@ class CostModel:
     """
 
     def __init__(self, timings: Sequence[Timing]) -> None:
-        """At least one timing."""
-        least, best = min(timings), min(timings, key=lambda timing: timing[1] / timing[0])
+        """It needs at least one timing."""
+        least = min(timings)
+        best = min(timings, key=lambda timing: timing[1] / timing[0])
         self._pairs: deque[tuple[float, float, float]] = deque(maxlen=_RECENT_PAIRS)
         self._steps = deque([best], maxlen=_RECENT_STEPS)
         self._previous: Timing | None = None
@@ -48,19 +55,22 @@ class CostModel:
         return (self._overhead + work) * self._token_s
 
     def work_within(self, seconds: float) -> int:
-        """The most work that a step of this length holds, and never less than repays its overhead.
+        """Return the most work that a step of this length holds.
 
-        A model too slow for the deadline would otherwise never batch, and fall further behind.
+        It is at least the overhead. A model too slow for the deadline would otherwise never
+        batch, and fall further behind.
         """
         return max(1, int(max(seconds / self._token_s - self._overhead, self._overhead)))
 
     def observe(self, work: float, seconds: float) -> None:
         timing = work, max(seconds, _LEAST_S)
         self._steps.append(timing)
-        previous, self._previous = self._previous, timing
+        previous = self._previous
+        self._previous = timing
         if previous:
             small, large = sorted((previous, timing))
-            growth, slowdown = large[0] / small[0], large[1] / small[1]
+            growth = large[0] / small[0]
+            slowdown = large[1] / small[1]
             # No overhead explains a larger step that is much quicker, or slower than its size.
             if growth >= _UNLIKE_SIZES and 1 / _DISTURBED < slowdown < _DISTURBED * growth:
                 self._pairs.append((_overhead_between(small, large), small[0], large[0]))
@@ -68,8 +78,8 @@ class CostModel:
                 return
         self._refit_speed()
 
-    def doubt(self) -> None:
-        """After a pause the machine may be another: what is known counts as one step."""
+    def discount_history(self) -> None:
+        """Count all that is known as one step, since the speed may have changed in a pause."""
         work = self._steps[-1][0]
         self._steps = deque([(work, self.seconds(work))], maxlen=_RECENT_STEPS)
         self._previous = None
@@ -94,9 +104,7 @@ class CostModel:
 
 
 def _overhead_between(small: Timing, large: Timing) -> float:
-    slope_s, most = (
-        (large[1] - small[1]) / (large[0] - small[0]),
-        _LARGEST_OVERHEAD_SHARE * large[0],
-    )
+    slope_s = (large[1] - small[1]) / (large[0] - small[0])
+    most = _LARGEST_OVERHEAD_SHARE * large[0]
     # Noise can make the slope negative, and a step is never free of work.
     return min(max(0.0, small[1] / slope_s - small[0]), most) if slope_s > 0 else large[0]

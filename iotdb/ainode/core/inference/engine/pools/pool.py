@@ -45,7 +45,7 @@ class Probe(Enum):
 class Pool:
     """One model on one device. It outlives the processes that serve it.
 
-    Its deployment starts those, and hears their reports and its own exceptions. Its device says
+    Its deployment starts those, and handles their reports and its own exceptions. Its device says
     when it may step.
     """
 
@@ -59,18 +59,26 @@ class Pool:
         notify: Listener,
         report: Callable[[Pool, messages.Report | Exited | Exception], None],
     ) -> None:
-        self.id, self.spec, self.queue = next(_ids), spec, queue
-        self._limits, self._settings, self._report = limits, settings, partial(report, self)
+        self.id = next(_ids)
+        self.spec = spec
+        self.queue = queue
+        self._limits = limits
+        self._settings = settings
+        self._report = partial(report, self)
         self.process = Supervisor(start_pool, self._report)
         self.steps = Steps(queue, self.process, limits.device.id, notify)
         self.size: StepSize | None = None
-        self.state, self.pinned = State.ACTIVE, False
-        self.working_bytes = self.loaded_bytes = 0
-        self.used_s, self.last_used_s, self.last_priority = 0.0, -math.inf, Priority.NORMAL
+        self.state = State.ACTIVE
+        self.pinned = False
+        self.working_bytes = 0
+        self.loaded_bytes = 0
+        self.used_s = 0.0
+        self.last_used_s = -math.inf
+        self.last_priority = Priority.NORMAL
         self.wanted_probe: Probe | None = None
         self.probe: Probe | None = None
         self._owed: set[int] = set()
-        self._end_by_s = math.inf
+        self._fleet_end_s = math.inf
 
     def __str__(self) -> str:
         return f"{self.spec.model_id} on {self._limits.device.id}"
@@ -91,7 +99,7 @@ class Pool:
 
     @property
     def wants_second_step(self) -> bool:
-        """Never while it drains, or it would never be between steps."""
+        """A draining pool never does, or it would never be between steps."""
         active = self.state is State.ACTIVE and not self.wanted_probe
         return active and self.size is not None and self.steps.wants_second(self.size)
 
@@ -109,32 +117,36 @@ class Pool:
         return self.size is not None and self.size.calibrated and self.size.is_stale(at_s)
 
     def pin(self) -> None:
-        """LOAD MODEL has asked for it, so it is never evicted."""
+        """Mark it as placed by LOAD MODEL, so that it is never evicted."""
         self.pinned = True
 
-    def allow(self, working_bytes: int, limit_bytes: int) -> None:
+    def set_memory(self, working_bytes: int, limit_bytes: int) -> None:
         self.working_bytes = working_bytes
         self.process.limit(limit_bytes)
 
-    def end_by(self, when_s: float) -> None:
-        """When the model's pools would end a fleet together. No step is planned past that."""
-        self._end_by_s = when_s
+    def set_fleet_end(self, when_s: float) -> None:
+        """Set when the model's pools would end a fleet together. No step is planned past that."""
+        self._fleet_end_s = when_s
 
-    def ask_for(self, probe: Probe) -> None:
+    def request_probe(self, probe: Probe) -> None:
         if self.wanted_probe is not Probe.CALIBRATION:
             self.wanted_probe = probe
 
     def drain(self, owed: Iterable[int]) -> None:
-        self.state, self._owed = State.DRAINING, set(owed)
+        self.state = State.DRAINING
+        self._owed = set(owed)
 
     def stop(self, now_s: float) -> None:
-        """At once. Whatever it was running starts again elsewhere."""
+        """Stop at once. Whatever it was running starts again elsewhere."""
         self.state = State.STOPPED
         self.end_process(math.inf, now_s)
 
     def end_process(self, restart_s: float, now_s: float, forget: bool = False) -> None:
         self.process.kill(restart_s)
-        self.size, self.probe, self.wanted_probe = None if forget else self.size, None, None
+        if forget:
+            self.size = None
+        self.probe = None
+        self.wanted_probe = None
         self.steps.start_over(now_s)
 
     def is_drained(self) -> bool:
@@ -144,7 +156,8 @@ class Pool:
 
     def loaded(self, memory_bytes: int, calibrate: bool, now_s: float) -> None:
         self.process.loaded(memory_bytes, now_s)
-        self.loaded_bytes, self.last_used_s = memory_bytes, now_s
+        self.loaded_bytes = memory_bytes
+        self.last_used_s = now_s
         if not self.size and calibrate:
             self.wanted_probe = Probe.CALIBRATION
         elif not self.size:
@@ -152,11 +165,12 @@ class Pool:
 
     def probed(self, report: messages.Calibrated, now_s: float) -> None:
         if self.probe is Probe.CALIBRATION:
-            facts, self.wanted_probe = self.queue.intake.facts, None
+            facts = self.queue.intake.facts
+            self.wanted_probe = None
             self.size = StepSize(self._settings, facts, report.timings, report.token_bytes, now_s)
             self.size.choose(Pressure.NONE, self.working_bytes // 2)
         self.probe = None
-        self.process.rest()
+        self.process.clear_deadline()
 
     def take_turn(self, pressure: Pressure, threads: int, now_s: float) -> Wait | None:
         """Send the probe that is due, or else the next step if the scheduler gives one."""
@@ -177,21 +191,24 @@ class Pool:
             self.used_s += report.seconds
         else:
             self.steps.interrupted(now_s)
-            self.process.rest()
+            self.process.clear_deadline()
         self.last_used_s = now_s
         if self.steps.in_flight:
             self._expect_step(self.size, now_s)
 
     def _send_step(self, pressure: Pressure, threads: int, now_s: float) -> Wait | None:
-        size, half = self.size, self.working_bytes // 2
+        size = self.size
+        half_bytes = self.working_bytes // 2
         assert size
-        # At the speed by which that end was set, which choosing a size changes.
-        share = (self._end_by_s - now_s - self.busy_for_s(now_s)) / size.token_s
-        work = full_work = size.choose(pressure, half)
+        # This comes first, because choosing a size changes the speed by which that end was set.
+        share = (self._fleet_end_s - now_s - self.busy_for_s(now_s)) / size.token_s
+        work = full_work = size.choose(pressure, half_bytes)
         if share < math.inf:
             work = min(work, math.ceil(max(share, _LEAST_SHARE * size.cost.overhead_work, 1)))
-        rows, free_bytes = self._limits.max_batch_size, half - self.steps.held_bytes
-        capacity = Capacity(self.id, rows, work, free_bytes, size.cost.overhead_s)
+        free_bytes = half_bytes - self.steps.held_bytes
+        capacity = Capacity(
+            self.id, self._limits.max_batch_size, work, free_bytes, size.cost.overhead_s
+        )
         if not isinstance(plan := self.steps.send(capacity, full_work, threads, now_s), Plan):
             return plan
         self.last_priority = plan.jobs[0].priority
@@ -202,12 +219,13 @@ class Pool:
     def _expect_step(self, size: StepSize, now_s: float) -> None:
         expected_s = size.cost.seconds(self.steps.in_flight[0].work)
         # Only our own executors are predicted well enough to be given up before their callers do.
-        brief = self._limits.device.home and self.queue.intake.takes_ranges
-        least_s = _REMOTE_PATIENCE_S if brief else self._settings.timeout_s
+        gives_up_early = self._limits.device.home and self.queue.intake.takes_ranges
+        least_s = _REMOTE_PATIENCE_S if gives_up_early else self._settings.timeout_s
         self.process.expect(expected_s, max(least_s, _STUCK_AFTER_STEPS * expected_s), now_s)
 
     def _send_probe(self, threads: int, now_s: float) -> None:
-        self.probe, self.wanted_probe = self.wanted_probe, None
+        self.probe = self.wanted_probe
+        self.wanted_probe = None
         longest_s = self._settings.deadline_s if self.probe is Probe.CALIBRATION else 0
         patience_s = max(self._settings.timeout_s, _CALIBRATION_PATIENCE_S)
         self.process.expect(messages.CALIBRATION_S, patience_s, now_s)

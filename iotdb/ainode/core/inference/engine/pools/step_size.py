@@ -1,3 +1,11 @@
+"""Chooses how much work a pool's next step may hold.
+
+A limit on series alone would not do, since a step cannot be interrupted: a single call would wait
+many seconds behind a fleet's. One fixed length would not do either, since a slow model would spend
+a backlog on its overhead. No size is too large for its own sake: on the models that we measured, a
+token never got dearer in a larger batch.
+"""
+
 from __future__ import annotations
 
 import math
@@ -15,7 +23,8 @@ _FRESH_S = 5
 _CEILING_RECOVERY = 1.02
 _BACKLOG_DEADLINES = 2
 # How many times its overhead a step lasts, at least, behind a backlog.
-_OVERHEADS_IF_SHARED, _OVERHEADS_IF_ALONE = 10, 50
+_OVERHEADS_IF_SHARED = 10
+_OVERHEADS_IF_ALONE = 50
 # In tokens: a CPU reads a model's weights in about the time that it computes so many.
 _LEAST_CPU_OVERHEAD = 32
 
@@ -26,7 +35,7 @@ class Pressure(Enum):
     NONE = auto()
     """The deadline."""
     SHARED = auto()
-    """A backlog, while others who need short steps are about."""
+    """A backlog, while other callers need short steps."""
     BACKLOG = auto()
     """Throughput alone."""
 
@@ -61,14 +70,14 @@ class StepSize:
 
     @property
     def token_s(self) -> float:
-        """In a step as large as the last one could have been."""
+        """The time per token in a step as large as the last one could have been."""
         return self.cost.seconds(self._full_work) / self._full_work
 
     def is_stale(self, at_s: float) -> bool:
         return at_s - self._measured_s > _FRESH_S
 
     def choose(self, pressure: Pressure, activation_bytes: int) -> int:
-        """The most work for the next step."""
+        """Return the most work that the next step may hold."""
         work = self._fixed_work
         if not work:
             fits_time = self.cost.work_within(self._step_seconds(pressure))
@@ -91,18 +100,18 @@ class StepSize:
     def observe(self, work: int, seconds: float, contended: bool, now_s: float) -> None:
         self._contended = contended
         if self.is_stale(now_s - seconds):
-            self.cost.doubt()
+            self.cost.discount_history()
         self._measured_s = now_s
         self._memory_ceiling *= _CEILING_RECOVERY
         self.cost.observe(work, seconds)
 
     def ran_out_of_memory(self, work: int) -> int:
-        """Returns the new cap."""
+        """Halve the cap, and return it."""
         self._memory_ceiling = cap = max(1, work // 2)
         return cap
 
     def too_large(self, footprint: Footprint, working_bytes: int) -> str | None:
-        """Why this could not run even alone."""
+        """Return why this could not run even alone, or None if it could."""
         largest = max(footprint.passes)
         if not self.calibrated or largest <= self._proven_work:
             return None

@@ -35,7 +35,7 @@ class _Sent:
     """The most work that the pool would have taken."""
     backlogged: bool
     """Whether it left other requests in the queue."""
-    found_it_idle: bool
+    pool_was_idle: bool
 
 
 class Steps:
@@ -44,7 +44,10 @@ class Steps:
     def __init__(
         self, queue: ModelQueue, process: Supervisor, device: str, notify: Listener
     ) -> None:
-        self._queue, self._process, self._device, self._notify = queue, process, device, notify
+        self._queue = queue
+        self._process = process
+        self._device = device
+        self._notify = notify
         self.in_flight: deque[_Sent] = deque()
         self._held: dict[int, Job] = {}
         self._turn_round_s = 0.0
@@ -70,13 +73,14 @@ class Steps:
             work=work,
             full_work=full_work,
             backlogged=backlogged,
-            found_it_idle=not self.in_flight,
+            pool_was_idle=not self.in_flight,
         )
         self.in_flight.append(sent)
         return plan
 
     def receive(self, report: messages.Stepped, pool: int, size: StepSize, now_s: float) -> None:
-        sent, owners = self.in_flight.popleft(), self._queue.owners
+        sent = self.in_flight.popleft()
+        owners = self._queue.owners
         self._learn(sent, report, size, now_s)
         for ticket in {owners[job] for job in sent.plan.jobs if job in owners}:
             ticket.ran(self._device, report.seconds)
@@ -95,7 +99,7 @@ class Steps:
         return messages.Step([job.id for job in batches], joined, max_work, threads)
 
     def jobs(self) -> list[Job]:
-        """Those that it runs or holds state for, and that are wanted. Safe from any thread."""
+        """Return the wanted jobs that the pool runs or holds state for. Safe from any thread."""
         running = [job for sent in list(self.in_flight) for job in sent.plan.jobs]
         return [job for job in (*self._held.copy().values(), *running) if job in self._queue.owners]
 
@@ -107,7 +111,9 @@ class Steps:
     @property
     def are_abandoned(self) -> bool:
         wanted = self._queue.owners.keys()
-        return bool(self.in_flight) and all(wanted.isdisjoint(s.plan.jobs) for s in self.in_flight)
+        if not self.in_flight:
+            return False
+        return all(wanted.isdisjoint(sent.plan.jobs) for sent in self.in_flight)
 
     def wants_second(self, size: StepSize) -> bool:
         """Whether the device would otherwise idle, and enough is queued not to thin the batches."""
@@ -123,7 +129,8 @@ class Steps:
         return self._turn_round_s > size.cost.overhead_s and queued >= sent.work / 2
 
     def release_unwanted(self) -> None:
-        if unwanted := [n for n, job in self._held.items() if job not in self._queue.owners]:
+        unwanted = [job_id for job_id, job in self._held.items() if job not in self._queue.owners]
+        if unwanted:
             for job_id in unwanted:
                 del self._held[job_id]
             self._process.send(messages.Release(unwanted))
@@ -134,45 +141,55 @@ class Steps:
         self._queue.restart([], [plan], now_s)
 
     def start_over(self, now_s: float) -> None:
-        """The process is gone, with all its state."""
-        jobs, plans = self.jobs(), [sent.plan for sent in self.in_flight]
+        """Queue its jobs again, since the process is gone with all their state."""
+        jobs = self.jobs()
+        plans = [sent.plan for sent in self.in_flight]
         self.in_flight.clear()
         self._held.clear()
         self._queue.restart(jobs, plans, now_s)
 
     def _learn(self, sent: _Sent, report: messages.Stepped, size: StepSize, now_s: float) -> None:
-        jobs, seconds, taken_s = sent.plan.jobs, report.seconds, now_s - self._process.began_s
+        jobs = sent.plan.jobs
+        seconds = report.seconds
+        taken_s = now_s - self._process.began_s
         done = [
             max(1, job.footprint.total_work - outcome.total_work)
             if isinstance(outcome, Footprint)
             else sum(job.footprint.passes)
             for job, outcome in zip(jobs, report.outcomes, strict=True)
         ]
-        useful, padded = sum(done), padding_tokens([job.footprint for job in jobs])
-        name, series = self._queue.name, sent.series
+        useful = sum(done)
+        padded = padding_tokens([job.footprint for job in jobs])
+        name = self._queue.name
+        series = sent.series
         if report.out_of_memory and series > 1:
             cap = size.ran_out_of_memory(useful + padded)
             message = "%s on %s ran out of memory; its cap is now %d tokens"
             _log.warning(message, name, self._device, cap)
         elif not report.splits and not isinstance(report.outcomes[0], messages.Failure):
             size.observe(useful + padded, seconds, report.contended, now_s)
-            if sent.found_it_idle:
+            if sent.pool_was_idle:
                 self._turn_round_s += (taken_s - seconds - self._turn_round_s) / _ROUND_STEPS
             if sent.backlogged:
                 high = [
-                    w for w, job in zip(done, jobs, strict=True) if job.priority is Priority.HIGH
+                    work
+                    for work, job in zip(done, jobs, strict=True)
+                    if job.priority is Priority.HIGH
                 ]
                 taken_s = max(taken_s, seconds)
                 overhead_s = taken_s - max(0.0, seconds - size.cost.overhead_s)
                 speed = Speed(taken_s / useful, overhead_s / useful, series / useful)
                 self._queue.backlog.observe(useful, high, speed, now_s)
-        counts = series, useful, padded, seconds, report.splits
         self._notify(
             BatchRan(
                 name,
                 self._device,
                 sent.plan.trigger,
-                *counts,
+                series,
+                useful,
+                padded,
+                seconds,
+                report.splits,
                 fleet_series=sent.fleet_series,
                 max_tokens=sent.full_work,
             )

@@ -11,7 +11,7 @@ from ...tuning.settings import Settings
 from ..tickets.ticket import Ticket
 
 _HIGH_PRIORITY_RESERVE = 10
-"""One place in this many."""
+"""One place in this many is kept for calls of high priority."""
 # The prediction is noisy, and the profile's limit is a promise to what was admitted.
 WAIT_MARGIN = 0.85
 
@@ -25,22 +25,25 @@ class Admission:
     def __init__(self, settings: Settings) -> None:
         self.waiting: OrderedDict[Ticket, None] = OrderedDict()
         self._low: dict[Ticket, None] = {}
-        self._bytes = self._low_bytes = 0
+        self._bytes = 0
+        self._low_bytes = 0
         whole = settings[keys.MAX_QUEUE_SIZE], settings["max_queue_bytes"]
-        reduced = tuple(each - each // _HIGH_PRIORITY_RESERVE for each in whole)
-        self._room = [whole if each is Priority.HIGH else reduced for each in Priority]
+        reduced = tuple(limit - limit // _HIGH_PRIORITY_RESERVE for limit in whole)
+        self._room = [whole if priority is Priority.HIGH else reduced for priority in Priority]
         self._limit_s = settings.longest_wait_s
 
     def require_room(self, ticket: Ticket, wait_s: float) -> None:
         """Raises Overloaded."""
-        count, size = len(self.waiting), self._bytes
+        count = len(self.waiting)
+        size = self._bytes
         if self._low and ticket.options.priority is not Priority.LOW:
-            count, size = count - len(self._low), size - self._low_bytes
+            count -= len(self._low)
+            size -= self._low_bytes
         if reason := self._lack_of_room(ticket, count, size):
             raise self._overloaded(reason, ticket, wait_s)
 
     def displaced_by(self, ticket: Ticket, wait_s: float) -> tuple[Ticket, Overloaded] | None:
-        """The latest low call, if it must go to make room for one that was admitted."""
+        """Return the latest low call, if it must go to make room for one that was admitted."""
         if self._low and (reason := self._lack_of_room(ticket, len(self.waiting), self._bytes)):
             return next(reversed(self._low)), self._overloaded(reason, ticket, wait_s)
         return None
@@ -59,7 +62,7 @@ class Admission:
             self._low_bytes += ticket.call.values.nbytes
 
     def leave(self, ticket: Ticket) -> bool:
-        """Whether it was waiting."""
+        """Give up its place, and return whether it had one."""
         if ticket not in self.waiting:
             return False
         del self.waiting[ticket]

@@ -30,17 +30,21 @@ class ModelQueue:
     def __init__(
         self, name: str, intake: Intake, settings: Settings, outbox: Outbox, notify: Listener
     ) -> None:
-        self.name, self._settings, self._outbox, self._notify = name, settings, outbox, notify
+        self.name = name
+        self._settings = settings
+        self._outbox = outbox
+        self._notify = notify
         self._deadline_s = settings.deadline_s
         self.tickets: dict[int, Ticket] = {}
         self.admission = Admission(settings)
         self.high_seen_s = -math.inf
         self._expiries: list[tuple[float, int]] = []
-        self.begin_again(intake)
+        self.reset(intake)
 
-    def begin_again(self, intake: Intake) -> None:
-        """Under this strategy, with a new scheduler. Every ticket starts from nothing."""
-        self.intake, self._feeder = intake, Feeder(intake.takes_ranges)
+    def reset(self, intake: Intake) -> None:
+        """Switch to this strategy and a new scheduler. Every ticket starts from nothing."""
+        self.intake = intake
+        self._feeder = Feeder(intake.takes_ranges)
         self.owners: dict[Job, Ticket] = {}
         self.backlog = Backlog(self._feeder)
         policy = self._settings.policy(intake.facts.patch_points)
@@ -70,7 +74,7 @@ class ModelQueue:
         return now_s >= oldest_s + self._deadline_s
 
     def open(self, ticket: Ticket, wait_s: float) -> None:
-        """One that was admitted."""
+        """Queue a ticket that was admitted."""
         while displaced := self.admission.displaced_by(ticket, wait_s):
             self.close(*displaced)
         self.tickets[ticket.id] = ticket
@@ -82,7 +86,7 @@ class ModelQueue:
         self._queue_ticket(ticket)
 
     def close(self, ticket: Ticket, error: InferenceError | None = None) -> None:
-        """With this error, or else with its answer."""
+        """Reply to the ticket with this error, or else with its answer."""
         if ticket.id in self.tickets:
             self._outbox.put(ticket, error or ticket.answer())
             del self.tickets[ticket.id]
@@ -91,11 +95,12 @@ class ModelQueue:
                 self._withdraw(ticket)
 
     def close_all(self, error: InferenceError) -> None:
-        """It trusts nothing but `tickets`, since an exception may have cut any update short."""
+        """Fail every ticket. An exception may have cut an update short, so jobs are not read."""
         for ticket in self.tickets.values():
             self._outbox.put(ticket, error)
-        self.tickets, self.admission = {}, Admission(self._settings)
-        self.begin_again(self.intake)
+        self.tickets = {}
+        self.admission = Admission(self._settings)
+        self.reset(self.intake)
 
     def expire(self, now_s: float, served: bool) -> None:
         while self._expiries:
@@ -121,7 +126,8 @@ class ModelQueue:
         self, plan: Plan, outcomes: Iterable[Outcome], pool: int, now_s: float
     ) -> dict[int, Job]:
         """Returns the jobs whose state the pool still holds, by id."""
-        held, continuing = {}, []
+        held = {}
+        continuing = []
         for job, outcome in zip(plan.jobs, outcomes, strict=True):
             ticket = self.owners.get(job)
             if isinstance(outcome, Footprint):
@@ -144,7 +150,7 @@ class ModelQueue:
         return held
 
     def restart(self, jobs: Sequence[Job], lost: Sequence[Plan], now_s: float) -> None:
-        """Their pool has lost their state. They begin again, and keep their place."""
+        """Queue jobs again whose pool has lost their state. They keep their place."""
         for plan in lost:
             self._guard.report(plan, 0, now_s)
         for job in jobs:
@@ -154,7 +160,7 @@ class ModelQueue:
             self._guard.restore_order()
 
     def blame(self, jobs: Sequence[Job], cause: str) -> None:
-        """Their pool died under them. The second time, a range is divided and a series fails."""
+        """Count a crash for each job. At the second, a range is divided and a lone series fails."""
         for job in jobs:
             if (ticket := self.owners.get(job)) and ticket.count_crash(job) > 1:
                 if len(ticket.batch_of(job)) > 1:
@@ -164,7 +170,7 @@ class ModelQueue:
                     self._fail(job, InferenceError(f"{reason}: it {cause}."))
 
     def refuse_series(self, ticket: Ticket, errors: dict[int, InferenceError]) -> None:
-        """Of a ticket that has not started."""
+        """Fail some series of a ticket that has not started."""
         self._withdraw(ticket)
         ticket.refuse(errors)
         self._queue_ticket(ticket)
@@ -184,8 +190,8 @@ class ModelQueue:
 
     def _requeue(self, job: Job, size: int | None = None) -> None:
         ticket = self.owners.pop(job)
-        for each in ticket.again(job, size):
-            self._queue(ticket, each)
+        for new_job in ticket.again(job, size):
+            self._queue(ticket, new_job)
 
     def _unqueue(self, job: Job) -> None:
         if self._guard.jobs.get(job.id) is job:
