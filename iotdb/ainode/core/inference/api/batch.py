@@ -13,7 +13,8 @@ from .ragged import Indices, Ragged, consecutive
 from .request import DEFAULT_SEED, Request, Series
 
 
-@dataclass(frozen=True, eq=False)
+# It is never changed, but a frozen class would take three times as long to build for each call.
+@dataclass(eq=False)
 class Params:
     """What the series of one batch have in common.
 

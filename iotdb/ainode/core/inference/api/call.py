@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
@@ -31,9 +32,9 @@ class Call:
     def single(
         cls, model_id: str, series: Series, horizon: int, options: Mapping[str, str]
     ) -> Call:
-        # A negative horizon is for the engine to refuse, but numpy would raise on it here.
-        future = Ragged(np.empty((0, max(horizon, 0))), [0, horizon])
-        return cls(Batch(Params(model_id, len(series), 0, options), Ragged.single(series), future))
+        targets, points = series.shape
+        params = Params(model_id, targets, 0, options)
+        return cls(Batch(params, Ragged(series, [0, points]), _single_future(horizon)))
 
     @property
     def model_id(self) -> str:
@@ -71,6 +72,12 @@ class Call:
     def outcome_of(self, error: InferenceError) -> str:
         waits = self.paced and isinstance(error, Overloaded | ShuttingDown)
         return DEFERRED if waits else error.outcome
+
+
+@functools.lru_cache(maxsize=64)
+def _single_future(horizon: int) -> Ragged:
+    # A negative horizon is for the engine to refuse, but numpy would raise on it here.
+    return Ragged(np.empty((0, max(horizon, 0))), [0, horizon])
 
 
 @dataclass(slots=True)

@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from operator import sub
-from typing import Any, TypeAlias
+from pickle import PickleBuffer
+from typing import Any, SupportsIndex, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
@@ -60,11 +61,16 @@ class Ragged:
         if len(parts) == 1:
             return parts[0]
         offsets = [0]
+        end = 0
         for part in parts:
             if len(part.offsets) == 2:
-                offsets.append(offsets[-1] + part.offsets[1])
+                end += part.offsets[1]
+                offsets.append(end)
             else:
-                offsets += map(offsets[-1].__add__, part.offsets[1:])
+                offsets += [end + offset for offset in part.offsets[1:]]
+                end = offsets[-1]
+        if not len(parts[0].values):
+            return cls(np.empty((0, end)), offsets)
         return cls(np.concatenate([part.values for part in parts], axis=1), offsets)
 
     def __len__(self) -> int:
@@ -77,9 +83,12 @@ class Ragged:
     def __iter__(self) -> Iterator[Series]:
         return map(self.__getitem__, range(len(self)))
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        # Each step is pickled, and this is quicker than the default for a class with slots.
-        return Ragged, (self.values, self.offsets)
+    def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
+        if int(protocol) < 5:
+            return Ragged, (self.values, self.offsets)
+        # Every step is pickled, and a small array takes four times as long as its bare buffer.
+        buffer = PickleBuffer(np.ascontiguousarray(self.values, np.float64))  # type: ignore[arg-type]
+        return _from_buffer, (buffer, len(self.values), self.offsets)
 
     @property
     def lengths(self) -> list[int]:
@@ -127,6 +136,10 @@ def spans(starts: Counts | int, lengths: Counts) -> Counts:
     indices = np.repeat(starts - starts_of(lengths), lengths)
     indices += np.arange(len(indices))
     return indices
+
+
+def _from_buffer(buffer: bytes, rows: int, offsets: list[int]) -> Ragged:
+    return Ragged(np.frombuffer(buffer).reshape(rows, offsets[-1]), offsets)
 
 
 def _offsets(lengths: Indices) -> list[int]:

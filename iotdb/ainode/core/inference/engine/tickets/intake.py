@@ -64,21 +64,14 @@ class Intake:
     def screen(self, ticket: Ticket) -> None:
         """Begins the ticket. Raises InferenceError for what is wrong with the whole call."""
         sent = ticket.call.batch
-        points = sent.history.lengths
-        horizons = sent.future.lengths
-        if horizons and not 1 <= (least := min(horizons)) <= self._max_horizon:
-            raise self._bad_horizon(least)
         asked = sent.params
         options = self._read_options(
             asked.model_id, asked.targets, asked.covariates, asked.quantiles, *asked.options.items()
         )
-        shapes = list(map(self._judge_shape, repeat(options.params), points, horizons))
-        points_read = [count for count, _ in shapes]
-        verdicts = [verdict for _, verdict in shapes]
-        history = sent.history if points_read == points else sent.history.tails(points_read)
+        history, verdicts = self._judge_shapes(sent, options.params)
         batch = Batch(options.params, history, sent.future)
         known: dict[int, Series] = {}
-        if self._has_user_rules and points:
+        if self._has_user_rules and verdicts:
             batch = self._apply_user_rules(ticket, batch, verdicts, known)
         else:
             for index in screening.suspects(batch, self.facts):
@@ -106,6 +99,31 @@ class Intake:
         # One object for each meaning, so that shapes are priced once and steps group by identity.
         params = self._params.setdefault(options.params.key, options.params)
         return replace(options, params=params)
+
+    def _judge_shapes(self, sent: Batch, params: Params) -> tuple[Ragged, list[Verdict]]:
+        """What the model reads of each series, and the verdicts as far as the shapes decide."""
+        history = sent.history
+        if len(history.offsets) == 2:
+            # The same as below, but without the lists, which would slow down every single call.
+            count = history.offsets[1]
+            horizon = sent.future.offsets[1]
+            if not 1 <= horizon <= self._max_horizon:
+                raise self._bad_horizon(horizon)
+            count_read, verdict = self._judge_shape(params, count, horizon)
+            return history if count_read == count else history.tails([count_read]), [verdict]
+        points = history.lengths
+        horizons = sent.future.lengths
+        if horizons and not 1 <= (least := min(horizons)) <= self._max_horizon:
+            raise self._bad_horizon(least)
+        if len(set(points)) == len(set(horizons)) == 1:
+            count_read, verdict = self._judge_shape(params, points[0], horizons[0])
+            points_read = [count_read] * len(points)
+            verdicts = [verdict] * len(points)
+        else:
+            shapes = list(map(self._judge_shape, repeat(params), points, horizons))
+            points_read = [count for count, _ in shapes]
+            verdicts = [verdict for _, verdict in shapes]
+        return history if points_read == points else history.tails(points_read), verdicts
 
     def _judge_new_shape(self, params: Params, points: int, horizon: int) -> tuple[int, Verdict]:
         """How many points the model reads, and the verdict as far as the shape decides."""

@@ -49,13 +49,14 @@ class Ticket:
         self._crashes: dict[int, int] = {}
         self._forecasts: Ragged | None = None
         self._failures: dict[int, InferenceError] = {}
-        if set(map(type, verdicts)) == {Footprint}:
+        # Usually every series needs the model, which this finds out sooner than the loop.
+        if self.bulk and set(map(type, verdicts)) == {Footprint}:
             return
         for index, verdict in enumerate(verdicts):
             if not isinstance(verdict, Footprint):
                 self.unsettled -= 1
-            if isinstance(verdict, InferenceError):
-                self._failures[index] = verdict
+                if verdict is not None:
+                    self._failures[index] = verdict
 
     def refuse(self, errors: dict[int, InferenceError]) -> None:
         """Begin again without these series."""
@@ -68,9 +69,12 @@ class Ticket:
     def new_job(self, start: int, stop: int, since_s: float) -> Job:
         """At its first pass. One that has seen a pool die runs alone, so that the culprit shows."""
         job_id = self.id + start
-        self._batches[job_id] = self.batch.slice(start, stop) if self.bulk else self.batch
-        footprint = sum_footprints(cast("list[Footprint]", self.verdicts[start:stop]))
-        return self._job(job_id, since_s, footprint, None)
+        footprints = cast("list[Footprint]", self.verdicts)
+        if not self.bulk:
+            self._batches[job_id] = self.batch
+            return self._job(job_id, since_s, footprints[0], None)
+        self._batches[job_id] = self.batch.slice(start, stop)
+        return self._job(job_id, since_s, sum_footprints(footprints[start:stop]), None)
 
     def continued(self, job: Job, footprint: Footprint, pool: int, now_s: float) -> Job:
         return self._job(job.id, now_s, footprint, pool)
