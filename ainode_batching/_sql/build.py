@@ -23,6 +23,8 @@ _TABLE_FUNCTIONS = "org/apache/iotdb/udf/api/relational/TableFunction.class"
 _JDK = "a JDK as new as IoTDB needs (17 for 2.0.12)"
 # The warnings switched off are about the JDK and IoTDB's manifests, not about our source.
 _FLAGS = ("--release", "8", "-Xlint:all,-options,-path", "-proc:none", "-encoding", "UTF-8")
+# The compiler lives for two seconds, which is too short for its JVM's optimiser to pay.
+_QUICK_START = "-J-XX:TieredStopAtLevel=1"
 _SIGNATURE = """package {package};
 
 import org.apache.iotdb.udf.api.type.Type;
@@ -64,8 +66,9 @@ class Builder:
     def _compile(self, folder: Path) -> str:
         # Run in lib, since a class path cannot spell a folder with a colon in its name.
         class_path = os.pathsep.join(self._jars)
+        javac = [self._javac, _QUICK_START, *_FLAGS]
         compiler = subprocess.run(
-            [self._javac, *_FLAGS, "-cp", class_path, "-d", folder, *folder.glob("*.java")],
+            [*javac, "-cp", class_path, "-d", folder, *folder.glob("*.java")],
             cwd=self._lib,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
