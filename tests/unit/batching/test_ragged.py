@@ -50,6 +50,19 @@ def test_tails_are_the_last_points(lengths, most, rows):
     assert as_lists(tails) == as_lists(x[:, max(0, x.shape[1] - most) :] for x in series)
 
 
+def test_padding_is_left_out():
+    ragged = Ragged.from_padded(np.arange(12.0).reshape(2, 2, 3), np.array([1, 3]))
+    assert as_lists(ragged) == [[[0], [6]], [[3, 4, 5], [9, 10, 11]]]
+
+
+@given(LENGTHS, st.integers(0, 2), st.sampled_from([4, 5]))
+def test_a_slice_survives_pickling_and_stays_writable(lengths, rows, protocol):
+    part = ragged_from(series_with(lengths, rows)).slice(1, len(lengths))
+    copy = pickle.loads(pickle.dumps(part, protocol))
+    assert (copy.offsets, as_lists(copy)) == (part.offsets, as_lists(part))
+    assert copy.values.flags.writeable
+
+
 def test_a_batch_gives_back_its_requests_with_nan_for_a_future_that_one_lacks():
     past = np.ones((1, 3))
     future = np.full((1, 2), 7.0)
@@ -58,7 +71,7 @@ def test_a_batch_gives_back_its_requests_with_nan_for_a_future_that_one_lacks():
     assert Batch.from_request(blind).request(2).future_covariates is None
 
     batch = Batch.concat([Batch.from_request(informed), Batch.from_request(blind)])
-    batch = pickle.loads(pickle.dumps(batch))
+    batch = pickle.loads(pickle.dumps(batch, 5))
     assert (batch.points, batch.horizons, batch.answer_shape) == ([3, 3], [2, 1], (2, 3))
     np.testing.assert_array_equal(batch.request(1, 0).future_covariates, future)
     second = batch.take([1]).request(2)

@@ -43,7 +43,9 @@ class Ragged:
     def from_padded(cls, padded: Series, lengths: Counts) -> Ragged:
         """The first points of each series in an array of [rows, series, points]."""
         wanted = np.arange(padded.shape[2]) < lengths[:, None]
-        return cls.from_lengths(padded[:, wanted], lengths)
+        # numpy is far quicker with a mask that covers every axis.
+        values = padded[wanted[None].repeat(len(padded), axis=0)]
+        return cls.from_lengths(values.reshape(len(padded), -1), lengths)
 
     @classmethod
     def without_rows(cls, lengths: Indices) -> Ragged:

@@ -12,14 +12,14 @@ from typing import TypeVar
 import numpy as np
 from cachetools import LRUCache
 
-from ...api import Batch, InferenceError, Ragged
+from ...api import Batch, InferenceError, Ragged, Series
 from ...api.call import Answer, Call
 from ...api.events import Listener, WindowsLookedUp
 from ...fleet.function import Routine
 
 MOST_BYTES = 256 * 1024**2
-# The key, the answer's object and their place in the dictionary, as measured.
-_ENTRY_BYTES = 320
+# The key, the answer's object and their place in the cache's dictionaries, as measured at most.
+_ENTRY_BYTES = 470
 # What a request has finished is kept, even if it then times out.
 _WINDOWS_IN_A_CALL = 1024
 
@@ -83,7 +83,7 @@ class WindowCache:
                 if place in answer.failures:
                     failures[index] = answer.failures[place]
                 else:
-                    self._put(keys[index], forecasts[index].tobytes())
+                    self._put(keys[index], forecasts[index])
         notify(
             WindowsLookedUp(call.model_id, len(keys) - len(missing), len(missing), self.size_bytes)
         )
@@ -93,10 +93,10 @@ class WindowCache:
         with self._lock:
             return self._answers.get(key)
 
-    def _put(self, key: bytes, forecast: bytes) -> None:
+    def _put(self, key: bytes, forecast: Series) -> None:
         # The cache refuses an entry that is larger than all of it.
         with self._lock, contextlib.suppress(ValueError):
-            self._answers[key] = forecast
+            self._answers[key] = forecast.tobytes()
 
 
 def _window_keys(batch: Batch, identity: Hashable) -> list[bytes]:
