@@ -13,6 +13,7 @@ import re
 import subprocess
 import sys
 import tempfile
+import warnings
 from dataclasses import replace
 from pathlib import Path
 
@@ -125,5 +126,7 @@ def compile_for(capability, arithmetics):
 
 
 if __name__ == "__main__":
+    # No kernel runs, so the networks pass on uninitialised memory.
+    warnings.simplefilter("ignore", RuntimeWarning)
     torch.set_num_threads(1)
     print(json.dumps(compile_for(int(sys.argv[1]), sys.argv[2:])))

@@ -159,23 +159,23 @@ def add_normalise(
     """A block holds whole rows. Each `run_rows` of them share a gate, a gain and a shift."""
     row, column, real = _tile(rows, WIDTH, ROWS, BLOCK)
     x = tl.load(hidden + row * WIDTH + column, real, 0.0)
-    of_run = row // run_rows * run_stride + column
+    run_place = row // run_rows * run_stride + column
     if product is not None:
         added = _read(product, scale, bias, row, column, real, WIDTH)
         if branch_gain is not None:
             added = _rms_normalised(added, epsilon, WIDTH)
             added *= tl.load(branch_gain + column, column < WIDTH, 0.0)
         if gate is not None:
-            added *= tl.load(gate + of_run, real, 0.0)
+            added *= tl.load(gate + run_place, real, 0.0)
         x += added
     normal = x
     if CENTRED:
         normal = tl.where(real, x - tl.sum(x, 1)[:, None] / WIDTH, 0.0)
     normal = _rms_normalised(normal, epsilon, WIDTH)
     if gain is not None:
-        normal *= tl.load(gain + of_run, real, 0.0)
+        normal *= tl.load(gain + run_place, real, 0.0)
     if shift is not None:
-        normal += tl.load(shift + of_run, real, 0.0)
+        normal += tl.load(shift + run_place, real, 0.0)
     _write(new_hidden, normal if REPLACES else x, row, column, real, WIDTH, 1)
     _write(operand, normal, row, column, real, WIDTH, PARTS)
 
@@ -183,9 +183,9 @@ def add_normalise(
 @triton.jit
 def _scores_in_chunks(
     query_heads: tl.tensor,
-    real_queries: tl.tensor,
+    is_query: tl.tensor,
     key_heads: tl.tensor,
-    real_keys: tl.tensor,
+    is_key: tl.tensor,
     HEAD_SIZE: tl.constexpr,
     PRECISION: tl.constexpr,
     TILE: tl.constexpr,
@@ -197,8 +197,8 @@ def _scores_in_chunks(
     for start in tl.range(0, HEAD_SIZE, CHUNK, num_stages=1):
         feature = start + tl.arange(0, CHUNK)[None, :]
         in_head = feature < HEAD_SIZE
-        queries = tl.load(query_heads + feature, real_queries & in_head, 0.0).to(tl.float32)
-        keys = tl.load(key_heads + feature, real_keys & in_head, 0.0).to(tl.float32)
+        queries = tl.load(query_heads + feature, is_query & in_head, 0.0).to(tl.float32)
+        keys = tl.load(key_heads + feature, is_key & in_head, 0.0).to(tl.float32)
         scores += tl.dot(queries, tl.trans(keys), input_precision=PRECISION)
     return scores
 
@@ -272,12 +272,10 @@ def attend(
         in_head = feature < HEAD_SIZE
         query = begun + tl.arange(0, TILE)[:, None]
         row = first_query + query
-        real_queries = query < query_count
+        is_query = query < query_count
         query_heads = queries + row * query_stride + head * HEAD_SIZE
         if HEAD_SIZE <= CHUNK:
-            held_queries = tl.load(query_heads + feature, real_queries & in_head, 0.0).to(
-                tl.float32
-            )
+            held_queries = tl.load(query_heads + feature, is_query & in_head, 0.0).to(tl.float32)
         best = tl.full([TILE], float("-inf"), tl.float32)
         total = tl.zeros([TILE], tl.float32)
         mixed = tl.zeros([TILE, BLOCK], tl.float32)
@@ -293,22 +291,15 @@ def attend(
             while start < old_count:
                 key = start + tl.arange(0, TILE)
                 key_heads = slots + key[:, None] * slot_stride
-                real_keys = key[:, None] < old_count
+                is_key = key[:, None] < old_count
                 if HEAD_SIZE <= CHUNK:
-                    keys = tl.load(key_heads + feature, real_keys & in_head, 0.0)
+                    keys = tl.load(key_heads + feature, is_key & in_head, 0.0)
                     scores = tl.dot(held_queries, tl.trans(keys), input_precision=PRECISION)
                 else:
                     scores = _scores_in_chunks(
-                        query_heads,
-                        real_queries,
-                        key_heads,
-                        real_keys,
-                        HEAD_SIZE,
-                        PRECISION,
-                        TILE,
-                        CHUNK,
+                        query_heads, is_query, key_heads, is_key, HEAD_SIZE, PRECISION, TILE, CHUNK
                     )
-                values = tl.load(key_heads + WIDTH + feature, real_keys & in_head, 0.0)
+                values = tl.load(key_heads + WIDTH + feature, is_key & in_head, 0.0)
                 visible = key[None, :] < old_count
                 best, total, mixed = _absorb(scores, values, visible, best, total, mixed, PRECISION)
                 start += TILE
@@ -320,35 +311,28 @@ def attend(
         while start < end:
             key = start + tl.arange(0, TILE)
             key_heads = known + (first_key + key[:, None]) * known_stride + head * HEAD_SIZE
-            real_keys = key[:, None] < key_count
-            keys = tl.load(key_heads + feature, real_keys & in_head, 0.0).to(tl.float32)
-            values = tl.load(key_heads + WIDTH + feature, real_keys & in_head, 0.0).to(tl.float32)
+            is_key = key[:, None] < key_count
+            keys = tl.load(key_heads + feature, is_key & in_head, 0.0).to(tl.float32)
+            values = tl.load(key_heads + WIDTH + feature, is_key & in_head, 0.0).to(tl.float32)
             if addresses is not None:
                 slot = slots + (old_count + key[:, None]) * slot_stride + feature
-                tl.store(slot, keys, real_keys & in_head & keeps)
-                tl.store(slot + WIDTH, values, real_keys & in_head & keeps)
+                tl.store(slot, keys, is_key & in_head & keeps)
+                tl.store(slot + WIDTH, values, is_key & in_head & keeps)
             if HEAD_SIZE <= CHUNK:
                 scores = tl.dot(held_queries, tl.trans(keys), input_precision=PRECISION)
             else:
                 scores = _scores_in_chunks(
-                    query_heads,
-                    real_queries,
-                    key_heads,
-                    real_keys,
-                    HEAD_SIZE,
-                    PRECISION,
-                    TILE,
-                    CHUNK,
+                    query_heads, is_query, key_heads, is_key, HEAD_SIZE, PRECISION, TILE, CHUNK
                 )
             visible = key[None, :] < key_count
             if CAUSAL:
                 visible = visible & (key[None, :] <= earlier + query)
             if table is not None:
-                here = tl.load(positions + row, real_queries, 0)
+                here = tl.load(positions + row, is_query, 0)
                 there = tl.load(positions + first_key + key[None, :], visible, 0)
                 distance = tl.minimum(tl.maximum(there - here, -REACH), REACH)
                 scores += tl.load(table + head * (2 * REACH + 1) + REACH + distance)
             best, total, mixed = _absorb(scores, values, visible, best, total, mixed, PRECISION)
             start += TILE
         column = head * HEAD_SIZE + feature
-        _write(operand, mixed / total[:, None], row, column, real_queries & in_head, WIDTH, PARTS)
+        _write(operand, mixed / total[:, None], row, column, is_query & in_head, WIDTH, PARTS)

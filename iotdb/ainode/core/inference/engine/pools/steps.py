@@ -63,9 +63,7 @@ class Steps:
         series = sum(map(len, batches.values()))
         work = sum([job.footprint.passes[0] for job in plan.jobs])
         backlogged = queue.backlog.best_priority is not None
-        fleet_series = sum(
-            [len(batch) for job, batch in batches.items() if queue.owners[job].call.paced]
-        )
+        fleet_series = sum([len(batches[job]) for job in plan.jobs if queue.owners[job].call.paced])
         sent = _Sent(
             plan=plan,
             series=series,

@@ -30,6 +30,9 @@ class Guard:
         self._policy = policy
         self._model = model
         self.jobs: dict[int, Job] = {}
+        self._scheduler: Scheduler
+        self._retry_s: float
+        """When the configured scheduler takes over from fifo again."""
         self._start_configured_scheduler()
 
     def add(self, job: Job) -> None:
