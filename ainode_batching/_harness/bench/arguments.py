@@ -7,6 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from iotdb.ainode.core.inference.api.address import parse_address
 from iotdb.ainode.core.inference.api.options import one_of, whole
 from iotdb.ainode.core.inference.families.registry import default_model, packed_models
 from iotdb.ainode.core.inference.tuning.keys import KEYS, PRECISION, PROFILES
@@ -129,11 +130,13 @@ def _overrides(text: str) -> dict[str, str]:
 
 
 def _other_node(text: str) -> tuple[str, int, int | None]:
-    host, *numbers = text.replace("localhost", LOOPBACK).split(":")
+    with_clients = re.fullmatch(r"(.+:[0-9]+):([0-9]+)", text)
     try:
-        if not ipaddress.ip_address(host).is_loopback or len(numbers) not in (1, 2):
+        address = parse_address(with_clients[1] if with_clients else text)
+        host = LOOPBACK if address.host == "localhost" else address.host
+        if not ipaddress.ip_address(host).is_loopback:
             raise ValueError
-        port, *clients = map(whole(1, 65535), numbers)
+        clients = whole(1, 65535)(with_clients[2]) if with_clients else None
     except ValueError:
         raise ValueError("HOST:PORT or HOST:PORT:CLIENTS with a loopback host") from None
-    return host, port, clients[0] if clients else None
+    return host, address.port, clients

@@ -9,6 +9,7 @@ from functools import partial
 
 import pandas as pd
 
+from iotdb.ainode.core.inference.api.address import Address
 from iotdb.utils.exception import StatementExecutionException
 
 from ..._errors import CommandError
@@ -66,7 +67,7 @@ def _routes(
     side: Side, mix: str, frames: Mapping[int, pd.DataFrame], routes: Sequence[str]
 ) -> Iterator[tuple[str, _Route]]:
     target = side.target
-    address = f"{target.host}:{target.port}"
+    address = str(Address(target.host, target.port))
     call = partial(
         side.fleet_forecast, address=address, model_id=target.model, keys="id", progress=False
     )

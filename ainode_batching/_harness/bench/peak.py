@@ -22,15 +22,16 @@ _WIDTH, _HIDDEN = 768, 3072
 
 
 def peak_flops(device: str, threads: int) -> float:
-    """The best of `F.linear` and reordered oneDNN, over batch sizes."""
+    """The best of `F.linear` and our compiled product, over batch sizes."""
     import torch
 
-    from iotdb.ainode.core.inference.nn.linear import Linear, fastest_cpu_kernel
+    from iotdb.ainode.core.inference.nn.checkpoint import cpu_kernels
+    from iotdb.ainode.core.inference.nn.linear import Linear
 
     torch.set_num_threads(threads)
     on_cpu, best = device == "cpu", 0.0
     place = torch_device(device)
-    kernels: set[type[Linear]] = {Linear, fastest_cpu_kernel() if on_cpu else Linear}
+    kernels: set[type[Linear]] = {Linear, cpu_kernels().float32_layer if on_cpu else Linear}
     for kernel in kernels:
         layer = kernel(torch.randn(_HIDDEN, _WIDTH, device=place), None)
         for rows in (256, 1024) if on_cpu else (4096, 16384):

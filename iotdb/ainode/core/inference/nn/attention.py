@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
@@ -41,6 +42,18 @@ def plan_attention(
     return kind(queries, keys, causal, device, bias)
 
 
+class _Run(NamedTuple):
+    """Neighbouring sequences with the same numbers of queries and of keys."""
+
+    sequences: int
+    first_query: int
+    queries: int
+    first_key: int
+    keys: int
+    mask: Tensor | None
+    is_causal: bool
+
+
 class _RunAttention:
     """One call for each run of equally long sequences, on views. Best where calls are cheap."""
 
@@ -52,36 +65,55 @@ class _RunAttention:
         _: torch.device,
         bias: PositionBias | None,
     ) -> None:
-        self._runs: list[tuple[int, slice, slice, Tensor | None, bool]] = []
-        query_end = key_end = 0
-        firsts = np.flatnonzero(np.diff(queries, prepend=0) | np.diff(keys, prepend=0))
-        counts = np.diff(firsts, append=len(queries))
-        for asking, asked, count in np.stack([queries[firsts], keys[firsts], counts], 1).tolist():
-            query_rows = slice(query_end, query_end := query_end + count * asking)
-            key_rows = slice(key_end, key_end := key_end + count * asked)
+        self._runs: list[_Run] = []
+        first_query = first_key = 0
+        for (query_count, key_count), members in groupby(
+            zip(queries.tolist(), keys.tolist(), strict=True)
+        ):
+            sequences = len(list(members))
+            end_key = first_key + sequences * key_count
             mask = None
-            if causal and 1 < asking < asked:
-                mask = torch.ones(asking, asked, dtype=torch.bool).tril(asked - asking)
+            if causal and 1 < query_count < key_count:
+                mask = torch.ones(query_count, key_count, dtype=torch.bool)
+                mask = mask.tril(key_count - query_count)
             if bias:
-                mask = bias.between(torch.arange(key_rows.start, key_end).view(count, -1))
-            self._runs.append((count, query_rows, key_rows, mask, causal and asking == asked))
+                mask = bias.between(torch.arange(first_key, end_key).view(sequences, -1))
+            is_causal = causal and query_count == key_count
+            self._runs.append(
+                _Run(sequences, first_query, query_count, first_key, key_count, mask, is_causal)
+            )
+            first_query += sequences * query_count
+            first_key = end_key
 
     def __call__(self, queries: Tensor, known: Tensor, layer: int) -> Tensor:
-        keys, values = known.chunk(2, dim=1)
         _, heads, size = queries.shape
         parts = []
-        for count, query_rows, key_rows, mask, square_causal in self._runs:
-            shape = count, -1, heads, size
+        for run in self._runs:
             mixed = scaled_dot_product_attention(
-                queries[query_rows].view(shape).transpose(1, 2),
-                keys[key_rows].view(shape).transpose(1, 2),
-                values[key_rows].view(shape).transpose(1, 2),
-                attn_mask=mask,
-                is_causal=square_causal,
+                _by_head(queries, run.first_query, run.sequences, run.queries, 0, heads),
+                _by_head(known, run.first_key, run.sequences, run.keys, 0, heads),
+                _by_head(known, run.first_key, run.sequences, run.keys, heads, heads),
+                attn_mask=run.mask,
+                is_causal=run.is_causal,
                 scale=1.0,
             )
             parts.append(mixed.transpose(1, 2).reshape(-1, heads * size))
         return parts[0] if len(parts) == 1 else torch.cat(parts)
+
+
+def _by_head(
+    tokens: Tensor, first_token: int, sequences: int, length: int, first_head: int, heads: int
+) -> Tensor:
+    """Views a part of [tokens, heads, head size] as [sequences, heads, length, head size].
+
+    Slicing, reshaping and transposing would take as long as a short sequence's attention.
+    """
+    token_stride, head_stride, stride = tokens.stride()
+    return tokens.as_strided(
+        (sequences, heads, length, tokens.shape[2]),
+        (length * token_stride, head_stride, token_stride, stride),
+        tokens.storage_offset() + first_token * token_stride + first_head * head_stride,
+    )
 
 
 class _GroupedAttention:

@@ -1,7 +1,8 @@
-"""All that a network does to its tokens, in plain torch. `fused` has the same for a GPU."""
+"""All that a network does to its tokens, in plain torch. `cpu` and `fused` speed parts up."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
@@ -11,7 +12,7 @@ from torch.nn import functional
 
 from .attention import Attention, PositionBias, plan_attention
 from .cache import Past
-from .linear import Linear, SparseInputLinear, make_linear
+from .linear import Linear
 
 Operand: TypeAlias = Tensor
 """One row for each token, in the form that these kernels' linear layers read."""
@@ -34,8 +35,11 @@ class Norm:
 
 
 class Kernels:
+    float32_layer: type[Linear] = Linear
+    attention_plan: Callable[..., Attention] = staticmethod(plan_attention)
+
     def __init__(self, arithmetic: type[Linear] | None = None) -> None:
-        self._make_linear = arithmetic or make_linear
+        self._make_linear = arithmetic or self.float32_layer
 
     def in_float32(self) -> Kernels:
         """For a part whose results go to no linear layer."""
@@ -45,7 +49,7 @@ class Kernels:
         return self._make_linear(weight, bias)
 
     def linear_after_relu(self, weight: Tensor, bias: Tensor | None = None) -> Linear:
-        return SparseInputLinear(weight, bias) if weight.is_cpu else self.linear(weight, bias)
+        return self.linear(weight, bias)
 
     def operand(self, x: Tensor) -> Operand:
         return x
@@ -64,7 +68,7 @@ class Kernels:
 
     def rotate(self, linear: Linear, x: Operand, phases: Tensor, heads: int) -> Tensor:
         """The layer's output as [tokens, all its heads, head size], the first `heads` rotated."""
-        projected = linear(x).view(len(x), -1, 2 * phases.shape[-1])
+        projected = linear(x).view(x.shape[0], -1, 2 * phases.shape[-1])
         rotate_(projected[:, :heads], phases)
         return projected
 
@@ -94,10 +98,10 @@ class Kernels:
         """Add the layer's output to the hidden state, through each run's gate, and normalise."""
         added = linear(x)
         if norm.branch_gain is not None:
-            added.mul_(_inverse_rms(added, norm.epsilon)).mul_(norm.branch_gain)
+            _, added = self.normalise(added, Norm(norm.epsilon, False, norm.branch_gain))
         if gate is None:
             return self.normalise(added.add_(hidden), norm)
-        runs = len(gate), -1, hidden.shape[1]
+        runs = gate.shape[0], -1, hidden.shape[1]
         gated = torch.addcmul(hidden.view(runs), gate[:, None], added.view(runs))
         return self.normalise(gated.view(hidden.shape), norm)
 
@@ -111,7 +115,7 @@ class Kernels:
     ) -> Attention:
         """Prepare once for a pass, from each sequence's number of queries and of new keys."""
         lengths = past.joined.key_lengths if past else keys.cpu().numpy()
-        attend = plan_attention(queries.cpu().numpy(), lengths, causal, keys.device, bias)
+        attend = self.attention_plan(queries.cpu().numpy(), lengths, causal, keys.device, bias)
         if past is None:
             return attend
         return lambda asking, known, layer: attend(asking, past.joined(layer, known), layer)

@@ -13,7 +13,7 @@ from torch import Tensor
 from ...nn.checkpoint import Checkpoint
 from ...nn.kernels import Kernels, Norm, Operand
 from ...nn.launch import Forward, Inputs, Work
-from ...nn.linear import Linear, make_linear
+from ...nn.linear import Linear
 from ...nn.patches import PatchMlp, cut_patches, standard_scaling
 from ...nn.pruning import live_neurons
 from ...nn.rotary import Rotary, RotaryQkv
@@ -133,7 +133,7 @@ class _Head:
         )
         gain = checkpoint["encoder.final_layer_norm.weight"]
         live = live_neurons(into * gain, bias, out_of, _HEAD_TOLERANCE)
-        self._hidden = make_linear(into[live], bias[live])
+        self._hidden = checkpoint.float32_kernels.linear(into[live], bias[live])
         weight = torch.cat([out_of[:, live], skip], dim=1)
         self._output = Linear(weight.double(), out_bias.double() + skip_bias)
 

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ...nn.attention import Attention, PositionBias
 from ...nn.checkpoint import Checkpoint
-from ...nn.kernels import Kernels, Norm, Operand
+from ...nn.kernels import Norm, Operand
 from ...nn.launch import Forward, Inputs, Work
 from ...nn.patches import PatchMlp, cut_patches, standard_scaling
 from ..t5 import after_norm
@@ -109,7 +109,9 @@ class BoltNetwork:
         self._encoder = [_EncoderBlock(checkpoint, n, norm, own) for n, own in enumerate(norms)]
         norms = next_norms("decoder", config.get("num_decoder_layers") or facts.layers)
         self._decoder = [_DecoderBlock(checkpoint, n, norm, own) for n, own in enumerate(norms)]
-        self._head = PatchMlp(checkpoint, "output_patch_embedding", "relu", Kernels())
+        self._head = PatchMlp(
+            checkpoint, "output_patch_embedding", "relu", checkpoint.float32_kernels
+        )
 
     def __call__(self, inputs: Inputs, work: Work) -> Forward:
         rows, lengths, kernels = inputs["rows"], inputs["lengths"], self._kernels

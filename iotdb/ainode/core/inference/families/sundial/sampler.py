@@ -13,7 +13,6 @@ from torch.nn import functional
 from ...nn.checkpoint import Checkpoint
 from ...nn.kernels import Norm, Operand
 from ...nn.launch import Forward, Inputs, Work, zeros
-from ...nn.linear import make_linear
 from .facts import SundialFacts
 
 _NET = "flow_loss.net"
@@ -50,7 +49,8 @@ class Sampler:
 
         into, self._in_bias = (checkpoint[f"{_NET}.input_proj.{n}"] for n in ("weight", "bias"))
         out, out_bias = (checkpoint[f"{_NET}.final_layer.linear.{n}"] for n in ("weight", "bias"))
-        self._in, self._out = make_linear(into), make_linear(out, out_bias)
+        self._in = checkpoint.float32_kernels.linear(into)
+        self._out = checkpoint.float32_kernels.linear(out, out_bias)
         out_in = (into.double() @ out.double() / self._steps).float()
         self._euler_step = self._kernels.linear(out_in, into @ out_bias / self._steps)
 

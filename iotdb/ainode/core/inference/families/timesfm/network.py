@@ -14,7 +14,6 @@ from ...nn.checkpoint import Checkpoint
 from ...nn.decoder_layers import run_layers
 from ...nn.kernels import Norm, Operand
 from ...nn.launch import Forward, Inputs, Work
-from ...nn.linear import make_linear
 from ...nn.patches import PatchMlp, cut_patches
 from ...nn.rotary import Rotary, RotaryQkv, pair_up
 from .facts import TimesFmFacts
@@ -70,7 +69,8 @@ class Head:
         # Each point has a mean, and then its quantiles.
         by_pass = torch.cat(both, dim=1).unflatten(0, (-1, self._step, 1 + len(facts.quantiles)))
         chosen = by_pass[:, :, 1:][:, :, levels].transpose(1, 2)
-        self._passes = [make_linear(weight.flatten(0, 1).clone()) for weight in chosen]
+        linear = checkpoint.float32_kernels.linear
+        self._passes = [linear(weight.flatten(0, 1).clone()) for weight in chosen]
 
     def __call__(self, states: Tensor, nth_pass: int = 0) -> Tensor:
         features = torch.cat([functional.silu(self._hidden(states)), states], dim=1)

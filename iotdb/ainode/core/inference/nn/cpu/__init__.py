@@ -1,0 +1,1 @@
+"""Kernels for the CPU, which Numba compiles for the processor at hand."""

@@ -1,0 +1,28 @@
+"""Compiles a function when its module is imported, so that no request waits for the compiler."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable
+from typing import Any
+
+from ...api.errors import describe
+
+_log = logging.getLogger(__name__)
+
+
+def compiled(compiler: Any, signature: Any, **options: Any) -> Callable[[Any], Any]:
+    """Applies Numba's `njit` or `cfunc`, and keeps the machine code on disk for the next load."""
+
+    def decorate(function: Any) -> Any:
+        try:
+            return compiler(signature, cache=True, **options)(function)
+        except (RuntimeError, OSError) as error:
+            _log.warning(
+                "%s is compiled at each load. Set NUMBA_CACHE_DIR to a writable folder (%s)",
+                function.__name__,
+                describe(error),
+            )
+            return compiler(signature, **options)(function)
+
+    return decorate
