@@ -38,16 +38,6 @@ class Linear:
         return self(x).relu_()
 
 
-def make_linear(weight: Tensor, bias: Tensor | None = None) -> Linear:
-    return Linear(weight, bias)
-
-
-def fastest_cpu_kernel() -> type[Linear]:
-    from .cpu.linear import PanelLinear
-
-    return PanelLinear
-
-
 def seconds_per_row(kernel: type[Linear]) -> float:
     layer, total = kernel(torch.ones(1536, 768), None), 0.0
     for rows in (16, _TYPICAL_ROWS):

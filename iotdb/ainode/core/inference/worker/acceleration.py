@@ -16,10 +16,10 @@ import torch
 
 from ..api.errors import describe
 from ..nn.arithmetic import ARITHMETICS
-from ..nn.checkpoint import PLAIN, Setup
+from ..nn.checkpoint import PLAIN, Setup, cpu_kernels
 from ..nn.executor import CaptureFailed, DecodeGroup, Executor, PassResult
 from ..nn.facts import PackableFacts
-from ..nn.linear import fastest_cpu_kernel, seconds_per_row
+from ..nn.linear import seconds_per_row
 from .messages import ACCELERATIONS, ARITHMETIC, FUSED, GRAPHS
 from .trials import Trials
 
@@ -103,7 +103,8 @@ def choose(
 def _may_pay_on_the_cpu(model_id: str, name: str) -> bool:
     """One product tells. Without the instructions, a whole trial would take minutes."""
     try:
-        slowness = seconds_per_row(ARITHMETICS[name]) / seconds_per_row(fastest_cpu_kernel())
+        float32_s = seconds_per_row(cpu_kernels().float32_layer)
+        slowness = seconds_per_row(ARITHMETICS[name]) / float32_s
     except (AttributeError, RuntimeError) as error:
         _log.warning("%s: without %s (%s)", model_id, name, describe(error))
         return False

@@ -13,7 +13,6 @@ from ...nn.checkpoint import Checkpoint
 from ...nn.decoder_inputs import DecoderInputs, dummy_inputs
 from ...nn.executor import DecodeGroup, Executor, PassResult
 from ...nn.launch import Forward, Inputs, Work
-from ...nn.linear import make_linear
 from ..thuml.decoder import Decoder, patches_and_scaling
 from .facts import TimerFacts
 
@@ -59,7 +58,7 @@ class _Network:
         self._embed = checkpoint.float32_linear("model.embed_layer.emb")
         self._decoder = Decoder(checkpoint, facts, pre_norm=False)
         heads = [checkpoint[f"lm_heads.{n}.weight"] for n in range(len(facts.head_points))]
-        self._heads = make_linear(torch.cat(heads))
+        self._heads = checkpoint.float32_kernels.linear(torch.cat(heads))
 
     def __call__(self, inputs: Inputs, work: Work) -> Forward:
         patches, level, scale = patches_and_scaling(inputs, self._patch, _sample_deviation)
