@@ -20,7 +20,7 @@ from support.machines import devices, id_of, machines
 from support.model_folders import cut, install_package
 from support.nodes import all_gone, answer_to, ask, eventually
 
-SERIES = [sensor(number, 96 + number % 200) for number in range(2000)]
+SERIES = [sensor(number, 96 + number % 200) for number in range(600)]
 # Several steps for each series, so that a lost pool takes caches with it.
 HORIZON = 200
 

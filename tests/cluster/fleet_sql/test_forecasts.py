@@ -15,6 +15,7 @@ from ainode_batching._sql.install import install_function
 from ainode_batching._sql.session import Server
 from ainode_batching.client import fleet_forecast
 from iotdb.utils.exception import StatementExecutionException as SqlError
+from support.classic import CLASSIC, DETECTORS
 from support.fleet_sql import HOUR_MS, START_MS, Sql, removed_afterwards, ticks
 from support.golden import assert_within_bound
 from support.nodes import eventually, pools_of, start_command
@@ -107,6 +108,12 @@ def from_python(node, readings, model, **arguments):
 def test_with_no_ainode(sql):
     with pytest.raises(SqlError, match="1011: fleet_forecast: no AINode can be reached"):
         sql(f"SELECT * FROM {forecast('timer_xl')}")
+
+
+def test_install_sql_checks_with_a_classic_model_if_no_other_is_active(cluster, tmp_path):
+    with LocalNode(tmp_path, {}, {}, cluster.config_node_port), removed_afterwards(cluster):
+        outcome = install_function(Server(port=cluster.sql_port), cluster.jars)
+    assert outcome.removesuffix(".").rpartition(" ")[2] in set(CLASSIC) - set(DETECTORS)
 
 
 def test_against_the_released_node(cluster, sql, tmp_path):

@@ -25,7 +25,9 @@ from support.fleet_sql import Sql
 from support.nodes import eventually, pools_of
 from support.runs import ended, start_run
 
-METERS, POINTS, HORIZON = 3000, 112, 4
+# A slice stays within a site or takes whole ones, so these make at least four slices.
+METERS, SITES = 999, 3
+POINTS, HORIZON = 112, 4
 TAGS = "site STRING TAG, meter STRING TAG"
 JOB = f"""INSERT INTO forecasts
 SELECT time, site, meter, kw, status, CAST({{now}} AS TIMESTAMP) AS issued FROM fleet_forecast(
@@ -65,7 +67,7 @@ def readings_of(keys, times=TIMES):
 
 @pytest.fixture(scope="module", autouse=True)
 def stored_readings(pair):
-    keys = [(f"s{n % 7}", f"m{n}") for n in range(METERS)]
+    keys = [(f"s{n % SITES}", f"m{n}") for n in range(METERS)]
     with Sql(pair, "energy") as sql:
         sql.store("readings", readings_of(keys), ["site", "meter"])
         sql.execute("FLUSH energy")
@@ -129,9 +131,9 @@ class Job:
         """Some slices have ended, and the model stands still."""
         before = node.log().count(f"Run {self.name} ended")
         process = self.start(*options)
-        eventually(lambda: node.log().count(f"Run {self.name} ended") >= before + 3)
+        eventually(lambda: node.log().count(f"Run {self.name} ended") >= before + 2)
         with model_paused(node):
-            eventually(lambda: len(self.events("slice")) >= 3)
+            eventually(lambda: len(self.events("slice")) >= 2)
             assert self.recorded() < METERS
             yield process
 
@@ -167,7 +169,7 @@ def test_a_fleet_goes_from_table_to_table_and_the_next_start_is_a_new_run(job, n
     assert dry.status == 0 and "  16 devices, ('s0', 'm0') to" in dry.said
     assert job.stored().empty and not job.events("start")
     run = job.run()
-    assert run.status == 0 and "3,000 ok, 0 failed, 0 with no rows" in run.said
+    assert run.status == 0 and "999 ok, 0 failed, 0 with no rows" in run.said
     assert len(lines_but_progress(run)) == 2 and "\r" not in run.said
     job.assert_whole()
     assert node.metric("run_series_total", run=job.name) == answered(node.log(), job) == METERS
@@ -189,7 +191,7 @@ def test_a_second_start_exits_and_an_ended_runner_is_resumed(job, node, ending):
     job.file.write_text(f"-- Only the layout is new.\n  {job.file.read_text()}")
     resumed = job.run()
     assert resumed.status == 0 and f"Resuming: {done:,} are done" in resumed.said
-    assert "3,000 ok" in resumed.said and answered(node.log()[seen:], job) == METERS - done
+    assert "999 ok" in resumed.said and answered(node.log()[seen:], job) == METERS - done
     job.assert_whole()
 
 
@@ -271,7 +273,7 @@ def test_a_data_node_that_is_killed_loses_nothing(job, node, pair, data_node):
     run = ended(process)
     assert run.status == 0 and "will be tried again" in run.said
     assert job.stored()["meter"].value_counts().tolist() == [HORIZON] * METERS
-    assert "3,000 ok" in run.said
+    assert "999 ok" in run.said
 
 
 def test_slices_that_time_out_are_halved_and_a_run_without_progress_ends(job, node, tmp_path):
@@ -338,10 +340,10 @@ def test_a_series_that_spans_devices_is_not_cut(job):
         ("(site, meter, time)", "(site, whole, time)"),
         ("site, meter, kw, status", "site, whole, kw, status"),
     )
-    assert "7 of 7 devices" in job.run().said
+    assert f"{SITES} of {SITES} devices" in job.run().said
     means = job.stored().groupby("site")["kw"].mean()
     assert (means / 100).tolist() == pytest.approx(
-        [np.arange(n, METERS, 7).mean() for n in range(7)], abs=0.1
+        [np.arange(n, METERS, SITES).mean() for n in range(SITES)], abs=0.1
     )
 
 

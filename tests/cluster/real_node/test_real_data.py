@@ -7,11 +7,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from ainode_batching._harness.local.node import LocalNode
 from ainode_batching._harness.local.processes import LOOPBACK
 from ainode_batching.client import FleetError, FleetWarning, fleet_forecast
 from iotdb.utils.exception import StatementExecutionException as SqlError
-from support.fleet_sql import Sql, removed_afterwards
+from support.fleet_sql import Sql
 
 NAIVE = "naive_forecaster"
 DURATIONS = "output_interval", "align_to", "max_staleness"
@@ -20,12 +19,11 @@ TABLES = itertools.count()
 
 
 @pytest.fixture(scope="module")
-def node(cluster, weights, tmp_path_factory):
-    home, models = tmp_path_factory.mktemp("home"), {"chronos2": weights["chronos2"]}
-    with LocalNode(home, models, {}, cluster.config_node_port) as node, removed_afterwards(cluster):
-        node.load("chronos2")
-        node.load(NAIVE)
-        yield node
+def node(node):
+    # The manual's statements may have unloaded it.
+    node.load("chronos2")
+    node.load(NAIVE)
+    return node
 
 
 @pytest.fixture(params=["sql", "python"])

@@ -8,11 +8,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from ainode_batching._harness.local.node import LocalNode
 from ainode_batching._harness.local.processes import LOOPBACK
 from ainode_batching._harness.local.runs import run_statement
 from ainode_batching.client import fleet_detect, fleet_evaluate
-from support.fleet_sql import Sql, removed_afterwards
+from support.fleet_sql import Sql
 
 HOURS = pd.date_range("2026-01-01", periods=400, freq="h", tz="UTC")
 DATA = "data => (SELECT time, meter, kw FROM readings WHERE {slice}) ORDER BY (meter, time)"
@@ -29,16 +28,6 @@ READINGS = pd.concat(
     [meter("a", 0), meter("b", 1), meter("new", 2, HOURS[-90:])], ignore_index=True
 )
 READINGS.loc[700, "kw"] = 90
-
-
-@pytest.fixture(scope="module")
-def node(cluster, weights, tmp_path_factory):
-    with (
-        LocalNode(tmp_path_factory.mktemp("home"), weights, {}, cluster.config_node_port) as node,
-        removed_afterwards(cluster),
-    ):
-        node.load("chronos2")
-        yield node
 
 
 @pytest.fixture(scope="module")

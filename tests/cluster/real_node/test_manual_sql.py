@@ -1,7 +1,8 @@
 """Every SQL statement in the README and the manual, page by page and in order.
 
-A page may use `readings` and `forecasts` from the fleet guide, `t(v)` and `root.plant.pump.v`.
-A statement that names a `root.` path runs in a tree session. A `file://` URI becomes Chronos-2's.
+A page may use `readings` and `forecasts` from the fleet guide, `t(v)`, `root.plant.pump.v`, and
+the demo's first sensor. A statement that names a `root.` path runs in a tree session.
+A `file://` URI becomes Chronos-2's.
 """
 
 import re
@@ -11,10 +12,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from ainode_batching._harness.local.fleet import sensor
-from ainode_batching._harness.local.node import LocalNode
+from ainode_batching._harness.local.fleet import DATABASE, sensor, store_in_table, store_in_tree
 from ainode_batching._harness.local.runs import run_statement
-from support.fleet_sql import HOUR_MS, Sql, removed_afterwards
+from support.fleet_sql import HOUR_MS, Sql
 from support.manual import PAGES, statements
 from support.sql import execute, tree
 
@@ -26,7 +26,7 @@ METERS = [(site, meter) for site in ("north", "south") for meter in ("m1", "m2")
 
 
 @pytest.fixture(scope="module")
-def sql(cluster, weights, tmp_path_factory):
+def sql(cluster, node):
     times = (int(time.time() * 1000) // HOUR_MS + np.arange(-HOURS, 0)) * HOUR_MS
     frames = [
         pd.DataFrame({"time": times, "site": site, "meter": meter, "kw": sensor(number, HOURS)})
@@ -34,22 +34,23 @@ def sql(cluster, weights, tmp_path_factory):
     ]
     values = sensor(9, HOURS)
     rows = ", ".join(f"({t}, {v})" for t, v in zip(times, values, strict=True))
-    with (
-        LocalNode(tmp_path_factory.mktemp("home"), weights, {}, cluster.config_node_port),
-        removed_afterwards(cluster),
-        Sql(cluster, "manual") as sql,
-    ):
+    with Sql(cluster, "manual") as sql:
         for create in statements(PAGES["fleet.md"])[:2]:
             sql.execute(create)
         readings = pd.concat(frames).assign(temperature=np.tile(values, len(METERS)))
         sql.store("readings", readings, ["site", "meter"])
         sql.store("t", pd.DataFrame({"time": times, "v": values}), [])
         execute(cluster, f"INSERT INTO root.plant.pump (time, v) VALUES {rows}")
+        store_in_table(cluster, [sensor(0, 96)])
+        store_in_tree(cluster, [sensor(0, 96)])
         try:
             yield sql
         finally:
             # The fleet guide has a view of all that is under root.plant.
             execute(cluster, "DELETE TIMESERIES root.plant.pump.v")
+            # Other files store sensors of their own under these names.
+            sql.execute(f"DROP DATABASE {DATABASE}")
+            execute(cluster, f"DELETE DATABASE root.{DATABASE}_tree")
 
 
 @pytest.mark.parametrize("page", WITH_SQL)

@@ -4,10 +4,9 @@ import re
 
 import pytest
 
-from ainode_batching._harness.local.node import LocalNode
 from iotdb.utils.exception import StatementExecutionException as SqlError
 from support.classic import CLASSIC, DETECTORS
-from support.fleet_sql import Sql, removed_afterwards
+from support.fleet_sql import Sql
 from support.nodes import eventually
 from support.sql import execute, table, tree
 
@@ -17,16 +16,6 @@ ROWS = 5760
 
 pytestmark = pytest.mark.usefixtures("node", "ramps")
 every_model = pytest.mark.parametrize("model", CLASSIC + NEURAL)
-
-
-@pytest.fixture(scope="module")
-def node(cluster, weights, tmp_path_factory):
-    home = tmp_path_factory.mktemp("home")
-    with (
-        LocalNode(home, weights, {}, cluster.config_node_port) as node,
-        removed_afterwards(cluster),
-    ):
-        yield node
 
 
 @pytest.fixture(scope="module")
@@ -114,6 +103,8 @@ def test_a_loaded_model_answers_both_statements(cluster, model):
         ]
         return ["cpu", model, 1] in shown.values.tolist()
 
+    if is_listed():
+        execute(cluster, f"UNLOAD MODEL {model} FROM DEVICES 'cpu'")
     execute(cluster, f"LOAD MODEL {model} TO DEVICES 'cpu'")
     eventually(is_listed)
     timed = tree(cluster, inference(model, "s0", 96, 1))

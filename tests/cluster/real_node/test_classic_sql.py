@@ -5,12 +5,9 @@ import pandas as pd
 import pytest
 
 from ainode_batching._harness.local.fleet import sensor
-from ainode_batching._harness.local.node import LocalNode
-from ainode_batching._sql.install import install_function
-from ainode_batching._sql.session import Server
 from iotdb.utils.exception import StatementExecutionException as SqlError
 from support.classic import CLASSIC, DETECTORS, by_sktime
-from support.fleet_sql import HOUR_MS, START_MS, Sql, removed_afterwards, ticks
+from support.fleet_sql import HOUR_MS, START_MS, Sql, ticks
 from support.sql import execute, tree, values
 
 HOURS = 130
@@ -20,9 +17,8 @@ A, ROWS_OF_A = METERS["a"], "(SELECT time, kw FROM readings WHERE meter = 'a') O
 
 
 @pytest.fixture(scope="module")
-def sql(cluster, tmp_path_factory):
-    node = LocalNode(tmp_path_factory.mktemp("home"), {}, {}, cluster.config_node_port)
-    with node, removed_afterwards(cluster), Sql(cluster, "classic") as sql:
+def sql(cluster, node):
+    with Sql(cluster, "classic") as sql:
         sql.execute("CREATE TABLE readings (meter STRING TAG, kw DOUBLE FIELD)")
         frames = (
             pd.DataFrame({"time": TIMES[: len(kw)], "meter": meter, "kw": kw})
@@ -93,11 +89,6 @@ def test_an_order_is_read_however_the_statement_lets_it_be_typed(cluster, sql):
     # IoTDB's own refusal, which the manual warns of.
     with pytest.raises(SqlError, match="Invalid options"):
         sql(forecast("arima", "order=(2,1,2)"))
-
-
-def test_install_sql_checks_with_one_when_no_other_is_active(cluster, current_jars, sql):
-    outcome = install_function(Server(port=cluster.sql_port), current_jars)
-    assert outcome.removesuffix(".").rpartition(" ")[2] in set(CLASSIC) - set(DETECTORS)
 
 
 def test_classify_labels_every_row(sql):

@@ -8,9 +8,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from ainode_batching._harness.local.node import LocalNode
 from ainode_batching._harness.local.runs import run_statement
-from support.fleet_sql import HOUR_MS, Sql, removed_afterwards, ticks
+from support.fleet_sql import HOUR_MS, Sql, ticks
 from support.nodes import ROOT
 
 GUIDE = (ROOT / "docs/user-guide/fleet.md").read_text()
@@ -35,14 +34,6 @@ def temperature(hours):
 
 def usual_kw(number, hours):
     return 20 * (number + 1) + temperature(hours)
-
-
-@pytest.fixture(scope="module")
-def node(cluster, weights, tmp_path_factory):
-    models, home = {"chronos2": weights["chronos2"]}, tmp_path_factory.mktemp("home")
-    with LocalNode(home, models, {}, cluster.config_node_port) as node, removed_afterwards(cluster):
-        node.load("chronos2")
-        yield node
 
 
 @pytest.fixture(scope="module")

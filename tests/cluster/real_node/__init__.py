@@ -1,0 +1,1 @@
+"""A package, so that its node gives up its place in the cluster after its last test."""
