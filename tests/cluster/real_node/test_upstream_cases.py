@@ -8,18 +8,18 @@ from iotdb.utils.exception import StatementExecutionException as SqlError
 from support.classic import CLASSIC, DETECTORS
 from support.fleet_sql import Sql
 from support.nodes import eventually
-from support.sql import execute, table, tree
+from support.sql import execute, tree
 
 NEURAL = ["timer_xl", "sundial", "chronos2"]
 TYPES = {"s0": "FLOAT", "s1": "DOUBLE", "s2": "INT32", "s3": "INT64"}
 ROWS = 5760
 
-pytestmark = pytest.mark.usefixtures("node", "ramps")
+pytestmark = pytest.mark.usefixtures("node", "sql")
 every_model = pytest.mark.parametrize("model", CLASSIC + NEURAL)
 
 
 @pytest.fixture(scope="module")
-def ramps(cluster):
+def sql(cluster):
     """Each column equals the time, in both dialects."""
     rows = ",".join(f"({n},{n},{n},{n},{n})" for n in range(ROWS))
     for name, kind in TYPES.items():
@@ -28,6 +28,7 @@ def ramps(cluster):
     with Sql(cluster, "ramps") as sql:
         sql.execute(f"CREATE TABLE AI ({', '.join(f'{n} {k} FIELD' for n, k in TYPES.items())})")
         sql.execute(f"INSERT INTO AI(time,{','.join(TYPES)}) VALUES {rows}")
+        yield sql
 
 
 def inference(model, columns, rows, length=None):
@@ -64,18 +65,18 @@ def test_call_inference(cluster, model):
 
 
 @every_model
-def test_forecast(cluster, model):
+def test_forecast(sql, model):
     for column in TYPES:
         if model in DETECTORS:
-            # IoTDB's test expects 96 rows here, which would be labels of the past at future times.
+            # IoTDB's test expects 96 rows, which would be labels of the past at future times.
             with pytest.raises(SqlError, match=f"{model} is a detector"):
-                table(cluster, forecast(model, column))
+                sql(forecast(model, column))
         else:
-            assert len(table(cluster, forecast(model, column))) == 96
+            assert len(sql(forecast(model, column))) == 96
 
 
 @every_model
-def test_forecast_with_a_bad_argument(cluster, model):
+def test_forecast_with_a_bad_argument(sql, model):
     for argument, message in [
         (
             {"start": 5759},
@@ -92,11 +93,11 @@ def test_forecast_with_a_bad_argument(cluster, model):
         ({"timecol": "s0"}, "701: The type of the column [s0] is not as expected."),
     ]:
         with refused(message):
-            table(cluster, forecast(model, **argument))
+            sql(forecast(model, **argument))
 
 
 @pytest.mark.parametrize("model", NEURAL)
-def test_a_loaded_model_answers_both_statements(cluster, model):
+def test_a_loaded_model_answers_both_statements(cluster, sql, model):
     def is_listed():
         shown = tree(cluster, "SHOW LOADED MODELS 'cpu'")[
             ["DeviceId", "ModelId", "Count(instances)"]
@@ -109,6 +110,6 @@ def test_a_loaded_model_answers_both_statements(cluster, model):
     eventually(is_listed)
     timed = tree(cluster, inference(model, "s0", 96, 1))
     assert list(timed) == ["Time", "output"] and len(timed) == 1
-    assert len(table(cluster, forecast(model, rows=96, length=1))) == 1
+    assert len(sql(forecast(model, rows=96, length=1))) == 1
     execute(cluster, f"UNLOAD MODEL {model} FROM DEVICES 'cpu'")
     assert not is_listed()
