@@ -281,3 +281,16 @@ def test_options_are_split_at_commas(run, node):
     for statement in forecast, udtf:
         rows = run(statement("naive_forecaster", "sp=24,strategy=mean"))
         assert_forecast_of(WITH_GAP, rows, node, "naive_forecaster", sp=24, strategy="mean")
+
+
+def test_only_call_inference_sends_more_than_2880_rows(cluster, run):
+    rows = ", ".join(f"({n}, {n % 7}.5)" for n in range(3000))
+    execute(cluster, f"INSERT INTO {DEVICE}(time, many) VALUES {rows}")
+    with pytest.raises(SqlError, match="each of the 2,880 rows"):
+        run(udtf("stray", column="many"))
+    assert len(run(f'CALL INFERENCE(stray, "SELECT many FROM {DEVICE}")')) == 3000
+
+
+def test_fine_tuning_fails_as_if_there_were_no_node(sql):
+    with pytest.raises(SqlError, match="Failed to connect to AINode"):
+        sql.execute("CREATE MODEL tuned FROM MODEL chronos2 ON DATASET ('SELECT time, v FROM t')")
