@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from iotdb.ainode.core.inference.api.ragged import Counts
-from iotdb.ainode.core.inference.fleet.invocation import NANOSECONDS
+from iotdb.ainode.core.inference.fleet.request.invocation import NANOSECONDS
 from iotdb.ainode.core.inference.wire.frame import NULL
 
 from .error import FleetError

@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 import jinja2
 import pandas as pd
 
-from iotdb.ainode.core.inference.fleet.function import OK
 from iotdb.ainode.core.inference.fleet.functions import fleet_functions
+from iotdb.ainode.core.inference.fleet.request.function import OK
 
 from .._client.error import FleetError
 from .._client.picture import plot

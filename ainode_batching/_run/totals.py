@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from iotdb.ainode.core.inference.fleet.function import OK
+from iotdb.ainode.core.inference.fleet.request.function import OK
 from iotdb.ainode.core.inference.fleet.tallies import kind_of
 
 NO_ROWS = "The device gave the statement no rows."

@@ -9,12 +9,12 @@ import pandas as pd
 
 from iotdb.ainode.core.inference.api import Batch, ModelFacts, Params, Ragged
 from iotdb.ainode.core.inference.api.call import Answer, Call
-from iotdb.ainode.core.inference.fleet.arguments import Arguments
 from iotdb.ainode.core.inference.fleet.dispatch import accept
-from iotdb.ainode.core.inference.fleet.forecaster import Forecaster
-from iotdb.ainode.core.inference.fleet.grids import Grids
-from iotdb.ainode.core.inference.fleet.series import Fleet
-from iotdb.ainode.core.inference.fleet.wall_clock import Duration
+from iotdb.ainode.core.inference.fleet.forecast.forecaster import Forecaster
+from iotdb.ainode.core.inference.fleet.request.options import Arguments
+from iotdb.ainode.core.inference.fleet.request.series import Fleet
+from iotdb.ainode.core.inference.fleet.resample.resampler import Grids
+from iotdb.ainode.core.inference.fleet.timegrid.wall_clock import Duration
 from iotdb.ainode.core.inference.wire import frame
 from iotdb.ainode.core.inference.wire.structs import ForecastRequest
 

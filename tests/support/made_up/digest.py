@@ -4,8 +4,8 @@ import numpy as np
 
 from iotdb.ainode.core.inference.api import Batch, InvalidRequest, Params
 from iotdb.ainode.core.inference.api.call import Call
-from iotdb.ainode.core.inference.fleet.columns import ColumnRoles
-from iotdb.ainode.core.inference.fleet.function import Layout, Parameter
+from iotdb.ainode.core.inference.fleet.request.columns import ColumnRoles
+from iotdb.ainode.core.inference.fleet.request.function import Layout, Parameter
 from iotdb.ainode.core.inference.wire.frame import NULL, Frame, Texts
 
 

@@ -23,8 +23,8 @@ from ainode_batching._harness.local.processes import free_port
 from ainode_batching.client import FleetError, FleetWarning, fleet_forecast
 from iotdb.ainode.core.inference.api import InvalidRequest
 from iotdb.ainode.core.inference.fleet import dispatch, limits
-from iotdb.ainode.core.inference.fleet.function import Layout
-from iotdb.ainode.core.inference.fleet.invocation import read_invocation
+from iotdb.ainode.core.inference.fleet.request.function import Layout
+from iotdb.ainode.core.inference.fleet.request.invocation import read_invocation
 from iotdb.ainode.core.inference.wire import frame, structs
 from iotdb.ainode.core.inference.wire.envelope import FRAME_SIZE, Incoming
 from iotdb.ainode.core.inference.wire.pacing import Pacing

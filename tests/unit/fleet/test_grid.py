@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from iotdb.ainode.core.inference.api import InvalidRequest
-from iotdb.ainode.core.inference.fleet import grids
-from iotdb.ainode.core.inference.fleet.arguments import AGGREGATES, FILLS
-from iotdb.ainode.core.inference.fleet.wall_clock import clock_of
+from iotdb.ainode.core.inference.fleet.request.options import AGGREGATES, FILLS
+from iotdb.ainode.core.inference.fleet.resample import resampler as grids
+from iotdb.ainode.core.inference.fleet.timegrid.wall_clock import clock_of
 from support.fleets import ANY_MODEL, DAY, HOUR, MINUTE, NO_GAPS, SECOND, fleet_of, ms, run
 
 T0 = ms("2026-01-05")

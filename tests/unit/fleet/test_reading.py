@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 from iotdb.ainode.core.inference.api import ModelFacts
-from iotdb.ainode.core.inference.fleet.arguments import AGGREGATES, FILLS
-from iotdb.ainode.core.inference.fleet.wall_clock import Duration
+from iotdb.ainode.core.inference.fleet.request.options import AGGREGATES, FILLS
+from iotdb.ainode.core.inference.fleet.timegrid.wall_clock import Duration
 from support.fleets import ANY_MODEL, DAY, HOUR, MINUTE, NO_GAPS, SECOND, fleet_of, ms, run
 
 T0 = ms("2026-01-05")

@@ -12,7 +12,7 @@ from iotdb.ainode.core.inference.api import ModelFacts
 from iotdb.ainode.core.inference.api.call import Answer
 from iotdb.ainode.core.inference.api.errors import Overloaded, TimedOut, Unfinished
 from iotdb.ainode.core.inference.api.ragged import Ragged
-from iotdb.ainode.core.inference.fleet import grids
+from iotdb.ainode.core.inference.fleet.resample import resampler as grids
 from iotdb.ainode.core.inference.node.fleet.calls import FleetCalls
 from iotdb.ainode.core.inference.wire import frame
 from iotdb.ainode.core.inference.wire.structs import OK

@@ -1,1 +1,1 @@
-"""The fleet call: many untidy series in, their forecasts out. Arrays only, with no I/O."""
+"""The fleet call: many series in, their forecasts out. Arrays only, with no I/O."""

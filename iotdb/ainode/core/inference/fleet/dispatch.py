@@ -15,9 +15,9 @@ from ..wire import frame
 from ..wire.pacing import Pacing
 from ..wire.structs import ForecastRequest
 from . import limits, tallies, version1
-from .function import FleetFunction, Layout, Routine
 from .functions import fleet_functions
-from .invocation import BadArgument, Invocation, read_invocation
+from .request.function import FleetFunction, Layout, Routine
+from .request.invocation import BadArgument, Invocation, read_invocation
 from .tallies import SLICE_PARAMETER
 
 _PACING = Pacing()

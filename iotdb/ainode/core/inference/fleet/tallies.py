@@ -14,7 +14,7 @@ import numpy as np
 
 from ..api.errors import printable
 from ..wire.frame import Frame, Texts
-from .function import OK, Parameter
+from .request.function import OK, Parameter
 
 SLICE_PARAMETER = Parameter("run_slice")
 """Every function takes it: the run's name, a slash, and a text that no other statement has."""

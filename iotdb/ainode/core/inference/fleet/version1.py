@@ -12,7 +12,7 @@ from ..api import InvalidRequest
 from ..wire.frame import MAGIC, NULL, Frame, FrameReader, stored
 from ..wire.structs import ForecastRequest
 from . import limits
-from .function import OK
+from .request.function import OK
 
 _REQUEST = struct.Struct("<4s7I3q2I")
 _REPLY = struct.Struct("<4s5I")

@@ -7,7 +7,7 @@ import importlib
 import pkgutil
 from collections.abc import Mapping
 
-from ..function import FleetFunction
+from ..request.function import FleetFunction
 
 
 @functools.cache

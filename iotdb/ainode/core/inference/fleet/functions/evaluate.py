@@ -13,16 +13,17 @@ from ...api import ModelFacts, Series
 from ...api.call import Call
 from ...api.errors import printable
 from ...wire.frame import NULL, Frame, Texts
-from .. import accuracy, limits
-from ..arguments import Arguments
-from ..forecaster import Forecaster
-from ..function import OK, Layout, Parameter, Routine
-from ..grids import Grids
-from ..invocation import BadArgument, Invocation
-from ..models import check_of, note_ignored_options
-from ..reading import READING_PARAMETERS, FleetReader
-from ..report import USUAL_NOTE_BYTES, Report
-from ..series import Fleet, Gridded, Placed
+from .. import limits
+from ..forecast import accuracy
+from ..forecast.forecaster import Forecaster
+from ..forecast.models import check_of, note_ignored_options
+from ..quality.status import USUAL_NOTE_BYTES, Report
+from ..request.arguments import READING_PARAMETERS, FleetReader
+from ..request.function import OK, Layout, Parameter, Routine
+from ..request.invocation import BadArgument, Invocation
+from ..request.options import Arguments
+from ..request.series import Fleet, Gridded, Placed
+from ..resample.resampler import Grids
 
 BASELINE = "seasonal_naive"
 _WINDOWS, _QUANTILES = 3, (0.1, 0.9)

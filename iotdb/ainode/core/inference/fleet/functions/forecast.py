@@ -12,14 +12,14 @@ from ...api import ModelFacts
 from ...api.call import Call
 from ...wire.frame import NULL, Frame, Texts
 from .. import limits
-from ..forecaster import Forecaster
-from ..function import OK, Layout, Parameter, Routine
-from ..grids import Grids
-from ..invocation import Invocation
-from ..models import check_of, note_ignored_options
-from ..reading import FleetReader
-from ..report import USUAL_NOTE_BYTES
-from ..series import Fleet
+from ..forecast.forecaster import Forecaster
+from ..forecast.models import check_of, note_ignored_options
+from ..quality.status import USUAL_NOTE_BYTES
+from ..request.arguments import FleetReader
+from ..request.function import OK, Layout, Parameter, Routine
+from ..request.invocation import Invocation
+from ..request.series import Fleet
+from ..resample.resampler import Grids
 
 
 class FleetForecast:

@@ -13,8 +13,8 @@ from ...api import InferenceError, ModelFacts
 from ...api.call import Call
 from ...wire.frame import Frame, Texts
 from .. import tallies
-from ..function import OK, Layout, Parameter, Routine
-from ..invocation import Invocation
+from ..request.function import OK, Layout, Parameter, Routine
+from ..request.invocation import Invocation
 
 _log = logging.getLogger(__name__)
 

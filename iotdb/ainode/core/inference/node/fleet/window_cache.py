@@ -15,7 +15,7 @@ from cachetools import LRUCache
 from ...api import Batch, InferenceError, Ragged, Series
 from ...api.call import Answer, Call
 from ...api.events import Listener, WindowsLookedUp
-from ...fleet.function import Routine
+from ...fleet.request.function import Routine
 
 MOST_BYTES = 256 * 1024**2
 # The key, the answer's object and their place in the cache's dictionaries, as measured at most.

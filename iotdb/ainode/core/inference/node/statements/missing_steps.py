@@ -18,16 +18,16 @@ import numpy as np
 from ...api import ModelFacts, Series
 from ...api.limits import MAX_POINTS, MAX_VALUES
 from ...api.ragged import Counts
-from ...fleet.arguments import Arguments
-from ...fleet.combining import Cells
-from ...fleet.gaps import interpolated
 from ...fleet.limits import MAX_STEP, MAX_TIME
-from ...fleet.months import split_months
-from ...fleet.slots import Even
-from ...fleet.times import Times
-from ...fleet.untidy import calendar_slots
-from ...fleet.usual_step import common_gaps, first_rates, usual_slots
-from ...fleet.wall_clock import WallClock
+from ...fleet.quality.missing import interpolated
+from ...fleet.request.options import Arguments
+from ...fleet.resample.aggregation import Cells
+from ...fleet.resample.irregular import calendar_slots
+from ...fleet.timegrid.grid import Even
+from ...fleet.timegrid.monthly import split_months
+from ...fleet.timegrid.step import common_gaps, first_rates, usual_slots
+from ...fleet.timegrid.times import Times
+from ...fleet.timegrid.wall_clock import WallClock
 from .rows import TimedRows
 
 # No built-in model has a longer context, so a gap of more steps hides nothing that one would read.

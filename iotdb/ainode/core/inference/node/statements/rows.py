@@ -8,7 +8,7 @@ import numpy as np
 
 from ...api import InvalidRequest, Series
 from ...api.ragged import Counts
-from ...fleet.usual_step import SIMILAR_GAPS
+from ...fleet.timegrid.step import SIMILAR_GAPS
 from ...wire.tsblock import in_time_order
 
 

@@ -1,0 +1,41 @@
+"""What every fleet function asks of a model before it gives it any series."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from ...api import Batch, InvalidRequest, ModelFacts, Params
+from ...api.call import Call
+from ...api.errors import printable
+from ...api.options import ENGINE_OPTIONS
+from ..quality.status import Report
+from ..request.options import Arguments
+
+
+def check_of(
+    model_id: str, options: Mapping[str, str], given: Arguments, facts: ModelFacts, horizon: int
+) -> Call:
+    """An empty call that validates the options. Raises InvalidRequest."""
+    if facts.labels_rows:
+        raise InvalidRequest(
+            f"Model {model_id} is a detector, not a forecaster: it labels one series, through "
+            "CALL INFERENCE or CLASSIFY. For a fleet's anomalies, give fleet_detect a forecaster."
+        )
+    together = given.targets if facts.forecasts_jointly(horizon) else 1
+    params = Params(model_id, together, given.covariates, options, quantiles=given.quantiles)
+    return Call(Batch.empty(params))
+
+
+def note_ignored_options(check: Call, facts: ModelFacts, report: Report) -> None:
+    if (readers := facts.option_readers()) is None:
+        return
+    known = {name.lower() for name in [*readers, *ENGINE_OPTIONS]}
+    for name in [name for name in check.options if name.lower() not in known]:
+        report.note(
+            np.arange(report.failed.shape[1]),
+            f"{check.model_id} ignores the option {printable(name)}. "
+            f"It takes {', '.join([*readers, *ENGINE_OPTIONS])}.",
+            doubt="option",
+        )

@@ -1,0 +1,5 @@
+"""`fleet_detect`. docs/user-guide/anomalies.md is its manual."""
+
+from .function import FleetDetect
+
+FUNCTION = FleetDetect

@@ -1,0 +1,1 @@
+"""Checks of the data, and the status and notes of each series."""

@@ -1,0 +1,1 @@
+"""What a client asks for: the call, its columns, its options and its series."""

@@ -1,0 +1,1 @@
+"""Time zones, time grids, and inferring a step, a monthly rule or a weekly schedule."""
