@@ -115,7 +115,7 @@ class _Coded:
         except TypeError:
             self._codes, distinct = pd.factorize(column.map(str, na_action="ignore"))
         # NULL has the code -1.
-        texts = Texts.of([*map(str, distinct), None], [])
+        texts = Texts.from_runs([*map(str, distinct), None], [])
         self._sizes, self._data = texts.sizes, np.frombuffer(texts.data, np.uint8)
         self._starts = starts_of(texts.sizes.clip(0))
 

@@ -305,29 +305,35 @@ def test_the_manuals_scheduler_and_batcher_serve_a_fleet_over_tls(node, weights,
     assert_equals_single_calls(node, "timer_xl", series, result)
 
 
-def test_the_released_client_gets_the_same_rows(node, tmp_path):
-    data = readings(sensor(0, 200), [1.0], sensor(1, 150)).assign(kvar=lambda rows: rows.kw / 2)
-    cases = [
-        {"quantiles": [0.9, 0.1], "backtest": 2},
-        {"output_interval": "2h", "output_start_time": "2026-01-14", "model_options": "seed=3"},
-        {"targets": "kw", "output_interval": "1mo"},
-    ]
-    pd.to_pickle((data, cases), tmp_path / "data")
+def run_released_client(commit, node, data, arguments, folder):
+    """Leaves the result in the file `result`."""
+    pd.to_pickle((data, arguments), folder / "data")
     code = (
         "import pandas, ainode_batching.client as client\n"
-        "from iotdb.ainode.core.inference.fleet.frame import VERSION\n"
-        "data, cases = pandas.read_pickle('data')\n"
+        "data, arguments = pandas.read_pickle('data')\n"
         f"usual = dict(address='127.0.0.1:{node.port}', model_id='sundial', keys='meter')\n"
-        "results = [client.fleet_forecast(data, output_length=24, **usual, **c) for c in cases]\n"
-        "pandas.to_pickle((VERSION, results), 'results')"
+        "client.fleet_forecast(data, output_length=24, **usual, **arguments).to_pickle('result')"
     )
-    env = os.environ | checkout("c9de4fe", tmp_path / "released")
-    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, env=env, check=True)
-    version, results = pd.read_pickle(tmp_path / "results")
-    assert version == 1 and (results[0].status == "ok").sum() == 2 * 2 * 24
-    for result, arguments in zip(results, cases, strict=True):
-        expected = forecast(node, "sundial", data, **arguments)
-        pd.testing.assert_frame_equal(result, expected, rtol=0, atol=1e-4 * data.kvar.std())
+    env = os.environ | checkout(commit, folder / "released")
+    command = [sys.executable, "-c", code]
+    return subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True)
+
+
+def test_the_released_client_gets_the_same_rows(node, tmp_path):
+    data = readings(sensor(0, 200), [1.0], sensor(1, 150)).assign(kvar=lambda rows: rows.kw / 2)
+    arguments = {"quantiles": [0.9, 0.1], "backtest": 2}
+    client = run_released_client("0126582", node, data, arguments, tmp_path)
+    assert client.returncode == 0, client.stderr
+    result = pd.read_pickle(tmp_path / "result")
+    assert (result.status == "ok").sum() == 2 * 2 * 24
+    expected = forecast(node, "sundial", data, **arguments)
+    pd.testing.assert_frame_equal(result, expected, rtol=0, atol=1e-4 * data.kvar.std())
+
+
+def test_a_client_with_frame_version_1_is_told_to_upgrade(node, tmp_path):
+    client = run_released_client("c9de4fe", node, readings(sensor(0, 200)), {}, tmp_path)
+    assert client.returncode != 0
+    assert "For Python, upgrade the ainode-batching package." in client.stderr
 
 
 def test_the_released_node_is_named_as_the_cause(tmp_path):

@@ -1,7 +1,7 @@
 """Fleets, and a run of one through the fleet logic with a model that repeats its last value."""
 
 import contextlib
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -11,9 +11,14 @@ from iotdb.ainode.core.inference.api import Batch, ModelFacts, Params, Ragged
 from iotdb.ainode.core.inference.api.call import Answer, Call
 from iotdb.ainode.core.inference.fleet.dispatch import accept
 from iotdb.ainode.core.inference.fleet.forecast.forecaster import Forecaster
-from iotdb.ainode.core.inference.fleet.request.options import Arguments
-from iotdb.ainode.core.inference.fleet.request.series import Fleet
-from iotdb.ainode.core.inference.fleet.resample.resampler import Grids
+from iotdb.ainode.core.inference.fleet.request.options import (
+    ColumnSpec,
+    Extent,
+    ForecastOptions,
+    ResampleOptions,
+)
+from iotdb.ainode.core.inference.fleet.request.series import SeriesRows
+from iotdb.ainode.core.inference.fleet.resample.resampler import Resampler
 from iotdb.ainode.core.inference.fleet.timegrid.wall_clock import Duration
 from iotdb.ainode.core.inference.wire import frame
 from iotdb.ainode.core.inference.wire.structs import ForecastRequest
@@ -30,32 +35,58 @@ def ms(times, zone="UTC"):
     return times.as_unit("ms").asi8
 
 
-def fleet_of(*series, interval_ticks=0, interval_months=0, **arguments):
+@dataclass(frozen=True)
+class Fleet:
+    rows: SeriesRows
+    arguments: dict
+    """Any fields of the columns, the extent and the options, by name."""
+
+    def options(self, horizon):
+        """Those for resampling, and those for forecasting."""
+        unused = set(self.arguments)
+
+        def build(kind, **parts):
+            names = {field.name for field in fields(kind)} & self.arguments.keys()
+            unused.difference_update(names)
+            return kind(**parts, **{name: self.arguments[name] for name in names})
+
+        shared = {"columns": build(ColumnSpec), "extent": build(Extent, horizon=horizon)}
+        options = build(ResampleOptions, **shared), build(ForecastOptions, **shared)
+        assert not unused, f"No option is called {unused}."
+        return options
+
+
+def fleet_of(*series, interval_ticks=0, interval_months=0, known=(), **arguments):
     """Each series is times, or (times, values). Values count from 0 unless given."""
-    pairs = [each if isinstance(each, tuple) else (each, range(len(each))) for each in series]
+    pairs = [item if isinstance(item, tuple) else (item, range(len(item))) for item in series]
     interval = Duration(interval_ticks, interval_months)
-    given = Arguments(interval=interval if any(interval) else None, **arguments)
-    return Fleet(
-        given,
+    arguments |= {"interval": interval if any(interval) else None, "known_covariates": known}
+    columns = arguments.get("targets", 1) + arguments.get("covariates", 0)
+    rows = SeriesRows.from_arrays(
         np.concatenate([np.zeros(0, np.int64), *(np.array(t, np.int64) for t, _ in pairs)]),
-        np.hstack([np.zeros((given.columns, 0)), *(np.array(v, float, ndmin=2) for _, v in pairs)]),
+        np.hstack([np.zeros((columns, 0)), *(np.array(v, float, ndmin=2) for _, v in pairs)]),
         np.cumsum([0, *(len(times) for times, _ in pairs)]),
     )
+    return Fleet(rows, arguments)
 
 
 def request_for(model, fleet, horizon=2, **options):
     """Of a fleet that has only targets, and perhaps a backtest."""
-    arguments = {"model_id": model, "output_length": horizon, "backtest": fleet.arguments.backtest}
+    rows = fleet.rows
+    backtest = fleet.arguments.get("backtest", 0)
+    arguments = {"model_id": model, "output_length": horizon, "backtest": backtest}
     head = {
         "function": "fleet_forecast",
         "arguments": {name: str(value) for name, value in arguments.items()},
         "columns": [
             ["time", "TIMESTAMP"],
-            *([f"v{n}", "DOUBLE"] for n in range(len(fleet.values))),
+            *([f"v{n}", "DOUBLE"] for n in range(len(rows.values))),
         ],
         "times": {"unit": "ms"},
     }
-    block = frame.encode(frame.Frame(fleet.offsets, fleet.times[None], fleet.values, (), head))
+    block = frame.encode(
+        frame.Frame(rows.times.offset_array, rows.times.values, rows.values, (), head)
+    )
     return ForecastRequest(model, block, 1, options=options)
 
 
@@ -72,15 +103,16 @@ def reply_to(request):
 
 
 class Job(Forecaster):
-    """With its grids, as fleet_forecast runs it."""
+    """With its resampler, as fleet_forecast runs it."""
 
     def __init__(self, fleet, horizon, model, max_horizon):
-        super().__init__(fleet.series, fleet.arguments, horizon, model, max_horizon)
-        self.grids = Grids(fleet, horizon, self.report)
-        self.times = self.grids.times
+        resample_options, self.options = fleet.options(horizon)
+        super().__init__(len(fleet.rows), self.options, model, max_horizon)
+        self.resampler = Resampler(fleet.rows, resample_options, self.report)
+        self.times = self.resampler.forecast_times
 
     def steps(self, check):
-        return self.forecast_all(self.grids, check)
+        return self.forecast_all(self.resampler, check)
 
 
 @dataclass
@@ -97,7 +129,7 @@ class Run:
 
     @property
     def doubts(self):
-        return set(self.job.report.doubts().get("doubts", ()))
+        return set(self.job.report.warnings().get("doubts", ()))
 
     @property
     def times(self):
@@ -122,10 +154,11 @@ def answer_to(part, failures=()):
     return Answer(Ragged.from_lengths(values, part.horizons), dict(failures))
 
 
-def turns(job, fleet, answer=answer_to):
+def turns(job, answer=answer_to):
     """Each call that the job makes with the answer that it will get, or two Nones for a pause."""
-    given, answered = fleet.arguments, None
-    params = Params("m", given.targets, given.covariates, quantiles=given.quantiles)
+    columns = job.options.columns
+    answered = None
+    params = Params("m", columns.targets, columns.covariates, quantiles=job.options.quantiles)
     steps = job.steps(Call(Batch.empty(params)))
     with contextlib.suppress(StopIteration):
         while True:
@@ -136,16 +169,18 @@ def turns(job, fleet, answer=answer_to):
 
 
 def run(fleet, horizon=3, model=ANY_MODEL, max_horizon=2880, **answer):
-    fleet = replace(fleet, arguments=replace(fleet.arguments, details=True))
+    fleet = replace(fleet, arguments=fleet.arguments | {"details": True})
     job = Job(fleet, horizon, model, max_horizon)
     numbers, settle = [], job._settle
-    job._settle = lambda *given: numbers.append(given[1].numbers) or settle(*given)
-    parts = [part for part, _ in turns(job, fleet, **answer) if part]
-    given, kept = fleet.arguments, ~job.report.failed.any(axis=0)
-    rows, columns = given.windows * horizon, given.targets * given.columns_per_target
+    job._settle = lambda *arguments: numbers.append(arguments[1].numbers) or settle(*arguments)
+    parts = [part for part, _ in turns(job, **answer) if part]
+    options = job.options
+    kept = ~job.report.failed.any(axis=0)
+    rows = options.extent.forecast_steps
+    columns = options.columns.targets * options.columns_per_target
     forecasts = SimpleNamespace(
         times=job.times[kept, 1:].ravel(),
-        origins=job.times[kept, :-1:horizon].repeat(horizon) if given.backtest else None,
+        origins=job.times[kept, :-1:horizon].repeat(horizon) if options.extent.backtest else None,
         values=job.values.reshape(columns, len(kept), rows)[:, kept].reshape(columns, -1),
         row_counts=kept * rows,
         failures=job.report.statuses(),

@@ -1,25 +1,19 @@
 """Small requests with large replies. Their series are constant, so no model has to run."""
 
 import socket
-import struct
 
 import numpy as np
 
-from iotdb.ainode.core.inference.wire import structs
 from iotdb.ainode.core.inference.wire.client import Client, forecast_request
+from support.fleets import fleet_of, request_for
 
 HORIZON = 2880
 
 
 def fleet_request(series):
-    """Version 1 of the frame. The reply has 45 KiB for each series."""
-    rows = 4 * series
-    head = struct.pack(
-        "<4s7I3q2I", b"\xffFLT", 1, series, rows, 1, 0, 0, 0, 1000, 0, -(2**63), 0, 0
-    )
-    times, offsets = np.tile(1000 * np.arange(4), series), np.arange(0, rows + 1, 4, "<i4")
-    block = b"".join([head, times.astype("<i8"), np.ones(rows, "<f8"), offsets])
-    return structs.ForecastRequest("chronos2", block, HORIZON)
+    """The reply has 45 KiB for each series."""
+    constant = 1000 * np.arange(4), np.ones(4)
+    return request_for("chronos2", fleet_of(*[constant] * series), HORIZON)
 
 
 def block_request(columns):

@@ -32,7 +32,7 @@ def sums(seen):
     totals = np.diff(np.nancumsum([0, *rows.doubles[0]])[rows.offsets])
     times = np.tile(np.arange(length), (1, rows.series))
     values = np.tile(totals.repeat(length), (len(rows.doubles), 1))
-    statuses = [frame.Texts.of(["ok"], [times.size])]
+    statuses = [frame.Texts.from_runs(["ok"], [times.size])]
     return frame.encode(frame.Frame(length * np.arange(rows.series + 1), times, values, statuses))
 
 

@@ -38,6 +38,17 @@ MAY_USE = {
     "hosts": "api tuning batching families store node",
 }
 ENGINE_FOLDERS = ["tickets", "queue", "pools", "devices", "deployments"]
+FLEET_PARTS = [
+    "limits",
+    "timegrid",
+    "request",
+    "quality",
+    "resample",
+    "forecast",
+    "tallies",
+    "functions",
+    "dispatch",
+]
 # A method of a list, dict, set or deque that changes it.
 MUTATORS = re.compile(r"append\w*|extend|insert|pop\w*|remove|discard|clear|update|setdefault|add")
 
@@ -53,9 +64,9 @@ def imports(*files):
                 yield from (f"{base}.{alias.name}" for alias in node.names)
 
 
-def used_by(folder, within=""):
+def used_by(part, within=""):
     """The first part of each name that it imports, after that prefix."""
-    names = imports(*(FOLDER / folder).rglob("*.py"))
+    names = imports(*(FOLDER / part).rglob("*.py"), *FOLDER.glob(f"{part}.py"))
     return {n.removeprefix(within).partition(".")[0] for n in names if n.startswith(within)}
 
 
@@ -76,6 +87,19 @@ def test_a_folder_of_the_engine_uses_only_those_before_it(folder):
     later = ENGINE_FOLDERS[ENGINE_FOLDERS.index(folder) + 1 :]
     used = used_by(f"engine/{folder}", f"{PACKAGE}.engine.")
     assert used and used.isdisjoint({*later, "engine"})
+
+
+def test_every_part_of_the_fleet_has_a_place():
+    files = (FOLDER / "fleet").rglob("*.py")
+    parts = {file.relative_to(FOLDER / "fleet").parts[0].removesuffix(".py") for file in files}
+    assert parts == {"__init__", *FLEET_PARTS}
+
+
+@pytest.mark.parametrize("part", FLEET_PARTS)
+def test_a_part_of_the_fleet_uses_only_those_before_it(part):
+    used = used_by(f"fleet/{part}", f"{PACKAGE}.fleet.")
+    assert used <= set(FLEET_PARTS[: FLEET_PARTS.index(part) + 1])
+    assert used or part == "limits"
 
 
 def test_no_module_imports_itself_through_others():

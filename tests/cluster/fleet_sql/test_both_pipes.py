@@ -237,25 +237,35 @@ def test_only_sql_takes_a_text_that_changes_for_a_forgotten_key(pipe):
         assert first == NEXT[0]
 
 
+def install_released_function(commit, cluster, jars, folder):
+    command = [sys.executable, "-m", "ainode_batching", "install-sql", jars]
+    command += ["--address", f"{LOOPBACK}:{cluster.sql_port}"]
+    env = os.environ | checkout(commit, folder)
+    return subprocess.run(command, cwd=folder, env=env, input="", capture_output=True, text=True)
+
+
 def test_the_released_function_works_and_is_upgraded(cluster, current_jars, sql, node, tmp_path):
-    def assert_works(class_name):
-        functions = sql("SHOW FUNCTIONS").set_index("FunctionName")
-        assert functions.loc["FLEET_FORECAST"].iloc[1].endswith(class_name)
+    def assert_works():
         for columns, arguments, _, rows in RESULTS[0], *RESULTS[6:11]:
             pairs = [(name, name) for name in columns.split(", ")]
             result = Pipes(sql, node).in_sql("fleet_forecast", pairs, USUAL | arguments)
             assert rows_of(result) == rows
 
-    command = [sys.executable, "-m", "ainode_batching", "install-sql", current_jars]
-    command += ["--address", f"{LOOPBACK}:{cluster.sql_port}"]
-    env = os.environ | checkout("c9de4fe", tmp_path)
     try:
-        subprocess.run(command, cwd=tmp_path, env=env, stdin=subprocess.DEVNULL, check=True)
-        assert_works(".FleetForecast")
+        released = install_released_function("0126582", cluster, current_jars, tmp_path)
+        assert released.returncode == 0, released.stderr
+        assert_works()
     finally:
         outcome = install_function(Server(port=cluster.sql_port), current_jars)
-    assert "Upgraded: fleet_forecast" in outcome
-    assert_works(".fleet_forecast")
+    assert re.search("Upgraded: .*fleet_forecast", outcome)
+    assert_works()
+
+
+def test_a_jar_with_frame_version_1_is_told_to_upgrade(cluster, current_jars, sql, node, tmp_path):
+    # That release tries its jar in a statement before it replaces ours.
+    released = install_released_function("c9de4fe", cluster, current_jars, tmp_path)
+    assert released.returncode != 0
+    assert "For SQL, run `ainode-batching install-sql` from the node's release." in released.stderr
 
 
 class TestAFunctionThatNoPipeKnows:

@@ -44,7 +44,7 @@ class Digest:
         kept = values > self.above
         sizes = np.array([NULL if note is None else len(note) for note in notes], np.int64)
         integers = np.array([times, sizes, np.where(sizes == NULL, NULL, sizes % 2)])
-        louds = Texts.of([note and note.upper() for note in notes[kept]], [1] * kept.sum())
+        louds = Texts.from_runs([note and note.upper() for note in notes[kept]], [1] * kept.sum())
         offsets = np.append(0, np.cumsum(kept))[rows.offsets]
         return Frame(offsets, integers[:, kept], np.array(nexts)[:, kept], [louds]), {}
 

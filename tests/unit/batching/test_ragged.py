@@ -37,6 +37,28 @@ def test_slices_hold_their_series_and_concatenate_to_the_whole(lengths, data):
 
 
 @given(LENGTHS, st.data())
+def test_select_gives_what_take_gives_for_rising_indices(lengths, data):
+    ragged = ragged_from(series_with(lengths))
+    indices = np.array(sorted(data.draw(st.sets(st.integers(0, len(lengths) - 1)))), np.int64)
+    selected = ragged.select(indices)
+    assert as_lists(selected) == as_lists(ragged.take(indices))
+    assert selected.offset_array.tolist() == selected.offsets
+
+
+def test_select_does_not_copy_consecutive_series():
+    ragged = ragged_from(series_with([2, 3, 4]))
+    assert np.shares_memory(ragged.select(np.array([1, 2])).values, ragged.values)
+
+
+@given(LENGTHS, st.integers(1, 3))
+def test_where_keeps_every_series_with_its_flagged_points(lengths, divisor):
+    series = series_with(lengths)
+    ragged = ragged_from(series)
+    expected = [values[:, values[0] % divisor == 0] for values in series]
+    assert as_lists(ragged.where(ragged.values[0] % divisor == 0)) == as_lists(expected)
+
+
+@given(LENGTHS, st.data())
 def test_take_selects_in_any_order(lengths, data):
     series = series_with(lengths)
     indices = data.draw(st.lists(st.integers(0, len(lengths) - 1)))

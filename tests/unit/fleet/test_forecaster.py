@@ -181,7 +181,7 @@ def test_a_large_backtest_reaches_the_model_in_bounded_parts():
 
 def test_grids_far_larger_than_their_rows_are_built_a_few_at_a_time():
     fleet = fleet_of(*[[0, 2800]] * 4000, interval_ticks=1)
-    part = next(part for part, _ in turns(Job(fleet, 1, ANY_MODEL, 2880), fleet) if part)
+    part = next(part for part, _ in turns(Job(fleet, 1, ANY_MODEL, 2880)) if part)
     assert part.values.size < 2_100_000 and len(part.points) < 1000
 
 
@@ -200,12 +200,12 @@ def test_it_holds_no_more_than_it_says(series, count, horizon, arguments, model)
     fleet, held = fleet_of(*[series] * count, **arguments), []
     tracemalloc.start()
     job = Job(fleet, horizon, model, 2880)
-    for part, answered in turns(job, fleet):
+    for part, answered in turns(job):
         if part:
             answer = answered.values
         held.append(tracemalloc.get_traced_memory()[0])
     tracemalloc.stop()
-    assert answer.nbytes < max(held) <= job.working_bytes + job.grids.working_bytes
+    assert answer.nbytes < max(held) <= job.working_bytes + job.resampler.working_bytes
 
 
 @pytest.mark.parametrize(

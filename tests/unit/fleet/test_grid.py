@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from iotdb.ainode.core.inference.api import InvalidRequest
 from iotdb.ainode.core.inference.fleet.request.options import AGGREGATES, FILLS
-from iotdb.ainode.core.inference.fleet.resample import resampler as grids
+from iotdb.ainode.core.inference.fleet.resample import resampler
 from iotdb.ainode.core.inference.fleet.timegrid.wall_clock import clock_of
 from support.fleets import ANY_MODEL, DAY, HOUR, MINUTE, NO_GAPS, SECOND, fleet_of, ms, run
 
@@ -28,16 +28,18 @@ def counting(count):
     return [[list(range(count))]]
 
 
-def test_a_tidy_fleet_reaches_the_model_without_a_copy():
+def test_a_regular_fleet_reaches_the_model_without_a_copy():
     fleet = fleet_of(hourly(5), hourly(7)[::2])
     result = run(fleet)
-    assert np.shares_memory(result.parts[0].values, fleet.values)
+    assert np.shares_memory(result.parts[0].values, fleet.rows.values)
     assert result.times == hours(5, 6, 7, 8, 10, 12)
 
 
-def test_one_untidy_series_takes_the_slow_path_alone(monkeypatch):
-    slow, untidy_series = [], grids.untidy_series
-    monkeypatch.setattr(grids, "untidy_series", lambda *a: slow.extend(a[1]) or untidy_series(*a))
+def test_one_irregular_series_takes_the_slow_path_alone(monkeypatch):
+    slow, resample_irregular = [], resampler.resample_irregular
+    monkeypatch.setattr(
+        resampler, "resample_irregular", lambda *a: slow.extend(a[1]) or resample_irregular(*a)
+    )
     result = run(fleet_of(hourly(4), hours(0, 1, 3, 4), (hourly(9), [NAN, 1, *range(7)])), 1)
     assert slow == [1] and len(result.parts) == 1
     assert result.times == hours(4, 5, 9)
@@ -314,11 +316,12 @@ def test_the_fast_path_and_the_slow_path_agree(data):
     slow = run(fleet_of((times[::-1], values[:, ::-1]), **arguments), model=model)
     assert fast.inputs == slow.inputs
     np.testing.assert_equal(vars(fast.forecasts), vars(slow.forecasts))
-    np.testing.assert_equal([p.future for p in fast.parts], [p.future for p in slow.parts])
+    futures = [[part.batch.future_values for part in result.parts] for result in (fast, slow)]
+    np.testing.assert_equal(*futures)
 
 
 @pytest.mark.parametrize("seed", range(60))
-def test_untidy_series_get_together_what_each_would_get_alone(seed, monkeypatch):
+def test_irregular_series_get_together_what_each_would_get_alone(seed, monkeypatch):
     random = np.random.default_rng(seed)
     pick, ticks = random.choice, int(random.choice([1, 10**6]))
     usual = int(pick([SECOND, 433 * SECOND, HOUR, DAY, 7 * DAY]))
@@ -353,7 +356,7 @@ def test_untidy_series_get_together_what_each_would_get_alone(seed, monkeypatch)
         start_time=pick([None, None, *((T0 + n * usual // 3) * ticks for n in (-8, 0, 31))]),
     )
     together = run(fleet)
-    monkeypatch.setattr(grids, "_BLOCK_VALUES", 1)
+    monkeypatch.setattr(resampler, "_BLOCK_VALUES", 1)
     alone = run(fleet)
     np.testing.assert_equal(vars(together.forecasts), vars(alone.forecasts))
     np.testing.assert_equal(by_window(together), by_window(alone))

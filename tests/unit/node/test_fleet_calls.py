@@ -12,7 +12,7 @@ from iotdb.ainode.core.inference.api import ModelFacts
 from iotdb.ainode.core.inference.api.call import Answer
 from iotdb.ainode.core.inference.api.errors import Overloaded, TimedOut, Unfinished
 from iotdb.ainode.core.inference.api.ragged import Ragged
-from iotdb.ainode.core.inference.fleet.resample import resampler as grids
+from iotdb.ainode.core.inference.fleet.resample import resampler
 from iotdb.ainode.core.inference.node.fleet.calls import FleetCalls
 from iotdb.ainode.core.inference.wire import frame
 from iotdb.ainode.core.inference.wire.structs import OK
@@ -58,18 +58,18 @@ async def until(condition):
 
 @pytest.fixture
 def gridding(monkeypatch):
-    """Each untidy series waits at a gate, takes a while, and fails, so that no model is asked."""
+    """Each irregular series waits at a gate, takes a while and fails, so no model is asked."""
     gridding = SimpleNamespace(begun=0, gate=threading.Event())
 
-    def slowly(fleet, series, horizon, report):
+    def slowly(fleet, series, options, report):
         gridding.begun += 1
         gridding.gate.wait(60)
         time.sleep(0.002)
-        report.fail_each(series, "It is hopeless.")
+        report.fail_many(series, "It is hopeless.")
         return []
 
-    monkeypatch.setattr(grids, "_BLOCK_VALUES", 1)
-    monkeypatch.setattr(grids, "untidy_series", slowly)
+    monkeypatch.setattr(resampler, "_BLOCK_VALUES", 1)
+    monkeypatch.setattr(resampler, "resample_irregular", slowly)
     yield gridding
     gridding.gate.set()
 
@@ -120,8 +120,10 @@ def test_the_targets_of_a_model_of_one_column_reach_it_together():
 
 
 def test_every_call_to_the_model_has_the_frames_own_timeout(monkeypatch):
-    tidy_series = grids.tidy_series
-    monkeypatch.setattr(grids, "tidy_series", lambda *a: time.sleep(0.2) or tidy_series(*a))
+    resample_regular = resampler.resample_regular
+    monkeypatch.setattr(
+        resampler, "resample_regular", lambda *a: time.sleep(0.2) or resample_regular(*a)
+    )
 
     async def scenario():
         node, before_s = Node(), time.monotonic()

@@ -26,7 +26,7 @@ HEAD = {
     "times": {"unit": "ms", "zone": "Europe/Berlin"},
 }
 OFFSETS, TIMES = np.array([0, 8, 8, 12]), np.array([[*range(10, 90, 10), 7, 5, 6, 9]])
-NOTES = frame.Texts.of(["a", None, "b"], [8, 1, 3])
+NOTES = frame.Texts.from_runs(["a", None, "b"], [8, 1, 3])
 ROWS = frame.Frame(OFFSETS, TIMES, np.arange(12.0)[None], [NOTES], HEAD)
 REQUEST = frame.encode(ROWS)
 VERSION_1 = b"\xffFLT" + struct.pack("<7I3q2I", 1, 2, 4, 1, 0, 2, 0, 10**6, 0, -(2**63), 0, 6)
@@ -35,6 +35,10 @@ VERSION_1 += struct.pack("<2d4q4d3i", 0.25, 0.5, 4, 5, 6, 7, 9, 1, 2, 3, 0, 1, 4
 
 def served(block):
     return reply_to(ForecastRequest("m", bytes(block), 1))
+
+
+def with_argument(name, value):
+    return {"arguments": HEAD["arguments"] | {name: value}}
 
 
 REPLY = served(REQUEST)
@@ -58,43 +62,26 @@ def test_the_documented_call_gets_the_documented_layout():
     assert (reply.series, reply.head) == (0, layout)
 
 
-def test_version_1_is_answered_in_version_1():
-    reason = b"The series has only one value; a forecast needs at least two."
-    expected = b"\xffFLT" + struct.pack("<5I", 1, 2, 1, 3, 1)
-    expected += struct.pack("<q3d", 8, *(3 + 0.001 + level for level in (0, 0.25, 0.5)))
-    assert served(VERSION_1) == expected + struct.pack("<4iI", 0, 1, 1, 0, len(reason)) + reason
-
-
-def test_version_1_gets_its_quantiles_in_the_order_that_it_asked():
-    block = bytearray(VERSION_1)
-    struct.pack_into("<d", block, 64, 0.9)
-    expected = [3 + 0.001 + level for level in (0, 0.9, 0.5)]
-    assert struct.unpack_from("<3d", served(block), 32) == pytest.approx(expected)
+def test_version_1_is_refused_with_what_to_upgrade():
+    advice = "older ainode-batching.*version 1.*For SQL.*install-sql.*For Python, upgrade"
+    with pytest.raises(InvalidRequest, match=advice):
+        served(VERSION_1)
 
 
 @pytest.mark.parametrize(
-    ("block", "at", "layout", "value", "message"),
+    ("at", "layout", "value", "message"),
     [
-        (REQUEST, 4, "I", 3, "version 3, but this side reads up to version 2.*install-sql"),
-        (REQUEST, 12, "I", 1000, "ends too early"),
-        (REQUEST, 24, "I", 4097, "4,097 are text. The limits are 1,048,576 and 4,096"),
-        (REQUEST, 28, "I", 2, "bytes follow its end"),
-        (REQUEST, 228, "i", 9, "offsets do not rise"),
-        (REQUEST, 244, "i", 9, "runs of a text column do not add up"),
-        (REQUEST, len(REQUEST) - 1, "c", b"]", "not JSON"),
-        (VERSION_1, 16, "I", 513, "targets and covariates; the limit is 512"),
-        (VERSION_1, 24, "I", 33, "33 quantiles; the limit is 32"),
-        (VERSION_1, 28, "I", 1001, "backtest windows; the limit is 1,000"),
-        (VERSION_1, 32, "q", 1, "ms, us or ns"),
-        (VERSION_1, 40, "q", -1, "output_interval must be a positive"),
-        (VERSION_1, 40, "q", 2**62, "output_interval must be at most"),
-        (VERSION_1, 48, "q", 2**63 - 1, "output_start_time must lie within"),
-        (VERSION_1, 64, "d", np.nan, "between 0 and 1"),
+        (4, "I", 3, "version 3, but this side reads up to version 2.*install-sql"),
+        (12, "I", 1000, "ends too early"),
+        (24, "I", 4097, "4,097 are text. The limits are 1,048,576 and 4,096"),
+        (28, "I", 2, "bytes follow its end"),
+        (228, "i", 9, "offsets do not rise"),
+        (244, "i", 9, "runs of a text column do not add up"),
+        (len(REQUEST) - 1, "c", b"]", "not JSON"),
     ],
-    ids=lambda value: "" if isinstance(value, bytes) else None,
 )
-def test_a_wrong_field_is_named(block, at, layout, value, message):
-    block = bytearray(block)
+def test_a_wrong_field_is_named(at, layout, value, message):
+    block = bytearray(REQUEST)
     struct.pack_into(f"<{layout}", block, at, value)
     with pytest.raises(InvalidRequest, match=message):
         served(block)
@@ -121,6 +108,13 @@ def test_a_frame_of_the_wrong_size(series, rows, columns, message):
         ({"function": "fleet_guess"}, "This node has no function fleet_guess"),
         ({"arguments": {"model_id": "m", "luck": "7"}}, "has no argument luck"),
         ({"arguments": {}}, "model_id is required"),
+        (with_argument("quantiles", ",".join(f"0.{n}" for n in range(10, 43))), "33 quantiles"),
+        (with_argument("quantiles", "nan"), "between 0 and 1"),
+        (with_argument("backtest", "1001"), "backtest windows; the limit is 1,000"),
+        (with_argument("output_interval", "-1"), "output_interval must be a positive"),
+        (with_argument("output_interval", str(2**62)), "output_interval must be at most"),
+        (with_argument("output_start_time", str(2**63 - 1)), "output_start_time must lie within"),
+        ({"columns": HEAD["columns"] + [[f"v{n}", "DOUBLE"] for n in range(512)]}, "limit is 512"),
         ({"arguments": {"model_id": 7}}, "does not describe a call"),
         ({"columns": [[7, "DOUBLE"]]}, "does not describe a call"),
         ({"times": {"unit": "h"}}, "does not describe a call"),
@@ -143,7 +137,7 @@ def damaged(draw, block):
 
 
 @settings(max_examples=600)
-@given(damaged(REQUEST) | damaged(VERSION_1))
+@given(damaged(REQUEST))
 def test_a_damaged_request_is_served_or_plainly_refused(block):
     try:
         reply = served(block)

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import builtins
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import accumulate, pairwise
 from operator import sub
 from pickle import PickleBuffer
-from typing import Any, SupportsIndex, TypeAlias
+from typing import Any, Self, SupportsIndex, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
@@ -26,10 +27,15 @@ class Ragged:
     No method changes it, and a result may share its memory.
     """
 
-    values: Series
-    """[rows, the sum of the lengths]. With no rows, it holds only the lengths."""
+    values: npt.NDArray[Any]
+    """[rows, the sum of the lengths], as doubles or as times. With no rows, it has only lengths."""
     offsets: list[int]
     """Begins with 0. It is a list because an array would slow down every single call."""
+    _offset_array: Counts | None = field(default=None, repr=False)
+
+    @classmethod
+    def from_offsets(cls, values: npt.NDArray[Any], offsets: Counts) -> Self:
+        return cls(values, offsets.tolist(), offsets)
 
     @classmethod
     def single(cls, values: Series) -> Ragged:
@@ -96,6 +102,38 @@ class Ragged:
     def lengths(self) -> list[int]:
         return list(map(sub, self.offsets[1:], self.offsets))
 
+    @property
+    def offset_array(self) -> Counts:
+        """The offsets, for arithmetic on many series at once."""
+        if self._offset_array is None:
+            self._offset_array = np.array(self.offsets)
+        return self._offset_array
+
+    def positions(self, indices: Counts) -> Counts | builtins.slice:
+        """Where the points of these series lie. The indices must rise."""
+        offsets = self.offset_array
+        if len(indices) and indices[-1] - indices[0] == len(indices) - 1:
+            return builtins.slice(offsets[indices[0]], offsets[indices[-1] + 1])
+        starts = offsets[indices]
+        return spans(starts, offsets[indices + 1] - starts)
+
+    def select(self, indices: Counts) -> Self:
+        """Like `take` for indices that rise, but with no copy if they are consecutive."""
+        if len(indices) == len(self):
+            return self
+        lengths = self.offset_array[indices + 1] - self.offset_array[indices]
+        offsets = np.zeros(len(indices) + 1, np.int64)
+        lengths.cumsum(out=offsets[1:])
+        return self.from_offsets(points_at(self.values, self.positions(indices)), offsets)
+
+    def where(self, kept: Flags) -> Self:
+        """The same series, with only the points that are flagged."""
+        if kept.all():
+            return self
+        positions = np.flatnonzero(kept)
+        offsets = positions.searchsorted(self.offset_array)
+        return self.from_offsets(self.values.take(positions, axis=1), offsets)
+
     def slice(self, start: int, stop: int) -> Ragged:
         """A view of consecutive series."""
         offsets = self.offsets[start : stop + 1]
@@ -105,7 +143,7 @@ class Ragged:
     def take(self, indices: Indices) -> Ragged:
         """A copy of these series, in this order."""
         indices = np.asarray(indices, np.int64)
-        offsets = np.array(self.offsets)
+        offsets = self.offset_array
         lengths = np.diff(offsets).take(indices)
         columns = spans(offsets.take(indices), lengths)
         return Ragged.from_lengths(self.values.take(columns, axis=1), lengths)
@@ -127,6 +165,13 @@ class Ragged:
 def consecutive(counts: Sequence[int]) -> Iterator[tuple[int, int]]:
     """The start and the stop of each run, for runs of these sizes that follow one another."""
     return pairwise(accumulate(counts, initial=0))
+
+
+def points_at(values: npt.NDArray[Any], positions: Counts | slice) -> npt.NDArray[Any]:
+    """`values[:, positions]`, by the quicker way for each kind of positions."""
+    if isinstance(positions, slice):
+        return values[:, positions]
+    return values.take(positions, axis=1)
 
 
 def starts_of(lengths: Counts) -> Counts:

@@ -14,7 +14,7 @@ from ..api.errors import printable
 from ..wire import frame
 from ..wire.pacing import Pacing
 from ..wire.structs import ForecastRequest
-from . import limits, tallies, version1
+from . import limits, tallies
 from .functions import fleet_functions
 from .request.function import FleetFunction, Layout, Routine
 from .request.invocation import BadArgument, Invocation, read_invocation
@@ -59,16 +59,13 @@ def accept(
     request: ForecastRequest, facts_of: Callable[[str], ModelFacts], max_horizon: int
 ) -> Accepted:
     """Quick. Raises InferenceError for what is wrong with the whole call."""
-    if old := frame.version_of(request.block) == 1:
-        rows, encode = version1.decode(request)
-    else:
-        rows, encode = frame.decode(request.block), frame.encode
+    rows = frame.decode(request.block)
     limits.check(rows.series, limits.MAX_SERIES, "series in one frame")
     limits.check(rows.offsets[-1], limits.MAX_ROWS, "rows in one frame")
     limits.check(rows.doubles.size, limits.MAX_INPUT_VALUES, "input values in one frame")
     invocation, function = _prepared(rows.head, facts_of, max_horizon)
     layout, run_slice = _within_limits(function.layout), invocation.text(SLICE_PARAMETER.name)
-    own_texts = len(layout.texts)
+    function_texts = len(layout.texts)
     if run_slice:
         # A tally names its series, so here the keys travel too.
         layout = replace(layout, texts=[*layout.texts, *layout.keys])
@@ -80,7 +77,7 @@ def accept(
     if run_slice and not rows.series:
         names = [invocation.columns[key].name or "" for key in layout.keys]
         tallies.begin(run_slice, keys=names, query_timeout_ms=invocation.query_timeout_ms)
-    working_bytes, steps = function.begin(replace(rows, texts=rows.texts[:own_texts]))
+    working_bytes, steps = function.begin(replace(rows, texts=rows.texts[:function_texts]))
 
     def to_reply() -> Routine[Replied]:
         result, statuses = yield from steps
@@ -88,11 +85,12 @@ def accept(
         if not rows.series:
             result = replace(result, head=vars(layout) | {"pacing": asdict(_PACING)})
         elif tally := tallies.find(run_slice):
-            tally.add(rows, rows.texts[own_texts:], statuses, result.head)
-        return Replied(encode(result), rows.series - len(statuses), len(statuses), doubtful)
+            tally.add(rows, rows.texts[function_texts:], statuses, result.head)
+        return Replied(frame.encode(result), rows.series - len(statuses), len(statuses), doubtful)
 
     live_series = rows.series - len(invocation.abandoned)
-    held_bytes, resumable = len(request.block) + working_bytes, rows.series == 1 and not old
+    held_bytes = len(request.block) + working_bytes
+    resumable = rows.series == 1
     about = layout.calls_per_series, printable(invocation.caller), tallies.run_of(run_slice)
     return Accepted(function.checks, live_series, held_bytes, to_reply(), resumable, *about)
 
@@ -116,12 +114,12 @@ def _find(invocation: Invocation) -> type[FleetFunction]:
     advice = "Use one release of ainode-batching for the node and its callers."
     if not (function := fleet_functions().get(invocation.function)):
         raise BadArgument(f"This node has no function {printable(invocation.function)}. {advice}")
-    taken = {each.name for each in (*function.parameters, SLICE_PARAMETER)}
+    taken = {parameter.name for parameter in (*function.parameters, SLICE_PARAMETER)}
     for name in invocation.arguments.keys() - taken:
         raise BadArgument(f"On this node the function has no argument {printable(name)}. {advice}")
-    for each in function.parameters:
-        if each.required and each.name not in invocation.arguments:
-            raise BadArgument(f"{each.name} is required.")
+    for parameter in function.parameters:
+        if parameter.required and parameter.name not in invocation.arguments:
+            raise BadArgument(f"{parameter.name} is required.")
     return function
 
 

@@ -46,11 +46,11 @@ class Tally:
             for texts in keys
         ]
         for number in np.flatnonzero(np.diff(rows.offsets)).tolist():
-            self._statuses[tuple(each[number] for each in columns)] = statuses.get(number, OK)
+            self._statuses[tuple(column[number] for column in columns)] = statuses.get(number, OK)
         self._rows.append(int(rows.offsets[-1]))
         self._doubtful.append(head.get("doubtful", 0))
         self._anomalous.update(
-            tuple(each[n] for each in columns) for n in head.get("anomalous", ())
+            tuple(column[n] for column in columns) for n in head.get("anomalous", ())
         )
         self.touched_s = time.monotonic()
 

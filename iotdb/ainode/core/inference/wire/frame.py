@@ -34,7 +34,7 @@ class Texts:
     data: bytes | memoryview
 
     @classmethod
-    def of(cls, values: Iterable[str | None], counts: ArrayLike) -> Texts:
+    def from_runs(cls, values: Iterable[str | None], counts: ArrayLike) -> Texts:
         encoded = [None if text is None else text.encode(errors="replace") for text in values]
         sizes = np.array([-1 if text is None else len(text) for text in encoded], np.int64)
         return cls(np.asarray(counts, np.int64), sizes, b"".join(filter(None, encoded)))
@@ -72,44 +72,31 @@ class Frame:
 
 def no_series(head: Any, integers: int = 0, doubles: int = 0, texts: int = 0) -> Frame:
     numbers = np.zeros((integers, 0), np.int64), np.zeros((doubles, 0))
-    return Frame(np.zeros(1, np.int64), *numbers, [Texts.of([], [])] * texts, head)
+    return Frame(np.zeros(1, np.int64), *numbers, [Texts.from_runs([], [])] * texts, head)
 
 
 def is_fleet(block: bytes) -> bool:
     return block.startswith(MAGIC)
 
 
-def version_of(block: bytes) -> int:
-    """Raises InvalidRequest."""
-    magic, version = FrameReader(block).fields(struct.Struct("<4sI"))
-    if magic != MAGIC:
-        raise damaged("it does not begin as one")
-    return version
-
-
 def encode(frame: Frame) -> bytes:
     head = json.dumps(frame.head, separators=(",", ":")).encode()
     parts = [
         _HEADER.pack(MAGIC, VERSION, frame.series, frame.offsets[-1], *frame.widths, len(head)),
-        stored(frame.integers, "<i8"),
-        stored(frame.doubles, "<f8"),
-        stored(frame.offsets, "<i4"),
+        _stored(frame.integers, "<i8"),
+        _stored(frame.doubles, "<f8"),
+        _stored(frame.offsets, "<i4"),
     ]
     for texts in frame.texts:
         runs = np.concatenate([[len(texts.counts)], texts.counts, texts.sizes])
-        parts += [stored(runs, "<i4"), texts.data]
+        parts += [_stored(runs, "<i4"), texts.data]
     return b"".join([*parts, head])
 
 
 def decode(block: bytes) -> Frame:
     """The columns are read-only views of the block. Raises InvalidRequest."""
-    if (version := version_of(block)) != VERSION:
-        raise InvalidRequest(
-            f"The fleet frame has version {version}, but this side reads up to version {VERSION}. "
-            "Use one release of ainode-batching on both sides, and run "
-            "`ainode-batching install-sql` again."
-        )
-    reader = FrameReader(block)
+    _check_version(block)
+    reader = _FrameReader(block)
     _, _, series, rows, integers, doubles, texts, head_bytes = reader.fields(_HEADER)
     if head_bytes > MAX_HEAD_BYTES or texts > MAX_TEXT_COLUMNS:
         raise InvalidRequest(
@@ -125,7 +112,25 @@ def decode(block: bytes) -> Frame:
         raise damaged("its head is not JSON") from None
 
 
-def stored(values: ArrayLike, layout: str) -> bytes | memoryview:
+def _check_version(block: bytes) -> None:
+    magic, version = _FrameReader(block).fields(struct.Struct("<4sI"))
+    if magic != MAGIC:
+        raise damaged("it does not begin as one")
+    if version < VERSION:
+        raise InvalidRequest(
+            f"This fleet call comes from an older ainode-batching: its frame has version "
+            f"{version}, and the node needs {VERSION}. For SQL, run `ainode-batching install-sql` "
+            "from the node's release. For Python, upgrade the ainode-batching package."
+        )
+    if version > VERSION:
+        raise InvalidRequest(
+            f"The fleet frame has version {version}, but this side reads up to version {VERSION}. "
+            "Use one release of ainode-batching on both sides, and run "
+            "`ainode-batching install-sql` again."
+        )
+
+
+def _stored(values: ArrayLike, layout: str) -> bytes | memoryview:
     return np.ascontiguousarray(values, layout).ravel().data
 
 
@@ -133,7 +138,7 @@ def damaged(how: str) -> InvalidRequest:
     return InvalidRequest(f"The fleet frame is damaged: {how}.")
 
 
-class FrameReader:
+class _FrameReader:
     """Each method takes the next bytes, or raises InvalidRequest."""
 
     def __init__(self, block: bytes) -> None:

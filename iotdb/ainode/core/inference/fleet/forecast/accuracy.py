@@ -26,7 +26,9 @@ def scales(values: Series, starts: Sequence[int], season: int) -> Series:
     """For each window: the mean change from one season to the next, in all that came before."""
     changes = np.abs(values[season:] - values[:-season])
     known = np.isfinite(changes)
-    sums, counts = (np.append(0, np.cumsum(each)) for each in (np.where(known, changes, 0), known))
+    sums, counts = (
+        np.append(0, np.cumsum(terms)) for terms in (np.where(known, changes, 0), known)
+    )
     before = (np.array(starts) - season).clip(0)
     return sums[before] / counts[before]
 

@@ -10,14 +10,14 @@ from ...api import Batch, InvalidRequest, ModelFacts
 from ...api.call import Answer, Call
 from ...api.ragged import Counts, spans
 from .. import limits
-from ..quality.status import Report
+from ..quality.status import StatusReport
 from ..request.function import Routine
-from ..request.options import Arguments
-from ..request.series import Gridded
-from ..resample.resampler import Grids
+from ..request.options import ForecastOptions
+from ..resample.resampled import Resampled
+from ..resample.resampler import Resampler
 from ..timegrid.times import runs
-from .quantiles import Outputs
-from .windows import Cutter, Windows
+from .quantiles import QuantileOutputs
+from .windows import WindowCutter, Windows
 
 # Backtests can be far larger than the frame, so only this much exists at a time.
 _MOST_VALUES = 2_000_000
@@ -29,90 +29,109 @@ class Forecaster:
     """After `forecast`, its arrays hold the result for all that has not failed in `report`."""
 
     def __init__(
-        self, series: int, given: Arguments, horizon: int, facts: ModelFacts, max_horizon: int
+        self, series_count: int, options: ForecastOptions, facts: ModelFacts, max_horizon: int
     ) -> None:
         """Quick. Raises InvalidRequest for what is wrong with the whole call."""
-        self._series, self._given, self._horizon, self._facts = series, given, horizon, facts
+        self._series_count = series_count
+        self._options = options
+        self._horizon = options.extent.horizon
+        self._facts = facts
         self._check_size(max_horizon)
-        self.report = Report(series, given)
-        self._cutter = Cutter(given, horizon, facts, max_horizon, self.report)
-        self._outputs = Outputs(given, facts)
-        shape = given.targets, given.columns_per_target, series * given.windows, horizon
-        self.values = np.empty(shape)
-        self.points = np.zeros(series * given.windows, np.int64)
+        self.report = StatusReport(series_count, options.columns, options.details)
+        self._cutter = WindowCutter(options, facts, max_horizon, self.report)
+        self._outputs = QuantileOutputs(options, facts)
+        window_count = series_count * options.extent.windows
+        self.values = np.empty(
+            (options.columns.targets, options.columns_per_target, window_count, self._horizon)
+        )
+        """[targets, columns for each target, windows, steps]"""
+        self.points = np.zeros(window_count, np.int64)
         """With `details`: the steps that each window read."""
 
     @property
     def working_bytes(self) -> int:
         """The most that it holds besides the grids, from one piece of work to the next."""
-        given = self._given
-        grid = given.columns * (given.context + given.windows * self._horizon)
-        windows = given.targets * given.windows
-        inputs = min(self._series * windows * grid, max(_MOST_VALUES, grid))
-        numbers = _ARRAYS_OF_WINDOWS * min(self._series * windows, max(_MOST_WINDOWS, windows))
+        options = self._options
+        grid = options.columns.count * options.extent.steps
+        windows = options.columns.targets * options.extent.windows
+        inputs = min(self._series_count * windows * grid, max(_MOST_VALUES, grid))
+        numbers = _ARRAYS_OF_WINDOWS * min(
+            self._series_count * windows, max(_MOST_WINDOWS, windows)
+        )
         # The reply is held as arrays, as the model's answer, and as bytes.
         return 8 * (inputs + numbers) + 3 * self.values.nbytes
 
-    def forecast_all(self, grids: Grids, check: Call) -> Routine[None]:
-        for gridded in grids.batches():
-            if gridded:
-                yield from self.forecast(gridded, check)
+    def forecast_all(self, resampler: Resampler, check: Call) -> Routine[None]:
+        for resampled in resampler.batches():
+            if resampled:
+                yield from self.forecast(resampled, check)
             # Before the next is made.
-            del gridded
+            del resampled
             yield None
 
-    def forecast(self, gridded: Gridded, check: Call) -> Routine[None]:
+    def forecast(self, resampled: Resampled, check: Call) -> Routine[None]:
         """Fills copies of the call with windows. Gaps and infinities make numpy warn."""
-        given = self._given
+        options = self._options
         call = check.with_params(quantiles=self._outputs.levels)
-        if given.backtest:
-            members, rows = np.arange(len(gridded.series)), given.windows * self._horizon
+        if options.extent.backtest:
+            members, rows = np.arange(len(resampled.ids)), options.extent.forecast_steps
             lengths = np.full_like(members, rows)
-            actuals = gridded.read(slice(given.targets), members, gridded.starts, lengths)
-            by_series = self.values.reshape(given.targets, given.columns_per_target, -1, rows)
-            by_series[:, -1][:, gridded.series] = actuals.reshape(given.targets, -1, rows)
+            actuals = resampled.read(
+                slice(options.columns.targets), members, resampled.starts, lengths
+            )
+            by_series = self.values.reshape(
+                options.columns.targets, options.columns_per_target, -1, rows
+            )
+            by_series[:, -1][:, resampled.ids] = actuals.reshape(options.columns.targets, -1, rows)
         for members in runs(
-            np.full(len(gridded.series), given.targets * given.windows), _MOST_WINDOWS
+            np.full(len(resampled.ids), options.columns.targets * options.extent.windows),
+            _MOST_WINDOWS,
         ):
-            for windows in self._cutter.windows(gridded, members):
+            for windows in self._cutter.windows(resampled, members):
                 answer_rows = 2 + len(call.quantiles)
                 sizes = windows.points + windows.horizons * answer_rows
-                sizes *= len(windows.targets) + given.covariates
+                sizes *= len(windows.targets) + options.columns.covariates
                 for run in runs(sizes, _MOST_VALUES):
-                    yield from self._forecast(gridded, windows, run, call)
+                    yield from self._forecast(resampled, windows, run, call)
             yield None
 
     def _check_size(self, max_horizon: int) -> None:
-        given, horizon = self._given, self._horizon
+        options, horizon = self._options, self._horizon
         if horizon > max_horizon:
             raise InvalidRequest(f"output_length must be from 1 to {max_horizon}, not {horizon}.")
         advice = "Lower output_length, backtest or context_length, or ask for fewer columns."
-        reply = max(self._series, 1) * given.reply_values(horizon)
+        reply = max(self._series_count, 1) * options.reply_values
         if reply > limits.MAX_REPLY_VALUES:
             raise InvalidRequest(
                 f"The reply would have {reply:,} values; "
                 f"the limit is {limits.MAX_REPLY_VALUES:,}. {advice}"
             )
-        grid = given.columns * (given.context + given.windows * horizon)
+        grid = options.columns.count * options.extent.steps
         if grid > limits.MAX_GRID_VALUES:
             raise InvalidRequest(
                 f"One series could have {grid:,} values on its grid; "
                 f"the limit is {limits.MAX_GRID_VALUES:,}. {advice}"
             )
 
-    def _forecast(self, gridded: Gridded, every: Windows, run: Counts, call: Call) -> Routine[None]:
+    def _forecast(
+        self, resampled: Resampled, all_windows: Windows, run: Counts, call: Call
+    ) -> Routine[None]:
         # Making the inputs may fail some more, which then need no model.
-        while len(run := run[~self._failed(every, run)]):
-            windows = every if len(run) == len(every.numbers) else every.of(run)
-            values, future = self._cutter.inputs(gridded, windows)
-            if not (self._given.known and self._failed(every, run).any()):
-                params = replace(call.batch.params, targets=len(values) - call.covariates)
-                batch = Batch.from_arrays(params, values, windows.points, windows.horizons, future)
+        while len(run := run[~self._failed(all_windows, run)]):
+            windows = (
+                all_windows if len(run) == len(all_windows.numbers) else all_windows.select(run)
+            )
+            history, future = self._cutter.inputs(resampled, windows)
+            if not (
+                self._options.columns.known_covariates and self._failed(all_windows, run).any()
+            ):
+                params = replace(call.batch.params, targets=len(history.values) - call.covariates)
+                batch = Batch(params, history, future)
                 self._settle((yield replace(call, batch=batch)), windows)
                 return
 
     def _failed(self, windows: Windows, run: Counts) -> Counts:
-        series = windows.numbers[run] // self._given.windows
+        series = windows.numbers[run] // self._options.extent.windows
         return self.report.failed[windows.targets[0, run], series]
 
     def _settle(self, answer: Answer, windows: Windows) -> None:
@@ -126,11 +145,11 @@ class Forecaster:
             if values.shape[1] > len(numbers) * horizon:
                 ends = np.cumsum(windows.horizons)
                 values = values[:, spans(ends - horizon, np.full_like(ends, horizon))]
-            wanted = self._outputs.of(values.reshape(together, -1, values.shape[1]))
+            wanted = self._outputs.from_answer(values.reshape(together, -1, values.shape[1]))
             shaped = wanted.reshape(together, -1, len(numbers), horizon).transpose(0, 2, 1, 3)
             self.values[windows.targets, : wanted.shape[1], numbers] = shaped
-        if self._given.details:
-            read = [self._facts.points_read(each, {}) for each in windows.points.tolist()]
+        if self._options.details:
+            read = [self._facts.points_read(points, {}) for points in windows.points.tolist()]
             np.maximum.at(self.points, numbers, read)
         for index, error in sorted(failures.items()):
             self._cutter.fail(numbers[index], windows.targets[:, index], str(error))

@@ -10,12 +10,12 @@ from ...api import Batch, InvalidRequest, ModelFacts, Params
 from ...api.call import Call
 from ...api.errors import printable
 from ...api.options import ENGINE_OPTIONS
-from ..quality.status import Report
-from ..request.options import Arguments
+from ..quality.status import StatusReport
+from ..request.options import ForecastOptions
 
 
-def check_of(
-    model_id: str, options: Mapping[str, str], given: Arguments, facts: ModelFacts, horizon: int
+def validation_call(
+    model_id: str, model_options: Mapping[str, str], options: ForecastOptions, facts: ModelFacts
 ) -> Call:
     """An empty call that validates the options. Raises InvalidRequest."""
     if facts.labels_rows:
@@ -23,12 +23,14 @@ def check_of(
             f"Model {model_id} is a detector, not a forecaster: it labels one series, through "
             "CALL INFERENCE or CLASSIFY. For a fleet's anomalies, give fleet_detect a forecaster."
         )
-    together = given.targets if facts.forecasts_jointly(horizon) else 1
-    params = Params(model_id, together, given.covariates, options, quantiles=given.quantiles)
+    together = options.columns.targets if facts.forecasts_jointly(options.extent.horizon) else 1
+    params = Params(
+        model_id, together, options.columns.covariates, model_options, quantiles=options.quantiles
+    )
     return Call(Batch.empty(params))
 
 
-def note_ignored_options(check: Call, facts: ModelFacts, report: Report) -> None:
+def note_ignored_options(check: Call, facts: ModelFacts, report: StatusReport) -> None:
     if (readers := facts.option_readers()) is None:
         return
     known = {name.lower() for name in [*readers, *ENGINE_OPTIONS]}
@@ -37,5 +39,5 @@ def note_ignored_options(check: Call, facts: ModelFacts, report: Report) -> None
             np.arange(report.failed.shape[1]),
             f"{check.model_id} ignores the option {printable(name)}. "
             f"It takes {', '.join([*readers, *ENGINE_OPTIONS])}.",
-            doubt="option",
+            warning="option",
         )

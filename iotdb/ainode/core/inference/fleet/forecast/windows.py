@@ -8,96 +8,116 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...api import ModelFacts, Series
-from ...api.ragged import Counts, Flags, spans
+from ...api.ragged import Counts, Flags, Ragged, spans
 from ...api.request import FLOAT32_MAX
-from ..quality.missing import interpolated, known_between
-from ..quality.status import Report
-from ..request.options import Arguments
-from ..request.series import Gridded
+from ..quality.missing import known_between
+from ..quality.status import StatusReport
+from ..request.options import ForecastOptions
 from ..resample import categories
+from ..resample.gaps import interpolated
+from ..resample.resampled import Resampled
 
 
 @dataclass(frozen=True)
 class Windows:
-    """Each is one input for the model. They have equally many targets."""
+    """Where each input for the model lies in resampled series. All have equally many targets."""
 
     members: Counts
-    """Among the gridded series."""
+    """The index of each window's series among the resampled ones."""
     numbers: Counts
-    """Counted through the fleet, series after series."""
+    """The number of each window in the frame, counted series after series."""
     targets: Counts
-    """[targets of each, windows]"""
+    """[targets in a window, windows]: the columns that each window forecasts."""
     begins: Counts
+    """The position of each window's first step."""
     points: Counts
+    """How many steps the model reads."""
     horizons: Counts
-    """From the end of the input, which may lie before the forecast's start."""
+    """How many steps it forecasts from the end of its input, which may lie before the start."""
 
-    def of(self, chosen: Counts) -> Windows:
-        return Windows(*(each[..., chosen] for each in vars(self).values()))
+    def select(self, indices: Counts) -> Windows:
+        return Windows(*(array[..., indices] for array in vars(self).values()))
 
 
-class Cutter:
+class WindowCutter:
     def __init__(
-        self, given: Arguments, horizon: int, facts: ModelFacts, max_horizon: int, report: Report
+        self, options: ForecastOptions, facts: ModelFacts, max_horizon: int, report: StatusReport
     ) -> None:
-        self._given, self._horizon, self._report = given, horizon, report
+        self._options = options
+        self._horizon = options.extent.horizon
+        self._report = report
         self._min_points, self._max_horizon = facts.min_points, max_horizon
         # A model that we know nothing about is sent gaps if asked, but may not survive them.
         self._takes_gaps = facts.accepts_gaps and facts.fills_horizon and not facts._fills_gaps
-        self._jointly = facts.forecasts_jointly(horizon)
+        self._jointly = facts.forecasts_jointly(self._horizon)
 
-    def windows(self, gridded: Gridded, members: Counts) -> Iterator[Windows]:
+    def windows(self, resampled: Resampled, members: Counts) -> Iterator[Windows]:
         """Of the targets that are sound. The others are left out, so they harm no neighbour."""
-        given = self._given
+        options = self._options
         members, nth = (
-            members.repeat(given.windows),
-            np.tile(np.arange(given.windows), len(members)),
+            members.repeat(options.extent.windows),
+            np.tile(np.arange(options.extent.windows), len(members)),
         )
-        series = gridded.series[members]
+        series = resampled.ids[members]
         numbers, starts = (
-            series * given.windows + nth,
-            gridded.starts[members] + nth * self._horizon,
+            series * options.extent.windows + nth,
+            resampled.starts[members] + nth * self._horizon,
         )
-        low, high = gridded.begins[members], gridded.ends[members]
-        read = np.minimum(np.maximum([starts - given.context, starts], low), high)
-        known = [known_between(each[None], *read) for each in gridded.values[: given.targets]]
+        low, high = resampled.begins[members], resampled.ends[members]
+        read = np.minimum(np.maximum([starts - options.extent.context, starts], low), high)
+        known = [
+            known_between(target[None], *read)
+            for target in resampled.values[: options.columns.targets]
+        ]
         begins, ends, counts = np.array(known).transpose(1, 0, 2)
-        self._fail_unusable(gridded, numbers, read, counts)
+        self._fail_unusable(resampled, numbers, read, counts)
         for at, targets in self._groups(~self._report.failed[:, series]):
             first, end = begins[targets, at].min(axis=0), ends[targets, at].max(axis=0)
             # Nothing lies beyond a final gap to draw a line to, so the model forecasts across it.
             stops = (
-                np.where(gridded.lines[members[at]], end, starts[at]) if self._takes_gaps else end
+                np.where(resampled.upsampled[members[at]], end, starts[at])
+                if self._takes_gaps
+                else end
             )
             horizons = starts[at] - stops + self._horizon
             windows = Windows(members[at], numbers[at], targets, first, stops - first, horizons)
             self._fail_out_of_reach(windows)
             yield windows
 
-    def inputs(self, gridded: Gridded, windows: Windows) -> tuple[Series, Series | None]:
+    def inputs(self, resampled: Resampled, windows: Windows) -> tuple[Ragged, Ragged]:
         """What the model reads, and the covariates' future."""
-        given, points = self._given, windows.points
-        values, future = self._past(gridded, windows), None
-        together, text = len(windows.targets), slice(given.covariates - given.categories, None)
-        if given.covariates:
+        options, points = self._options, windows.points
+        values, future = self._past(resampled, windows), None
+        together, text = (
+            len(windows.targets),
+            slice(options.columns.covariates - options.columns.categories, None),
+        )
+        if options.columns.covariates:
             ahead = windows.members, windows.begins + points, windows.horizons
-            future = gridded.read(slice(given.targets, None), *ahead)
-            values = values.copy() if given.categories else values
+            future = resampled.read(slice(options.columns.targets, None), *ahead)
+            values = values.copy() if options.columns.categories else values
             for past, later in zip(values[together:][text], future[text], strict=True):
                 categories.encode(past, later, values[:together], points, windows.horizons)
-            self._check_future(gridded, windows, future)
-            if given.backtest:
-                future[np.setdiff1d(range(given.covariates), given.known)] = np.nan
+            self._check_future(resampled, windows, future)
+            if options.extent.backtest:
+                future[
+                    np.setdiff1d(
+                        range(options.columns.covariates), options.columns.known_covariates
+                    )
+                ] = np.nan
         if not self._takes_gaps:
             values = interpolated(values, points)
-        elif (lines := gridded.lines[windows.members]).any():
-            values = np.where(lines.repeat(points), interpolated(values, points), values)
-        return values, None if given.backtest and not given.known else future
+        elif (upsampled := resampled.upsampled[windows.members]).any():
+            values = np.where(upsampled.repeat(points), interpolated(values, points), values)
+        history = Ragged.from_lengths(values, points)
+        if future is None or (options.extent.backtest and not options.columns.known_covariates):
+            return history, Ragged.without_rows(windows.horizons)
+        return history, Ragged.from_lengths(future, windows.horizons)
 
     def fail(self, number: int, targets: Counts | None, reason: str) -> None:
-        series, nth = divmod(int(number), self._given.windows)
-        if self._given.backtest:
-            reason = f"Backtest window {nth + 1} of {self._given.backtest}: {reason}"
+        series, nth = divmod(int(number), self._options.extent.windows)
+        if self._options.extent.backtest:
+            reason = f"Backtest window {nth + 1} of {self._options.extent.backtest}: {reason}"
         self._report.fail(series, reason, None if targets is None else targets.tolist())
 
     def _groups(self, sound: Flags) -> Iterator[tuple[Counts, Counts]]:
@@ -115,30 +135,34 @@ class Cutter:
         """Of each series, the first window that is wrong."""
         if not len(indices := np.flatnonzero(wrong)):
             return []
-        firsts = np.unique(numbers[indices] // self._given.windows, return_index=True)[1]
+        firsts = np.unique(numbers[indices] // self._options.extent.windows, return_index=True)[1]
         return indices[firsts].tolist()
 
     def _fail_unusable(
-        self, gridded: Gridded, numbers: Counts, read: Counts, counts: Counts
+        self, resampled: Resampled, numbers: Counts, read: Counts, counts: Counts
     ) -> None:
-        given = self._given
-        for target, own in enumerate(counts):
-            for index in self._firsts(numbers, own < 2):
+        options = self._options
+        for target, target_counts in enumerate(counts):
+            for index in self._firsts(numbers, target_counts < 2):
                 reason = (
-                    f"The series has {'only one' if own[index] else 'no'} value in the "
-                    f"{given.context} steps before the forecast, which needs at least two."
+                    f"The series has {'only one' if target_counts[index] else 'no'} value in the "
+                    f"{options.extent.context} steps before the forecast, which needs at least two."
                 )
                 self.fail(numbers[index], np.array([target]), reason)
         # With one column, the engine's own message will do.
-        for column, values in enumerate(gridded.values if given.columns > 1 else ()):
+        for column, values in enumerate(resampled.values if options.columns.count > 1 else ()):
             wild = np.flatnonzero(np.abs(values) > FLOAT32_MAX)
             low, high = wild.searchsorted(read)
             for index in self._firsts(numbers, high > low):
                 reason = f"holds {values[wild[low[index]]]:g}; values must lie within ±3.4e38."
-                if column < given.targets:
+                if column < options.columns.targets:
                     self.fail(numbers[index], np.array([column]), f"Input {reason}")
                 else:
-                    self.fail(numbers[index], None, f"The covariate {given.name(column)} {reason}")
+                    self.fail(
+                        numbers[index],
+                        None,
+                        f"The covariate {options.columns.name(column)} {reason}",
+                    )
 
     def _fail_out_of_reach(self, windows: Windows) -> None:
         short, far = windows.points < self._min_points, windows.horizons > self._max_horizon
@@ -152,13 +176,13 @@ class Cutter:
             )
             self.fail(windows.numbers[index], windows.targets[:, index], reason)
 
-    def _past(self, gridded: Gridded, windows: Windows) -> Series:
-        values, begins, points = gridded.values, windows.begins, windows.points
+    def _past(self, resampled: Resampled, windows: Windows) -> Series:
+        values, begins, points = resampled.values, windows.begins, windows.points
         stops = begins + points
-        beyond = np.maximum(stops - gridded.ends[windows.members], 0)
-        if len(windows.targets) < self._given.targets:
+        beyond = np.maximum(stops - resampled.ends[windows.members], 0)
+        if len(windows.targets) < self._options.columns.targets:
             positions = spans(begins, points).clip(max=values.shape[1] - 1)
-            covariates = values[self._given.targets :].take(positions, axis=1)
+            covariates = values[self._options.columns.targets :].take(positions, axis=1)
             values = np.vstack([values[windows.targets.repeat(points, 1), positions], covariates])
         elif (begins[1:] == stops[:-1]).all() and not beyond.any():
             values = values[:, begins[0] : stops[-1]]
@@ -168,21 +192,23 @@ class Cutter:
             values[:, spans(np.cumsum(points) - beyond, beyond)] = np.nan
         return values
 
-    def _check_future(self, gridded: Gridded, windows: Windows, future: Series) -> None:
-        given, horizon = self._given, self._horizon
-        each = np.full_like(windows.horizons, horizon)
-        missing = np.isnan(future[:, spans(np.cumsum(windows.horizons) - horizon, each)])
-        if given.backtest and given.known:
+    def _check_future(self, resampled: Resampled, windows: Windows, future: Series) -> None:
+        options, horizon = self._options, self._horizon
+        lengths = np.full_like(windows.horizons, horizon)
+        missing = np.isnan(future[:, spans(np.cumsum(windows.horizons) - horizon, lengths)])
+        if options.extent.backtest and options.columns.known_covariates:
             # A step with nothing to score needs no covariate.
             starts = windows.begins + windows.points + windows.horizons - horizon
-            actuals = gridded.read(slice(given.targets), windows.members, starts, each)
+            actuals = resampled.read(
+                slice(options.columns.targets), windows.members, starts, lengths
+            )
             missing &= ~np.isnan(actuals).all(axis=0)
         for covariate, lacks in enumerate(missing.reshape(len(future), -1, horizon).sum(axis=2)):
-            name = given.name(given.targets + covariate)
-            if covariate in given.known:
+            name = options.columns.name(options.columns.targets + covariate)
+            if covariate in options.columns.known_covariates:
                 for index in self._firsts(windows.numbers, lacks > 0):
                     self.fail(windows.numbers[index], None, _lacking(name, lacks, horizon)(index))
-            elif not given.backtest:
+            elif not options.extent.backtest:
                 partly = (lacks > 0) & (lacks < horizon)
                 series = windows.numbers[partly]
                 self._report.note(series, _lacking(name, lacks[partly], horizon))

@@ -1,4 +1,4 @@
-"""The module `x` here is the function `fleet_x`, and its FUNCTION is a FleetFunction."""
+"""The module or package `x` here is the function `fleet_x`. Its FUNCTION is a FleetFunction."""
 
 from __future__ import annotations
 

@@ -16,14 +16,16 @@ from ...wire.frame import NULL, Frame, Texts
 from .. import limits
 from ..forecast import accuracy
 from ..forecast.forecaster import Forecaster
-from ..forecast.models import check_of, note_ignored_options
-from ..quality.status import USUAL_NOTE_BYTES, Report
-from ..request.arguments import READING_PARAMETERS, FleetReader
+from ..forecast.models import note_ignored_options, validation_call
+from ..quality.status import USUAL_NOTE_BYTES, StatusReport
+from ..request.arguments import READING_PARAMETERS, ArgumentReader
 from ..request.function import OK, Layout, Parameter, Routine
 from ..request.invocation import BadArgument, Invocation
-from ..request.options import Arguments
-from ..request.series import Fleet, Gridded, Placed
-from ..resample.resampler import Grids
+from ..request.options import ForecastOptions
+from ..request.series import SeriesRows
+from ..resample.resampled import GridGroup, Resampled
+from ..resample.resampler import Resampler
+from ..resample.row_reader import RowReader
 
 BASELINE = "seasonal_naive"
 _WINDOWS, _QUANTILES = 3, (0.1, 0.9)
@@ -32,7 +34,7 @@ _WINDOWS, _QUANTILES = 3, (0.1, 0.9)
 class _Model(NamedTuple):
     label: str
     facts: ModelFacts
-    given: Arguments
+    options: ForecastOptions
     """Without what this model does not take."""
     check: Call
 
@@ -51,156 +53,188 @@ class FleetEvaluate:
     def __init__(
         self, invocation: Invocation, facts_of: Callable[[str], ModelFacts], max_horizon: int
     ) -> None:
-        self._reader = reader = FleetReader(invocation)
+        self._arguments = reader = ArgumentReader(invocation)
+        self._row_reader = RowReader(reader)
         self._horizon = horizon = invocation.whole("output_length", 96, lowest=1)
         self._max_horizon, self._windows = max_horizon, invocation.whole("backtest", _WINDOWS, 1)
         self._season = invocation.whole("season", 1, 1) if invocation.text("season") else None
         limits.check(self._season or 1, limits.HISTORY_STEPS, "steps in a season")
-        self._given = given = replace(reader.arguments(ModelFacts()), backtest=self._windows)
-        self._models = [self._model(invocation, *each, facts_of) for each in _listed(invocation)]
+        self._options = options = reader.forecast_options(ModelFacts(), horizon, self._windows)
+        whole_history = options.extent.with_whole_history(options.columns)
+        self._resample_options = reader.resample_options(whole_history)
+        self._models = [
+            self._model(invocation, *listed, facts_of) for listed in _listed(invocation)
+        ]
         self.checks: Sequence[Call] = [model.check for model in self._models]
         self._labels = [*(model.label for model in self._models), BASELINE]
         self._targets = [f"{reader.roles.names[target]}" for target in reader.targets]
         outputs: list[Any] = [("model", "text"), ("target", "text")]
         outputs += [*((name, "double") for name in accuracy.METRICS), ("rank", "integer")]
         outputs += [("status", "text")]
-        outputs += [("step", "text"), ("season", "integer"), ("note", "text")] * given.details
+        outputs += [("step", "text"), ("season", "integer"), ("note", "text")] * options.details
         reader.roles.check_result(name for name, _ in outputs)
         names = max(map(len, self._labels)) + max(map(len, self._targets))
-        values = sum(model.given.reply_values(horizon) for model in self._models)
+        values = sum(model.options.reply_values for model in self._models)
         self.layout = Layout(
             reader.roles.keys,
             reader.roles.time,
             reader.doubles,
             reader.texts,
             outputs,
-            result_rows=len(self._labels) * given.targets,
-            result_text_bytes=names + USUAL_NOTE_BYTES * (1 + given.details),
+            result_rows=len(self._labels) * options.columns.targets,
+            result_text_bytes=names + USUAL_NOTE_BYTES * (1 + options.details),
             null_texts=reader.null_texts,
             calls_per_series=self._windows * len(self._models),
             most_series=max(1, limits.MAX_REPLY_VALUES // values),
         )
 
     def begin(self, rows: Frame) -> tuple[int, Routine[tuple[Frame, Mapping[int, str]]]]:
-        horizon = self._horizon
         forecasters = [
-            Forecaster(rows.series, model.given, horizon, model.facts, self._max_horizon)
+            Forecaster(rows.series, model.options, model.facts, self._max_horizon)
             for model in self._models
         ]
-        fleet = self._reader.fleet(rows, self._given.whole_history(horizon))
-        grids = Grids(fleet, horizon, Report(rows.series, self._given))
+        fleet = self._row_reader.allocate(rows)
+        report = StatusReport(rows.series, self._options.columns, self._options.details)
+        resampler = Resampler(fleet, self._resample_options, report)
         held = (
             fleet.values.nbytes
-            + grids.working_bytes
-            + sum(each.working_bytes for each in forecasters)
+            + resampler.working_bytes
+            + sum(forecaster.working_bytes for forecaster in forecasters)
         )
-        return held, self._steps(rows, fleet, grids, forecasters)
+        return held, self._steps(rows, fleet, resampler, forecasters)
 
     def _model(
-        self, invocation: Invocation, model_id: str, own: str, facts_of: Callable[[str], ModelFacts]
+        self,
+        invocation: Invocation,
+        model_id: str,
+        option_text: str,
+        facts_of: Callable[[str], ModelFacts],
     ) -> _Model:
-        options = invocation.options("model_options")
-        options = options | replace(invocation, arguments={"models": own}).options("models")
-        arguments = {**invocation.arguments, "model_options": options}
-        reader, facts = FleetReader(replace(invocation, arguments=arguments)), facts_of(model_id)
-        given = replace(reader.arguments(facts), backtest=self._windows)
-        given = replace(given, quantiles=(given.quantiles or _QUANTILES) * facts.gives_quantiles)
+        model_options = invocation.options("model_options")
+        model_options = model_options | replace(
+            invocation, arguments={"models": option_text}
+        ).options("models")
+        arguments = {**invocation.arguments, "model_options": model_options}
+        reader, facts = ArgumentReader(replace(invocation, arguments=arguments)), facts_of(model_id)
+        options = reader.forecast_options(facts, self._horizon, self._windows)
+        options = replace(
+            options, quantiles=(options.quantiles or _QUANTILES) * facts.gives_quantiles
+        )
         if not facts.takes_covariates:
-            given = replace(given, covariates=0, categories=0, known=())
-        check = check_of(model_id, reader.options(facts), given, facts, self._horizon)
-        label = f"{model_id}({own})" if own else model_id
-        return _Model(label, facts, given, replace(check, repeats=True))
+            options = replace(options, columns=options.columns.without_covariates())
+        check = validation_call(model_id, reader.model_options(facts), options, facts)
+        label = f"{model_id}({option_text})" if option_text else model_id
+        return _Model(label, facts, options, replace(check, repeats=True))
 
     def _steps(
-        self, rows: Frame, fleet: Fleet, grids: Grids, forecasters: list[Forecaster]
+        self, rows: Frame, fleet: SeriesRows, resampler: Resampler, forecasters: list[Forecaster]
     ) -> Routine[tuple[Frame, Mapping[int, str]]]:
-        report, given = grids.report, self._given
-        shape = rows.series, given.targets, len(self._labels), len(accuracy.METRICS)
+        report, options = resampler.report, self._options
+        shape = rows.series, options.columns.targets, len(self._labels), len(accuracy.METRICS)
         scores, seasons = np.full(shape, np.nan), np.full(rows.series, NULL)
-        yield from self._reader.read(rows, fleet, report)
+        yield from self._row_reader.read(rows, fleet, report)
         for model in self._models:
             note_ignored_options(model.check, model.facts, report)
-            if given.covariates > model.given.covariates:
+            if options.columns.covariates > model.options.columns.covariates:
                 report.note(np.arange(rows.series), f"{model.label} takes no covariates.")
-        for piece in grids.pieces():
+        for group in resampler.groups():
             yield None
-            if not piece:
+            if not group:
                 continue
             for model, forecaster in zip(self._models, forecasters, strict=True):
-                forecaster.report.fail_as(report, piece.gridded.series)
-                own = replace(piece.gridded, values=piece.gridded.values[: model.given.columns])
-                yield from forecaster.forecast(own, model.check)
-            for member, series in enumerate(piece.gridded.series.tolist()):
-                seasons[series] = season = self._season_of(piece, member)
-                self._score(piece.gridded, member, season, forecasters, report, scores[series])
+                forecaster.report.copy_failures(report, group.resampled.ids)
+                model_input = replace(
+                    group.resampled, values=group.resampled.values[: model.options.columns.count]
+                )
+                yield from forecaster.forecast(model_input, model.check)
+            for member, series in enumerate(group.resampled.ids.tolist()):
+                seasons[series] = season = self._season_of(group, member)
+                self._score(group.resampled, member, season, forecasters, report, scores[series])
                 yield None
-        return self._result(scores, seasons, grids, [each.report for each in forecasters])
+        return self._result(
+            scores, seasons, resampler, [forecaster.report for forecaster in forecasters]
+        )
 
-    def _season_of(self, piece: Placed, member: int) -> int:
-        before = piece.gridded.starts[member] - piece.gridded.begins[member]
-        usual = piece.slots.of(np.array([member])).seasons()
-        return self._season or next((each for each in usual if 2 * each <= before), 1)
+    def _season_of(self, group: GridGroup, member: int) -> int:
+        before = group.resampled.starts[member] - group.resampled.begins[member]
+        usual = group.grid.select(np.array([member])).seasons()
+        return self._season or next((season for season in usual if 2 * season <= before), 1)
 
     def _score(
         self,
-        gridded: Gridded,
+        resampled: Resampled,
         member: int,
         season: int,
         forecasters: list[Forecaster],
-        report: Report,
+        report: StatusReport,
         scores: Series,
     ) -> None:
-        series, horizon, windows = int(gridded.series[member]), self._horizon, self._windows
-        before = max(0, int(gridded.starts[member] - gridded.begins[member]))
-        span = np.array([[member], [gridded.starts[member] - before], [before + windows * horizon]])
+        series, horizon, windows = int(resampled.ids[member]), self._horizon, self._windows
+        before = max(0, int(resampled.starts[member] - resampled.begins[member]))
+        span = np.array(
+            [[member], [resampled.starts[member] - before], [before + windows * horizon]]
+        )
         starts = range(before, before + windows * horizon, horizon)
-        for target, values in enumerate(gridded.read(slice(self._given.targets), *span)):
+        for target, values in enumerate(
+            resampled.read(slice(self._options.columns.targets), *span)
+        ):
             actual = values[before:].reshape(windows, horizon)
             if reason := _unusable(values[:before], actual):
                 report.fail(series, reason, [target])
             if report.failed[target, series]:
                 continue
             scale = accuracy.scales(values, starts, season)
-            for place, (model, done) in enumerate(zip(self._models, forecasters, strict=True)):
-                if not done.report.failed[target, series]:
-                    own = done.values[target, :-1, series * windows : (series + 1) * windows]
+            for place, (model, forecaster) in enumerate(
+                zip(self._models, forecasters, strict=True)
+            ):
+                if not forecaster.report.failed[target, series]:
+                    forecasts = forecaster.values[
+                        target, :-1, series * windows : (series + 1) * windows
+                    ]
                     scores[target, place] = accuracy.metrics(
-                        actual, own, model.given.quantiles, scale
+                        actual, forecasts, model.options.quantiles, scale
                     )
             naive = accuracy.seasonal_naive(values, starts, horizon, season).clip(
-                *self._given.bounds
+                *self._options.bounds
             )
             scores[target, -1] = accuracy.metrics(actual, naive[None], (), scale)
 
     def _result(
-        self, scores: Series, seasons: Any, grids: Grids, reports: list[Report]
+        self, scores: Series, seasons: Any, resampler: Resampler, reports: list[StatusReport]
     ) -> tuple[Frame, Mapping[int, str]]:
         series, targets, models, _ = scores.shape
-        shared, each, failures = grids.report, targets * models, dict[int, str]()
+        shared, rows_per_series, failures = resampler.report, targets * models, dict[int, str]()
         statuses = []
         for number, target, place in np.ndindex(series, targets, models):
-            own = reports[place].reason(number, target) if place < len(reports) else None
-            statuses.append(shared.reason(number, target) or own or OK)
-            if own and not shared.failed[target, number]:
-                failures.setdefault(number, f"{self._labels[place]}: {own}")
+            model_reason = reports[place].reason(number, target) if place < len(reports) else None
+            statuses.append(shared.reason(number, target) or model_reason or OK)
+            if model_reason and not shared.failed[target, number]:
+                failures.setdefault(number, f"{self._labels[place]}: {model_reason}")
         failures |= shared.statuses()
         errors = scores[..., 0]
         ranks = np.where(
             np.isnan(errors), NULL, 1 + (errors[..., None] > errors[..., None, :]).sum(-1)
         )
         texts = [
-            Texts.of(self._labels * series * targets, np.ones(series * each)),
-            Texts.of(self._targets * series, np.full(series * targets, models)),
-            Texts.of(statuses, np.ones(series * each)),
+            Texts.from_runs(self._labels * series * targets, np.ones(series * rows_per_series)),
+            Texts.from_runs(self._targets * series, np.full(series * targets, models)),
+            Texts.from_runs(statuses, np.ones(series * rows_per_series)),
         ]
         integers = [ranks.ravel()]
-        if self._given.details:
-            integers.append(seasons.repeat(each))
-            texts.append(Texts.of(map(grids.step_texts.get, range(series)), np.full(series, each)))
-            texts.append(Texts.of(shared.notes(), np.full(series, each)))
-        doubles, head = scores.reshape(-1, scores.shape[-1]).T, self._reader.head(shared, failures)
+        if self._options.details:
+            integers.append(seasons.repeat(rows_per_series))
+            texts.append(
+                Texts.from_runs(
+                    map(resampler.step_texts.get, range(series)), np.full(series, rows_per_series)
+                )
+            )
+            texts.append(Texts.from_runs(shared.notes(), np.full(series, rows_per_series)))
+        doubles, head = (
+            scores.reshape(-1, scores.shape[-1]).T,
+            shared.reply_head(failures, self._arguments.stops_on_error),
+        )
         return Frame(
-            each * np.arange(series + 1), np.array(integers), doubles, texts, head
+            rows_per_series * np.arange(series + 1), np.array(integers), doubles, texts, head
         ), failures
 
 
@@ -209,10 +243,10 @@ FUNCTION = FleetEvaluate
 
 def _listed(invocation: Invocation) -> Iterator[tuple[str, str]]:
     """Each model, with its own options as text."""
-    given = invocation.arguments["models"]
-    if isinstance(given, dict):
+    argument = invocation.arguments["models"]
+    if isinstance(argument, dict):
         raise BadArgument("models must be a list, or text such as 'a; b(name=value)'.")
-    text, seen = given if isinstance(given, str) else ";".join(given), set()
+    text, seen = argument if isinstance(argument, str) else ";".join(argument), set()
     for item in filter(None, map(str.strip, re.findall(r"(?:\([^()]*\)|[^;,])+", text))):
         if not (found := re.fullmatch(r"([^\s()]+)\s*(?:\(([^()]*)\))?", item)):
             raise BadArgument(f"models has '{printable(item)}'. Write them as 'a; b(name=value)'.")

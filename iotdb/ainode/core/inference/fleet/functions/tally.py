@@ -42,11 +42,13 @@ class FleetTally:
     def _steps(self, taken: list[tallies.Tally]) -> Routine[tuple[Frame, Mapping[int, str]]]:
         yield None
         found, count = [tally.as_json() for tally in taken], len(taken)
-        for series in (each["series"] for each in found if each["series"]):
+        for series in (summary["series"] for summary in found if summary["series"]):
             ok, total = len(series.get(OK, ())), sum(map(len, series.values()))
             run = tallies.run_of(self._name)
             _log.info("Run %s ended a slice: ok=%d failed=%d", run, ok, total - ok)
-        texts = Texts.of([json.dumps(each, separators=(",", ":")) for each in found], [1] * count)
+        texts = Texts.from_runs(
+            [json.dumps(summary, separators=(",", ":")) for summary in found], [1] * count
+        )
         numbers = np.zeros((0, count), np.int64), np.zeros((0, count))
         return Frame(np.arange(count + 1), *numbers, [texts]), {}
 

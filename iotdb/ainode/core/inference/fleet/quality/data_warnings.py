@@ -7,12 +7,12 @@ import numpy as np
 from ...api import Series
 from ...api.ragged import Counts, Flags
 from ..limits import MAX_TIME
-from ..request.options import Arguments
-from ..request.series import Block, Fleet
+from ..request.options import ResampleOptions
+from ..request.series import SeriesRows
 from ..timegrid.times import NO_GAP, Times
 from ..timegrid.wall_clock import Duration
 from .missing import any_known
-from .status import Report
+from .status import StatusReport
 
 _LEAST_ROWS = 10
 _NINES = [10.0**digits - part for digits in range(2, 11) for part in (1, 0.1, 0.01)]
@@ -24,16 +24,16 @@ _HUGE = 1e19
 _SILENT_GAPS, _SILENT_DAYS, _LONG_SILENT_GAPS = 7, 3, 300
 
 
-def about_values(
-    values: Series, offsets: Counts, column: int, given: Arguments, report: Report
+def check_values(
+    values: Series, offsets: Counts, column: int, options: ResampleOptions, report: StatusReport
 ) -> None:
     if not len(series := np.flatnonzero(counts := offsets[1:] - offsets[:-1])):
         return
-    begins, counts, name = offsets[series], counts[series], given.name(column)
+    begins, counts, name = offsets[series], counts[series], options.columns.name(column)
     lows, highs = np.minimum.reduceat(values, begins), np.maximum.reduceat(values, begins)
     if np.isnan(lows).any():
         known = np.flatnonzero(~np.isnan(values))
-        return about_values(values[known], known.searchsorted(offsets), column, given, report)
+        return check_values(values[known], known.searchsorted(offsets), column, options, report)
     found = _sentinels(values, begins, counts, lows, highs)
     odd = found[has := ~np.isnan(found)]
     report.note(
@@ -42,73 +42,82 @@ def about_values(
             f"{name} holds {odd[n]:.10g}, far from its other values. If that is a sentinel "
             f"for no reading, set null_values => '{odd[n]:.10g}'."
         ),
-        doubt="sentinel",
+        warning="sentinel",
     )
-    if column < given.targets and not given.counter:
+    if column < options.columns.targets and not options.counter:
         report.note(
             series[_like_counters(values, begins, counts) & (lows >= 0)],
             f"{name} hardly ever falls. If it is a running total, set counter => true.",
-            doubt="counter",
+            warning="counter",
         )
 
 
-def about_age(fleet: Fleet, target: int, report: Report) -> None:
+def check_staleness(
+    fleet: SeriesRows, target: int, options: ResampleOptions, report: StatusReport
+) -> None:
     """Past `max_staleness` a target fails. Without it, a long silence is in doubt."""
-    given, clock = fleet.arguments, fleet.arguments.clock
-    if given.start is None or given.start_time is None:
+    clock = options.clock
+    if options.start is None or options.start_time is None:
         return
     read = (
-        ~np.isnan(fleet.values[target]) & (fleet.times < given.start) & (fleet.times >= -MAX_TIME)
+        ~np.isnan(fleet.values[target])
+        & (fleet.times.ticks < options.start)
+        & (fleet.times.ticks >= -MAX_TIME)
     )
-    times = Times(fleet.times, fleet.offsets).where(read)
-    begins = times.offsets[series := np.flatnonzero(times.counts)]
-    lasts = np.maximum.reduceat(times.all, begins)
+    times = fleet.times.where(read)
+    begins = times.offset_array[series := np.flatnonzero(times.counts)]
+    lasts = np.maximum.reduceat(times.ticks, begins)
 
     def age(ticks: int) -> str:
         return Duration(int(ticks)).rounded(clock).text(clock)
 
-    if limit := given.max_staleness:
-        for n in np.flatnonzero(lasts < given.start - limit.size(clock)).tolist():
-            old = f"Its last value is {age(given.start - lasts[n])} old at the start"
+    if limit := options.max_staleness:
+        for n in np.flatnonzero(lasts < options.start - limit.size(clock)).tolist():
+            old = f"Its last value is {age(options.start - lasts[n])} old at the start"
             report.fail(
                 int(series[n]), f"{old}, and max_staleness is {limit.text(clock)}.", [target]
             )
         return
-    gaps = (lasts - np.minimum.reduceat(times.all, begins)) / (times.counts[series] - 1)
-    ages = given.start_time - lasts
+    gaps = (lasts - np.minimum.reduceat(times.ticks, begins)) / (times.counts[series] - 1)
+    ages = options.start_time - lasts
     long = (ages > _SILENT_DAYS * clock.day) | (ages > _LONG_SILENT_GAPS * gaps)
     ages = ages[long := long & (ages > _SILENT_GAPS * gaps)]
     report.note(
         series[long],
         lambda n: (
-            f"{given.name(target)} has had no value for {age(ages[n])}. "
+            f"{options.columns.name(target)} has had no value for {age(ages[n])}. "
             "max_staleness makes such a series fail."
         ),
-        doubt="stale",
+        warning="stale",
     )
 
 
-def about_rows(
-    block: Block, stamps: Times, steps: Counts, even: Flags, given: Arguments, report: Report
+def check_rows(
+    block: SeriesRows,
+    stamps: Times,
+    steps: Counts,
+    even: Flags,
+    options: ResampleOptions,
+    report: StatusReport,
 ) -> None:
     """`stamps` are the times that have a value. `even`: a series should have one in each step."""
-    times, targets = block.times, block.values[: given.targets]
-    if not given.aggregate and (repeats := np.flatnonzero(times.gaps == 0)).size:
+    times, targets = block.times, block.values[: options.columns.targets]
+    if not options.aggregate and (repeats := np.flatnonzero(times.gaps == 0)).size:
         differ = repeats[(np.abs(targets[:, repeats] - targets[:, repeats + 1]) > 0).any(axis=0)]
         report.note(
-            block.series[5 * np.diff(differ.searchsorted(times.offsets)) >= times.counts],
+            block.ids[5 * np.diff(differ.searchsorted(times.offset_array)) >= times.counts],
             "Many rows share a time and differ, and were averaged. If they are several series, "
             "add their key; if not, set aggregate.",
-            doubt="repeats",
+            warning="repeats",
         )
-    if given.filled or given.counter:
+    if options.filled or options.counter:
         return
-    if given.aggregate == "sum" and (again := times.gaps == 0).any():
+    if options.aggregate == "sum" and (again := times.gaps == 0).any():
         again[again] = (targets[:, again] == targets[:, np.roll(again, 1)]).all(axis=0)
         report.note(
-            block.series[times.count(again) > 0],
+            block.ids[times.count(again) > 0],
             "Some rows are there twice, and both count in its sums.",
-            doubt="twice",
+            warning="twice",
         )
     sizes = stamps.gaps / steps.repeat(stamps.counts)
     uneven = stamps.count((sizes > 1.5) | ((sizes < 0.75) & (sizes > 0.05))) - 1
@@ -121,10 +130,10 @@ def about_rows(
         resting, again = rows.count(zeros & silent), rows.count(zeros & np.roll(zeros, -1))
         doubtful |= (resting >= 2) & (2 * resting > rows.count(silent)) & (2 * again < resting)
     report.note(
-        block.series[doubtful & (stamps.counts >= _LEAST_ROWS)],
+        block.ids[doubtful & (stamps.counts >= _LEAST_ROWS)],
         "Many steps have no row. If it is stored on change, set \"fill\" => 'previous'; if its "
         "rows are events, \"fill\" => 'zero'. output_interval sets the step.",
-        doubt="fill",
+        warning="fill",
     )
 
 
@@ -139,7 +148,7 @@ def _sentinels(
     found = np.full(len(counts), np.nan)
     if not suspect.any():
         return found
-    apart = [values == each.repeat(counts) for each in np.where(suspect, extremes, np.nan)]
+    apart = [values == extreme.repeat(counts) for extreme in np.where(suspect, extremes, np.nan)]
     rest = np.where(apart[0] | apart[1], np.nan, values)
     # One sentinel would hide another.
     large = np.flatnonzero((np.abs(rest) > 100) & usual.any(axis=0).repeat(counts))
@@ -166,9 +175,9 @@ def _like_counters(values: Series, begins: Counts, counts: Counts) -> Flags:
     """It rises often, and falls only by being reset."""
 
     def count(flags: Flags) -> Counts:
-        each = np.append(flags, False)
-        each[begins + counts - 1] = False
-        return np.add.reduceat(each.view(np.uint8), begins, dtype=np.int32).astype(np.int64)
+        padded = np.append(flags, False)
+        padded[begins + counts - 1] = False
+        return np.add.reduceat(padded.view(np.uint8), begins, dtype=np.int32).astype(np.int64)
 
     before, after = values[:-1], values[1:]
     falls = count(after < before)

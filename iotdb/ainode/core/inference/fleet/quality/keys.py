@@ -21,12 +21,12 @@ def side_by_side(labels: Texts, rows: Frame) -> tuple[Counts, Counts]:
     series, lasts = _changes(labels, rows)
     if not len(series):
         return series, series
-    times = Times(rows.integers[0], rows.offsets)
+    times = Times.from_ticks(rows.integers[0], rows.offsets)
     gaps = np.where(times.gaps == NO_GAP, 0, times.gaps)
     around = np.maximum(gaps[lasts - 1], gaps.take(lasts + 1, mode="clip"))
     same, close, changes = (
-        np.bincount(series, each, len(times))
-        for each in (gaps[lasts] == 0, gaps[lasts] <= around // 8, None)
+        np.bincount(series, weights, len(times))
+        for weights in (gaps[lasts] == 0, gaps[lasts] <= around // 8, None)
     )
     crowded = (close >= 2) & (
         (same >= np.minimum(5, times.counts / 10)) | (3 * close >= times.counts)

@@ -27,11 +27,11 @@ def refuse_numbered_dates(times: Counts, scale: TimeScale) -> None:
     """Raises BadArgument if nearly all the times have one such form."""
     ticks = NANOSECONDS[scale.unit] // NANOSECONDS[scale.tick]
     some = (times[:: len(times) // 2 + 1] // ticks).tolist()
-    if not (forms := [form for form in _FORMS if any(_fits(each, form) for each in some)]):
+    if not (forms := [form for form in _FORMS if any(_fits(number, form) for number in some)]):
         return
     every = np.unique(times[times != NULL]) // ticks
     for form in forms:
-        numbers = [each for each in every.tolist() if _fits(each, form)]
+        numbers = [number for number in every.tolist() if _fits(number, form)]
         # The rarer forms also fit a plain count, which has no jumps.
         likely = form.startswith("%Y%m") or len({*np.diff(numbers)}) > 1
         if likely and len(numbers) >= max(3, 0.9 * len(every)):

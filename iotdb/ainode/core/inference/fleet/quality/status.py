@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...api.ragged import Counts
-from ..request.options import Arguments
+from ..request.options import ColumnSpec
 
 USUAL_NOTE_BYTES = 300
 _MOST_NAMED = 3
@@ -18,42 +18,45 @@ class _Note(NamedTuple):
     series: Counts
     text: str | Callable[[int], str]
     """Or what makes it from a place in `series`, since most notes are never read."""
-    doubt: str | None
+    warning: str | None
 
     def at(self, place: int) -> str:
         return self.text if isinstance(self.text, str) else self.text(place)
 
 
-class Report:
-    def __init__(self, series: int, given: Arguments) -> None:
-        self._given = given
-        self.failed = np.zeros((given.targets, series), bool)
-        """For each target."""
+class StatusReport:
+    """Collects the failures and notes of one frame's series, which it knows by their ids."""
+
+    def __init__(self, series_count: int, columns: ColumnSpec, details: bool) -> None:
+        self._columns = columns
+        self._details = details
+        self.failed = np.zeros((columns.targets, series_count), bool)
+        """[targets, series]: whether that target of that series has failed."""
         self._reasons: dict[int, dict[int, str]] = {}
         self._notes: list[_Note] = []
 
     def fail(self, series: int, reason: str, targets: Iterable[int] | None = None) -> None:
-        """By default, all of them. A target's first reason holds."""
+        """Fails these targets, or by default all. A target keeps its first reason."""
         reasons = self._reasons.setdefault(series, {})
-        for target in range(self._given.targets) if targets is None else targets:
+        for target in range(self._columns.targets) if targets is None else targets:
             reasons.setdefault(target, reason)
             self.failed[target, series] = True
 
-    def fail_each(self, series: Counts, reason: str) -> None:
-        for each in series.tolist():
-            self.fail(each, reason)
+    def fail_many(self, series: Counts, reason: str) -> None:
+        for series_id in series.tolist():
+            self.fail(series_id, reason)
 
-    def fail_as(self, other: Report, series: Counts) -> None:
-        """Whatever has failed of these in the other."""
+    def copy_failures(self, other: StatusReport, series: Counts) -> None:
+        """Fails each target of these series that has failed in the other report."""
         for target, place in np.argwhere(other.failed[:, series]).tolist():
             self.fail(int(series[place]), other.reason(int(series[place]), target) or "", [target])
 
     def note(
-        self, series: Counts, text: str | Callable[[int], str], doubt: str | None = None
+        self, series: Counts, text: str | Callable[[int], str], warning: str | None = None
     ) -> None:
-        """With `doubt`, its kind: the data may well mean something else than was asked for."""
-        if len(series) and (doubt or self._given.details):
-            self._notes.append(_Note(series, text, doubt))
+        """Adds a note. `warning` names its kind if the data may well have been misread."""
+        if len(series) and (warning or self._details):
+            self._notes.append(_Note(series, text, warning))
 
     def statuses(self) -> dict[int, str]:
         """Of the series with a target that failed."""
@@ -68,21 +71,28 @@ class Report:
         for note in self._notes:
             for place, series in enumerate(note.series.tolist()):
                 texts[series][note.at(place)] = None
-        return [" ".join([*own][: 2 * _MOST_NAMED]) for own in texts]
+        return [" ".join([*distinct_texts][: 2 * _MOST_NAMED]) for distinct_texts in texts]
 
-    def doubts(self) -> dict[str, Any]:
+    def reply_head(self, statuses: Mapping[int, str], stops_on_error: bool) -> dict[str, Any]:
+        """The warnings, and the first failure if that is to end the call."""
+        head = self.warnings()
+        if stops_on_error and statuses:
+            head["error"] = min(statuses.items())
+        return head
+
+    def warnings(self) -> dict[str, Any]:
         """For the reply's head: how many forecasts are in doubt, and an example of each kind."""
         doubtful, examples = np.zeros(self.failed.shape[1], bool), dict[str, Any]()
         for note in self._notes:
-            if note.doubt and len(places := np.flatnonzero(~self.failed[:, note.series].all(0))):
+            if note.warning and len(places := np.flatnonzero(~self.failed[:, note.series].all(0))):
                 doubtful[note.series[places]] = True
-                if note.doubt not in examples:
-                    examples[note.doubt] = int(note.series[places[0]]), note.at(int(places[0]))
+                if note.warning not in examples:
+                    examples[note.warning] = int(note.series[places[0]]), note.at(int(places[0]))
         return {"doubtful": int(doubtful.sum()), "doubts": examples} if examples else {}
 
     def _status(self, reasons: dict[int, str]) -> str:
-        if len(reasons) == self._given.targets and len({*reasons.values()}) == 1:
+        if len(reasons) == self._columns.targets and len({*reasons.values()}) == 1:
             return reasons[0]
-        named = [f"Target {self._given.name(n)}: {why}" for n, why in sorted(reasons.items())]
+        named = [f"Target {self._columns.name(n)}: {why}" for n, why in sorted(reasons.items())]
         more = [f"And {len(named) - _MOST_NAMED} more."] * (len(named) > _MOST_NAMED)
         return " ".join(named[:_MOST_NAMED] + more)

@@ -191,7 +191,7 @@ class ColumnRoles:
 
     def _free(self) -> list[int]:
         return [
-            n for n, each in enumerate(self._columns) if not (n in self._taken or each.in_index)
+            n for n, column in enumerate(self._columns) if not (n in self._taken or column.in_index)
         ]
 
     def _of_type(self, types: set[str], columns: Iterable[int]) -> list[int]:

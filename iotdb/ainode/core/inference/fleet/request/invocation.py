@@ -91,20 +91,28 @@ class Invocation:
         return _read(name, text, one_of(choices)) if text else None
 
     def words(self, name: str) -> list[str]:
-        given = self.arguments.get(name, "")
-        return re.findall(r"[^\s,;\[\]()]+", given) if isinstance(given, str) else list(given)
+        argument = self.arguments.get(name, "")
+        return (
+            re.findall(r"[^\s,;\[\]()]+", argument) if isinstance(argument, str) else list(argument)
+        )
 
     def bounds(self, name: str) -> tuple[float, float]:
         """Either may be left out."""
-        given = self.arguments.get(name, "") or ","
-        ends = re.split("[,;]", given.strip("[]() ")) if isinstance(given, str) else list(given)
+        argument = self.arguments.get(name, "") or ","
+        ends = (
+            re.split("[,;]", argument.strip("[]() "))
+            if isinstance(argument, str)
+            else list(argument)
+        )
         values = [
             open_end if end.strip().lower() in ("", "none", "null") else number(end)
             for end, open_end in zip(ends, (-math.inf, math.inf), strict=False)
         ]
         if len(ends) != 2 or not -math.inf < values[1] >= values[0] < math.inf:
             expected = "a lowest and a highest value, such as '0,100', or '0,' for no highest"
-            raise _wrong(name, expected, given if isinstance(given, str) else ",".join(given))
+            raise _wrong(
+                name, expected, argument if isinstance(argument, str) else ",".join(argument)
+            )
         return values[0], values[1]
 
     def levels(self, name: str) -> tuple[float, ...]:
@@ -120,10 +128,10 @@ class Invocation:
 
     def options(self, name: str) -> dict[str, str]:
         """Of two with one name, the last holds."""
-        if isinstance(given := self.arguments.get(name, ""), dict):
-            return given
+        if isinstance(argument := self.arguments.get(name, ""), dict):
+            return argument
         options = {}
-        for item in split(given, ",") if isinstance(given, str) else given:
+        for item in split(argument, ",") if isinstance(argument, str) else argument:
             option, equals, value = item.partition("=")
             if not (option and equals):
                 raise _wrong(name, "name=value pairs with commas between them", item)
@@ -166,9 +174,9 @@ def read_invocation(head: Any) -> Invocation:
         scale = times or TimeScale()
         known_units = scale.unit in NANOSECONDS and scale.finer in (None, "us", "ns")
         texts = [read.function, read.caller, scale.zone or "", *abandoned.values()]
-        for each in [read.keys, read.partition_by, *read.arguments.values()]:
-            texts += [each] if isinstance(each, str) else each
-            texts += each.values() if isinstance(each, dict) else []
+        for argument in [read.keys, read.partition_by, *read.arguments.values()]:
+            texts += [argument] if isinstance(argument, str) else argument
+            texts += argument.values() if isinstance(argument, dict) else []
         texts += [text for column in columns for text in (column.name or "", column.type)]
         if known_units and all(isinstance(text, str) for text in texts):
             return read
@@ -180,7 +188,7 @@ def read_invocation(head: Any) -> Invocation:
 def split(text: str, separator: str) -> list[str]:
     """Cuts outside double quotes, trims, and drops empty items."""
     return [
-        item for each in re.findall(f'(?:"[^"]*"|[^{separator}])+', text) if (item := each.strip())
+        item for part in re.findall(f'(?:"[^"]*"|[^{separator}])+', text) if (item := part.strip())
     ]
 
 

@@ -1,16 +1,16 @@
-"""The arguments that say how a fleet is read and forecast."""
+"""The options of a call, which hold for every series. Each class raises InvalidRequest."""
 
 from __future__ import annotations
 
 import functools
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from ...api import InvalidRequest
 from .. import limits
-from ..timegrid.grid import round_slots
+from ..timegrid.grid import round_grid
 from ..timegrid.wall_clock import Duration, WallClock, clock_of
 
 AGGREGATES = "mean", "sum", "min", "max", "last"
@@ -18,42 +18,105 @@ FILLS = "gap", "previous", "zero"
 
 
 @dataclass(frozen=True)
-class Arguments:
-    """What holds for every series. Times are in ticks. Raises InvalidRequest."""
+class ColumnSpec:
+    """The columns of each series: first the targets, then the covariates."""
 
     targets: int = 1
+    """How many columns are forecast."""
     covariates: int = 0
+    """How many columns only inform the model."""
     categories: int = 0
     """How many of the covariates are text. They come last."""
-    known: tuple[int, ...] = ()
-    """The covariates whose future is known."""
+    known_covariates: tuple[int, ...] = ()
+    """The covariates whose future is known, counted from the first covariate."""
     names: tuple[str, ...] = ()
-    """Of the targets and covariates, as messages give them."""
-    quantiles: tuple[float, ...] = ()
-    mean: bool = False
-    bounds: tuple[float, float] = (-math.inf, math.inf)
-    backtest: int = 0
-    context: int = limits.CONTEXT_STEPS
-    ticks_per_second: int = 1000
-    zone: str = ""
-    interval: Duration | None = None
-    start_time: int | None = None
-    """As it was given, which is also the time up to which the data is complete."""
-    own_times: bool = False
-    """Whether the start only ends the data, and moves no slot."""
-    align_to: Duration | None = None
-    max_staleness: Duration | None = None
-    aggregate: str | None = None
-    """None is a mean that nobody asked for."""
-    fill: str = "gap"
-    counter: bool = False
-    calendar: bool = True
-    details: bool = False
+    """The name of each column, as messages give it."""
 
     def __post_init__(self) -> None:
-        limits.check(self.columns, limits.MAX_COLUMNS, "targets and covariates")
-        limits.check(len(self.quantiles), limits.MAX_QUANTILES, "quantiles")
+        limits.check(self.count, limits.MAX_COLUMNS, "targets and covariates")
+
+    @property
+    def count(self) -> int:
+        return self.targets + self.covariates
+
+    def name(self, column: int) -> str:
+        return self.names[column] if self.names else str(column + 1)
+
+    def without_covariates(self) -> ColumnSpec:
+        return ColumnSpec(self.targets, names=self.names[: self.targets])
+
+
+@dataclass(frozen=True)
+class Extent:
+    """How many steps of each series are read, and how many are forecast."""
+
+    horizon: int = 1
+    """The steps in one forecast."""
+    backtest: int = 0
+    """How many windows at the end of the data are forecast. With 0, the future is."""
+    context: int = limits.CONTEXT_STEPS
+    """The most steps that are read before a forecast."""
+
+    def __post_init__(self) -> None:
         limits.check(self.backtest, limits.MAX_BACKTEST, "backtest windows")
+
+    @property
+    def windows(self) -> int:
+        """The number of forecasts for each series."""
+        return self.backtest or 1
+
+    @property
+    def forecast_steps(self) -> int:
+        """The steps in all the windows together."""
+        return self.windows * self.horizon
+
+    @property
+    def backtest_steps(self) -> int:
+        """How many steps before the end of the data the first window starts."""
+        return self.backtest * self.horizon
+
+    @property
+    def steps(self) -> int:
+        """The most steps that one series has on its grid."""
+        return self.context + self.forecast_steps
+
+    def with_whole_history(self, columns: ColumnSpec) -> Extent:
+        """Reads more than a model does, as far as the limits allow."""
+        room = limits.MAX_GRID_VALUES // columns.count - self.forecast_steps
+        return replace(self, context=max(self.context, min(limits.HISTORY_STEPS, room)))
+
+
+@dataclass(frozen=True)
+class ResampleOptions:
+    """How rows are checked and put on a time grid. Times are in ticks."""
+
+    columns: ColumnSpec = field(default_factory=ColumnSpec)
+    extent: Extent = field(default_factory=Extent)
+    details: bool = False
+    """Whether the result gives each series' origin, step and notes."""
+    ticks_per_second: int = 1000
+    zone: str = ""
+    """The time zone's name or offset. It is empty for UTC."""
+    interval: Duration | None = None
+    """`output_interval`. With None, each series keeps its usual step."""
+    start_time: int | None = None
+    """`output_start_time`, which is also the time up to which the data is complete."""
+    keeps_grid: bool = False
+    """Whether the start only ends the data, and does not shift the grid."""
+    align_to: Duration | None = None
+    """Forecasts start at the next whole multiple of this."""
+    max_staleness: Duration | None = None
+    """A target fails if its last value is older than this at the start."""
+    aggregate: str | None = None
+    """How the rows of one step combine: one of AGGREGATES. None is a mean that nobody asked for."""
+    fill: str = "gap"
+    """What a step without a row means: one of FILLS."""
+    counter: bool = False
+    """Whether the targets are running totals, whose rise in each step is forecast."""
+    calendar: bool = True
+    """Whether a grid may follow a schedule of weekdays, or the local hours across a change."""
+
+    def __post_init__(self) -> None:
         for name, duration in [
             ("output_interval", self.interval),
             ("align_to", self.align_to),
@@ -75,41 +138,44 @@ class Arguments:
 
     @functools.cached_property
     def start(self) -> int | None:
-        """Of every series' forecast, if they have one in common."""
+        """The start of every series' forecast, after `align_to`, if they have one in common."""
         if self.start_time is None or not self.align_to:
             return self.start_time
         near = np.array([self.start_time])
-        whole = round_slots(self.align_to, near, self.clock, shifts=True)
-        return int(whole.times(whole.ceil(near))[0])
-
-    @property
-    def columns(self) -> int:
-        return self.targets + self.covariates
+        grid = round_grid(self.align_to, near, self.clock, shifts=True)
+        return int(grid.times(grid.ceil(near))[0])
 
     @property
     def filled(self) -> bool:
         """Whether a step without a row has a value."""
         return self.fill != "gap"
 
-    @property
-    def windows(self) -> int:
-        """Forecasts for each series."""
-        return self.backtest or 1
+
+@dataclass(frozen=True)
+class ForecastOptions:
+    """What one model is given of the resampled series, and what is asked of it."""
+
+    columns: ColumnSpec = field(default_factory=ColumnSpec)
+    extent: Extent = field(default_factory=Extent)
+    details: bool = False
+    """Whether the result gives the steps that each window read, and the notes."""
+    quantiles: tuple[float, ...] = ()
+    """The levels to return, in rising order."""
+    mean: bool = False
+    """Whether the point forecast is the mean. Otherwise it is the median."""
+    bounds: tuple[float, float] = (-math.inf, math.inf)
+    """The lowest and the highest value that a forecast may have."""
+
+    def __post_init__(self) -> None:
+        limits.check(len(self.quantiles), limits.MAX_QUANTILES, "quantiles")
 
     @property
     def columns_per_target(self) -> int:
         """In the reply: the point forecast, the quantiles, and a backtest's actual."""
-        return 1 + len(self.quantiles) + (self.backtest > 0)
+        return 1 + len(self.quantiles) + (self.extent.backtest > 0)
 
-    def whole_history(self, horizon: int) -> Arguments:
-        """For a grid that holds more than a model reads."""
-        room = limits.MAX_GRID_VALUES // self.columns - self.windows * horizon
-        return replace(self, context=max(self.context, min(limits.HISTORY_STEPS, room)))
-
-    def name(self, column: int) -> str:
-        return self.names[column] if self.names else str(column + 1)
-
-    def reply_values(self, horizon: int) -> int:
-        """For each series."""
-        per_row = self.targets * self.columns_per_target + 2 * self.details
-        return per_row * self.windows * horizon
+    @property
+    def reply_values(self) -> int:
+        """How many numbers the reply holds for each series."""
+        per_row = self.columns.targets * self.columns_per_target + 2 * self.details
+        return per_row * self.extent.forecast_steps

@@ -11,8 +11,8 @@ from ...api.ragged import Counts
 class Cells:
     """The steps of several series, side by side. Columns have NaN for NULL."""
 
-    def __init__(self, of_rows: Counts, places: Counts, lengths: Counts) -> None:
-        self.of_rows, self.size = of_rows, int(lengths.sum())
+    def __init__(self, row_cells: Counts, places: Counts, lengths: Counts) -> None:
+        self.row_cells, self.size = row_cells, int(lengths.sum())
         self.owners = np.arange(len(lengths)).repeat(lengths)
         self._places, self.spares = places, np.append(places, places + lengths - 1)
 
@@ -23,7 +23,7 @@ class Cells:
         """NaN where there is no row."""
         cells, values = self._known(values)
         if how in ("mean", "sum"):
-            sums, counts = (np.bincount(cells, each, self.size) for each in (values, None))
+            sums, counts = (np.bincount(cells, weights, self.size) for weights in (values, None))
             return sums / counts if how == "mean" else np.where(counts > 0, sums, np.nan)
         combined = np.full(self.size, np.nan)
         if how == "last":
@@ -40,7 +40,7 @@ class Cells:
         before = np.where(latest >= self._places[self.owners], lasts[latest], np.nan)
         if shares is not None and how in ("mean", "min", "max"):
             known = ~np.isnan(values)
-            cells, values, shares = self.of_rows[known], values[known], shares[known]
+            cells, values, shares = self.row_cells[known], values[known], shares[known]
             next_shares = np.append(np.where(cells[1:] == cells[:-1], shares[1:], 0), 0)
             lasted = shares - next_shares[: len(shares)]
             covered = np.bincount(cells, lasted, self.size)
@@ -57,5 +57,7 @@ class Cells:
     def _known(self, values: Series) -> tuple[Counts, Series]:
         missing = np.isnan(values)
         return (
-            (self.of_rows[~missing], values[~missing]) if missing.any() else (self.of_rows, values)
+            (self.row_cells[~missing], values[~missing])
+            if missing.any()
+            else (self.row_cells, values)
         )

@@ -29,17 +29,19 @@ def encode(past: Series, future: Series, targets: Series, points: Counts, horizo
     owners, later_owners = windows.repeat(points), windows.repeat(horizons)
     seen, ahead = ~np.isnan(past), ~np.isnan(future)
     keys, places = np.unique(owners[seen] * 2.0 * _NULL + past[seen], return_inverse=True)
-    of_keys = (keys // (2 * _NULL)).astype(np.int64)
+    key_owners = (keys // (2 * _NULL)).astype(np.int64)
     if len(targets) == 1:
         known = ~np.isnan(targets[0])
         values = np.where(known, targets[0], 0)
         unseen = np.bincount(owners, values) / np.bincount(owners, known)
-        sums, counts = (np.bincount(places, each[seen], len(keys)) for each in (values, known))
-        codes = (unseen[of_keys] + sums) / (1 + counts)
+        sums, counts = (
+            np.bincount(places, weights[seen], len(keys)) for weights in (values, known)
+        )
+        codes = (unseen[key_owners] + sums) / (1 + counts)
     else:
         unseen, codes = (
             np.full(len(points), np.nan),
-            np.arange(len(keys)) - of_keys.searchsorted(of_keys),
+            np.arange(len(keys)) - key_owners.searchsorted(key_owners),
         )
     past[seen] = codes[places]
     wanted = later_owners[ahead] * 2.0 * _NULL + future[ahead]

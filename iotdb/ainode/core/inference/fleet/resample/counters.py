@@ -55,8 +55,8 @@ def _mend_falls(rise: Series, totals: Series, series: Counts, falls: Counts) -> 
     """A fall is a rollover, or else a reset to zero, if that gives a rise like those before it."""
     near = np.arange(1, _RISES_READ + 1)
     earlier = (falls[:, None] - near).clip(0)
-    own = np.where(series[earlier] == series[falls, None], rise[earlier], np.nan)
-    most = _MOST_TIMES_A_RISE * np.fmax.reduce(own, axis=1, initial=0)
+    earlier_rises = np.where(series[earlier] == series[falls, None], rise[earlier], np.nan)
+    most = _MOST_TIMES_A_RISE * np.fmax.reduce(earlier_rises, axis=1, initial=0)
     before, after = totals[falls - 1], totals[falls]
     tops = (base ** np.ceil(np.log(before) / np.log(base) + 1e-12) for base in (10.0, 2.0))
     mended = np.full(len(falls), np.nan)

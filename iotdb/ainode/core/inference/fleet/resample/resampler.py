@@ -1,4 +1,4 @@
-"""Puts a frame's series on their slots, a bounded amount at a time."""
+"""Puts a frame's series on their time grids, a bounded amount at a time."""
 
 from __future__ import annotations
 
@@ -7,13 +7,15 @@ from collections.abc import Iterator
 import numpy as np
 
 from ...wire.frame import NULL
-from ..quality import data_warnings as doubts
+from ..quality import data_warnings
 from ..quality.missing import known_between
-from ..quality.status import Report
-from ..request.series import Fleet, Gridded, Placed, joined
+from ..quality.status import StatusReport
+from ..request.options import ResampleOptions
+from ..request.series import SeriesRows
 from ..timegrid.times import runs
-from .irregular import untidy_series
-from .regular import tidy_series
+from .irregular import resample_irregular
+from .regular import resample_regular
+from .resampled import GridGroup, Resampled
 
 # Grids can be far larger than the frame, so only this much exists at a time.
 _MOST_VALUES = 2_000_000
@@ -22,78 +24,96 @@ _BLOCK_VALUES = 50_000
 _ARRAYS_OF_ROWS = 12
 
 
-class Grids:
-    """A series that cannot be placed fails in the report. Gaps and infinities make numpy warn."""
+class Resampler:
+    """A series with no usable grid fails in the report. Gaps and infinities make numpy warn."""
 
-    def __init__(self, fleet: Fleet, horizon: int, report: Report) -> None:
-        self._fleet, self._horizon, self.report = fleet, horizon, report
-        self._given = given = fleet.arguments
-        self.times = np.empty((fleet.series, 1 + given.windows * horizon), np.int64)
-        """The step before the start, then each step to forecast."""
-        self.origins = np.full(fleet.series, NULL)
-        """With `details`, like the next."""
+    def __init__(self, fleet: SeriesRows, options: ResampleOptions, report: StatusReport) -> None:
+        self._fleet = fleet
+        self._options = options
+        self.report = report
+        self.forecast_times = np.empty((len(fleet), 1 + options.extent.forecast_steps), np.int64)
+        """For each series: the time of the step before the start, then of each step to forecast."""
+        self.origins = np.full(len(fleet), NULL)
+        """With `details`: the time of each series' last step that had a value."""
         self.step_texts: dict[int, str] = {}
+        """With `details`: each series' step, as in SQL."""
 
     @property
     def working_bytes(self) -> int:
-        fleet, given = self._fleet, self._given
-        grid = given.columns * (given.context + given.windows * self._horizon)
-        grids = fleet.values.size + min(fleet.series * grid, _MOST_VALUES + grid)
-        return 8 * (grids + _ARRAYS_OF_ROWS * len(fleet.times)) + 3 * self.times.nbytes
+        fleet = self._fleet
+        options = self._options
+        grid = options.columns.count * options.extent.steps
+        grid_values = fleet.values.size + min(len(fleet) * grid, _MOST_VALUES + grid)
+        row_values = _ARRAYS_OF_ROWS * len(fleet.times.ticks)
+        return 8 * (grid_values + row_values) + 3 * self.forecast_times.nbytes
 
-    def batches(self) -> Iterator[Gridded | None]:
-        """With None between them for a pause."""
-        pieces: list[Gridded] = []
+    def batches(self) -> Iterator[Resampled | None]:
+        """Joins the groups into a few large parts, and yields None wherever it can pause."""
+        parts: list[Resampled] = []
         size = 0
-        for piece in self.pieces():
-            if piece:
-                pieces.append(piece.gridded)
-                # A tidy series lies in the frame, and takes no room of its own.
-                size += pieces[-1].values.size * (pieces[-1].values is not self._fleet.values)
+        for group in self.groups():
+            if group:
+                parts.append(group.resampled)
+                # A regular series lies in the frame, and takes no room of its own.
+                size += parts[-1].values.size * (parts[-1].values is not self._fleet.values)
             if size > _MOST_VALUES:
-                gridded, pieces, piece, size = joined(pieces), [], None, 0
-                yield gridded
-                del gridded
+                resampled, parts, group, size = Resampled.concat(parts), [], None, 0
+                yield resampled
+                del resampled
             yield None
-        if pieces:
-            gridded, pieces, piece = joined(pieces), [], None
-            yield gridded
+        if parts:
+            resampled, parts, group = Resampled.concat(parts), [], None
+            yield resampled
 
-    def pieces(self) -> Iterator[Placed | None]:
-        """Each series by the quickest way that it allows, with None between them for a pause."""
-        fleet, given = self._fleet, self._given
-        for column in range(given.columns - given.categories):
-            doubts.about_values(fleet.values[column], fleet.offsets, column, given, self.report)
-            if column < given.targets:
-                doubts.about_age(fleet, column, self.report)
+    def groups(self) -> Iterator[GridGroup | None]:
+        """Checks and resamples every series, and yields None wherever it can pause."""
+        fleet = self._fleet
+        options = self._options
+        for column in range(options.columns.count - options.columns.categories):
+            data_warnings.check_values(
+                fleet.values[column], fleet.times.offset_array, column, options, self.report
+            )
+            if column < options.columns.targets:
+                data_warnings.check_staleness(fleet, column, options, self.report)
             yield None
         others = ~np.asarray(self.report.failed.all(axis=0))
-        yield self._noted(tidy := tidy_series(fleet, self._horizon))
-        others[tidy.gridded.series] = False
-        series = np.flatnonzero(others)
-        for run in runs(np.diff(fleet.offsets)[series] * given.columns, _BLOCK_VALUES):
-            yield from map(
-                self._noted, untidy_series(fleet, series[run], self._horizon, self.report)
-            )
+        regular = resample_regular(fleet, options)
+        yield self._record(regular)
+        others[regular.resampled.ids] = False
+        ids = np.flatnonzero(others)
+        for run in runs(fleet.times.counts[ids] * options.columns.count, _BLOCK_VALUES):
+            yield from map(self._record, resample_irregular(fleet, ids[run], options, self.report))
             yield None
 
-    def _noted(self, piece: Placed) -> Placed | None:
-        if not len(piece.starts):
+    def _record(self, group: GridGroup) -> GridGroup | None:
+        """Keeps what the result needs of the group's grid. Returns None for an empty group."""
+        if not len(group.start_slots):
             return None
-        given, gridded, slots = self._given, piece.gridded, piece.slots
-        ahead = piece.starts[:, None] + np.arange(-1, given.windows * self._horizon)
-        self.times[gridded.series] = slots.of(np.arange(len(ahead))[:, None]).times(ahead)
-        if given.details:
-            before = gridded.starts.clip(gridded.begins, gridded.ends)
-            _, ends, _ = known_between(gridded.values[: given.targets], gridded.begins, before)
-            self.origins[gridded.series] = slots.times(piece.starts - 1 + ends - gridded.starts)
-            steps = [each.text(given.clock) for each in slots.durations(len(ends))]
-            self.step_texts |= zip(gridded.series.tolist(), steps, strict=True)
-            reach = slots.times(piece.starts) - slots.times(piece.starts - given.context)
-            cut = gridded.begins < gridded.starts - given.context
-            self.report.note(
-                gridded.series[cut & (reach >= 0) & (reach < 14 * given.clock.day)],
-                f"Only its last {given.context:,} steps were read, too few to show a weekly "
-                "pattern. A larger context_length or output_interval reads further back.",
-            )
-        return piece
+        slots = group.start_slots[:, None] + np.arange(-1, self._options.extent.forecast_steps)
+        grid = group.grid.select(np.arange(len(slots))[:, None])
+        self.forecast_times[group.resampled.ids] = grid.times(slots)
+        if self._options.details:
+            self._record_details(group)
+            self._note_short_context(group)
+        return group
+
+    def _record_details(self, group: GridGroup) -> None:
+        resampled = group.resampled
+        targets = resampled.values[: self._options.columns.targets]
+        starts = resampled.starts.clip(resampled.begins, resampled.ends)
+        _, ends, _ = known_between(targets, resampled.begins, starts)
+        last_slots = group.start_slots - 1 + ends - resampled.starts
+        self.origins[resampled.ids] = group.grid.times(last_slots)
+        steps = [step.text(self._options.clock) for step in group.grid.durations(len(ends))]
+        self.step_texts |= zip(resampled.ids.tolist(), steps, strict=True)
+
+    def _note_short_context(self, group: GridGroup) -> None:
+        resampled = group.resampled
+        context = self._options.extent.context
+        reach = group.grid.times(group.start_slots) - group.grid.times(group.start_slots - context)
+        cut = resampled.begins < resampled.starts - context
+        self.report.note(
+            resampled.ids[cut & (reach >= 0) & (reach < 14 * self._options.clock.day)],
+            f"Only its last {context:,} steps were read, too few to show a weekly pattern. "
+            "A larger context_length or output_interval reads further back.",
+        )

@@ -16,8 +16,11 @@ MONTH_END = 31
 WORKING_DAYS = "1111100"
 
 
-class Slots(ABC):
-    """Numbers the times of some series. Each array that it is given has one row for each."""
+class TimeGrid(ABC):
+    """The times at which some series are read and forecast. A slot is the number of one such time.
+
+    Each array that a method takes has one row for each series.
+    """
 
     clock: WallClock
 
@@ -40,12 +43,12 @@ class Slots(ABC):
         """Numbers that do not depend on where the data begins."""
         return slots
 
-    def of(self, members: Counts | Flags) -> Self:
-        """For these of its series, which may repeat."""
+    def select(self, members: Counts | Flags) -> Self:
+        """The grid of these series, which may repeat."""
         return self
 
-    def along(self, counts: Counts) -> Self:
-        """For the rows of its series, which have this many each."""
+    def repeat(self, counts: Counts) -> Self:
+        """The grid of each row, for series that have this many rows."""
         return self
 
     def wall(self, times: Counts) -> Counts:
@@ -66,7 +69,7 @@ class Slots(ABC):
     def ceil(self, times: Counts) -> Counts:
         return self.floor(times - 1) + 1
 
-    def starting(self, starts: Counts, unread: Counts) -> tuple[Slots, Counts]:
+    def starting(self, starts: Counts, unread: Counts) -> tuple[TimeGrid, Counts]:
         """The slots as a forecast from these times names them, and the first of each series.
 
         The slot in a start's hour, day or month takes the start's name, unless it lies before
@@ -79,13 +82,16 @@ class Slots(ABC):
 
 
 @dataclass(frozen=True, eq=False)
-class Even(Slots):
+class EvenGrid(TimeGrid):
+    """Equal steps, with a length and a phase for each series."""
+
     clock: WallClock
     local: Flags
     """Whether a series follows the zone's clock. The others follow UTC."""
     anchors: Counts
     """The wall time of slot 0."""
     steps: Counts
+    """The ticks from one slot to the next."""
 
     @property
     def step(self) -> Counts:
@@ -96,20 +102,20 @@ class Even(Slots):
         if step == 7 * day:
             return [52]
         periods = [day, self.clock.hour] if step < day else [7 * day]
-        return [each // step for each in periods if each % step == 0]
+        return [period // step for period in periods if period % step == 0]
 
     def since_1970(self, slots: Counts) -> Counts:
         return slots + (self.anchors + self.steps // 2) // self.steps
 
-    def of(self, members: Counts | Flags) -> Self:
+    def select(self, members: Counts | Flags) -> Self:
         return type(self)(
             self.clock, self.local[members], self.anchors[members], self.steps[members]
         )
 
-    def along(self, counts: Counts) -> Self:
-        def spread(each: Any) -> Any:
+    def repeat(self, counts: Counts) -> Self:
+        def spread(field: Any) -> Any:
             # numpy divides by one number several times as fast as by many.
-            return each[:1] if (each == each[:1]).all() else each.repeat(counts)
+            return field[:1] if (field == field[:1]).all() else field.repeat(counts)
 
         local, steps = spread(self.local), spread(self.steps)
         return type(self)(self.clock, local, self.anchors.repeat(counts), steps)
@@ -121,7 +127,7 @@ class Even(Slots):
         wall = self.anchors + slots * self.steps
         return np.where(self.local, self.clock.times(wall), wall) if self.local.any() else wall
 
-    def starting(self, starts: Counts, unread: Counts) -> tuple[Slots, Counts]:
+    def starting(self, starts: Counts, unread: Counts) -> tuple[TimeGrid, Counts]:
         day, steps, wall = self.clock.day, self.steps, self.wall(starts)
         since = (np.where(steps < day, self.clock.wall(starts), wall) - self.clock.monday) % steps
         # An odd step has no hour or day of its own.
@@ -137,19 +143,24 @@ class Even(Slots):
 
 
 @dataclass(frozen=True)
-class Monthly(Slots):
+class MonthlyGrid(TimeGrid):
+    """One date in every few months, by a rule that all its series share."""
+
     clock: WallClock
     months: int
+    """From one slot to the next."""
     first_month: int = 0
+    """The month of slot 0, counted from January 1970."""
     day: int = 1
-    """A shorter month gives its last."""
+    """The day of the month. A shorter month gives its last."""
     time_of_day: int = 0
+    """In ticks since midnight."""
     weekdays: str = "1111111"
     """From Monday. A date on another day of the week rolls to one of these."""
     roll: Literal["forward", "backward"] = "forward"
 
     @classmethod
-    def through(cls, time: int, months: int, clock: WallClock) -> Monthly:
+    def through(cls, time: int, months: int, clock: WallClock) -> MonthlyGrid:
         day, time_of_day = divmod(clock.wall_at(time), clock.day)
         today, tomorrow = days_of_month(np.array([day, day + 1])).tolist()
         first = int(month_of(np.array(day))) % months
@@ -165,9 +176,9 @@ class Monthly(Slots):
     def times(self, slots: Counts) -> Counts:
         return self.clock.times(self._walls(slots))
 
-    def starting(self, starts: Counts, unread: Counts) -> tuple[Slots, Counts]:
+    def starting(self, starts: Counts, unread: Counts) -> tuple[TimeGrid, Counts]:
         """The starts must all be one."""
-        named = Monthly.through(int(starts[0]), self.months, self.clock)
+        named = MonthlyGrid.through(int(starts[0]), self.months, self.clock)
         beside = named.floor(starts)
         # A start on one of its own dates says nothing about the later ones.
         moves = (beside >= unread) & (self.times(beside) != starts)
@@ -190,12 +201,12 @@ class Monthly(Slots):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class _Renamed(Monthly):
-    named: Monthly
+class _Renamed(MonthlyGrid):
+    named: MonthlyGrid
     moves: Flags
     """The series that have the times of `named`."""
 
-    def of(self, members: Counts | Flags) -> Self:
+    def select(self, members: Counts | Flags) -> Self:
         return replace(self, moves=self.moves[members])
 
     def _walls(self, slots: Counts) -> Counts:
@@ -203,7 +214,9 @@ class _Renamed(Monthly):
 
 
 @dataclass(frozen=True, eq=False)
-class Weekly(Slots):
+class WeeklyGrid(TimeGrid):
+    """Certain times of the week, which all its series share."""
+
     clock: WallClock
     phases: Counts
     """Rising, in ticks since Monday began."""
@@ -254,17 +267,17 @@ def follows_the_clock(steps: Counts, clock: WallClock, shifts: bool) -> Flags:
     return (steps % clock.day == 0) | hours
 
 
-def round_slots(step: Duration, near: Counts, clock: WallClock, shifts: bool) -> Slots:
+def round_grid(step: Duration, near: Counts, clock: WallClock, shifts: bool) -> TimeGrid:
     """They count from local midnight, from Monday for weeks, and from January for months."""
     if step.months:
-        return Monthly(clock, step.months)
-    return round_even(np.full_like(near, step.ticks), near, clock, shifts)
+        return MonthlyGrid(clock, step.months)
+    return round_even_grid(np.full_like(near, step.ticks), near, clock, shifts)
 
 
-def round_even(steps: Counts, near: Counts, clock: WallClock, shifts: bool) -> Even:
+def round_even_grid(steps: Counts, near: Counts, clock: WallClock, shifts: bool) -> EvenGrid:
     local = follows_the_clock(steps, clock, shifts)
     mondays = np.where(steps % (7 * clock.day), 0, clock.monday)
-    return Even(clock, local, np.where(local, mondays, near - clock.wall(near)), steps)
+    return EvenGrid(clock, local, np.where(local, mondays, near - clock.wall(near)), steps)
 
 
 def days_of_month(days: Counts) -> Counts:

@@ -9,7 +9,7 @@ import numpy as np
 
 from ...api.ragged import Counts, Flags
 from ..limits import MAX_STEP, MAX_TIME
-from .grid import Even, follows_the_clock
+from .grid import EvenGrid, follows_the_clock
 from .times import NO_GAP, Times
 from .wall_clock import WallClock
 
@@ -24,10 +24,12 @@ _SPARSEST = 64
 _ROUND_SECONDS = (86_400, 3_600, 1_800, 900, 300, 60, 30, 10, 5)
 
 
-class Usual(NamedTuple):
-    slots: Even
+class InferredGrid(NamedTuple):
+    """The even grid that each series' rows seem to follow, and how closely they do."""
+
+    grid: EvenGrid
     regular: Flags
-    """Whether the recent times keep to those slots."""
+    """Whether the recent times keep to the grid."""
     jitter: Counts
     """How far from its slot a row may lie that was meant for it."""
     pace: Counts
@@ -37,14 +39,14 @@ class Usual(NamedTuple):
 def common_gaps(times: Times, clock: WallClock, filled: bool) -> Counts:
     """The middle one of the largest set of similar gaps. `filled`: rows are left out on purpose."""
     recent = times.recent_gaps(_GAPS_FOR_STEP)
-    gaps, each = np.sort(recent), np.arange(len(times))
+    gaps, series = np.sort(recent), np.arange(len(times))
     counts = np.minimum(times.counts - 1, gaps.shape[1])
-    common = gaps[each, (counts - 1) // 2]
-    plain = gaps[each, counts // 5] * SIMILAR_GAPS >= gaps[each, counts * 4 // 5]
+    common = gaps[series, (counts - 1) // 2]
+    plain = gaps[series, counts // 5] * SIMILAR_GAPS >= gaps[series, counts * 4 // 5]
     if len(others := np.flatnonzero(~plain)):
         common[others], plain[others] = _largest_set(gaps[others], counts[others])
     if len(sparse := np.flatnonzero(filled | ~plain)):
-        common[sparse] = _lattice(times.of(sparse), common[sparse], clock, filled)
+        common[sparse] = _lattice(times.select(sparse), common[sparse], clock, filled)
     if not filled and recent.shape[1] > _GAPS_FOR_A_RATE:
         latest = _rate_of(recent[:, -_GAPS_FOR_A_RATE:], SIMILAR_GAPS)
         common = np.where(latest > SIMILAR_GAPS * common, latest, common)
@@ -53,7 +55,7 @@ def common_gaps(times: Times, clock: WallClock, filled: bool) -> Counts:
 
 def first_rates(times: Times, common: Counts) -> Counts:
     """The gap with which each series began, if that was plainly another, or else 0."""
-    places = times.offsets[:-1, None] + np.arange(_GAPS_FOR_A_RATE)
+    places = times.begins[:, None] + np.arange(_GAPS_FOR_A_RATE)
     gaps = times.gaps.take(places, mode="clip")
     rates, steady = _rate_of(gaps, SIMILAR_GAPS), _rate_of(gaps, _STEADY_GAPS)
     return rates * (_differ(rates, common, SIMILAR_GAPS) | _differ(steady, common, 1.1))
@@ -61,9 +63,9 @@ def first_rates(times: Times, common: Counts) -> Counts:
 
 def without_strays(times: Times, common: Counts, farthest: Counts, late: bool) -> Times:
     """Drops a few times at either end that lie far from all the others."""
-    begins, ends = times.offsets[:-1], times.offsets[1:]
+    begins, ends = times.begins, times.ends
     most = np.minimum(_MOST_STRAYS, (times.counts - 1) // 2)
-    span = np.maximum(times.all[ends - 1 - most] - times.all[begins + most], common)
+    span = np.maximum(times.ticks[ends - 1 - most] - times.ticks[begins + most], common)
     inward = np.arange(1, _MOST_STRAYS + 1)
 
     def strays(places: Counts, spans: float) -> Counts:
@@ -76,14 +78,14 @@ def without_strays(times: Times, common: Counts, farthest: Counts, late: bool) -
     tails = strays(ends[:, None] - 1 - inward, 10.0) * late
     if not (enough := (heads + tails > 0) & (times.counts - heads - tails >= 2)).any():
         return times
-    rows, owners = np.arange(len(times.all)), times.owners
+    rows, owners = np.arange(len(times.ticks)), times.owners
     kept = (rows >= (begins + heads)[owners]) & (rows < (ends - tails)[owners])
     return times.where(kept | ~enough[owners])
 
 
-def usual_slots(times: Times, common: Counts, clock: WallClock, shifts: bool) -> Usual:
+def infer_even_grid(times: Times, common: Counts, clock: WallClock, shifts: bool) -> InferredGrid:
     """Slot 0 is near the last time."""
-    every, times = times, times.apart((common // 4 + 1)[times.owners])
+    all_times, times = times, times.without_close_rows((common // 4 + 1)[times.owners])
     gaps = times.recent_gaps(_GAPS_FOR_STEP)
     steps = _steps_of(gaps, common, clock)
     if gaps.shape[1] > _GAPS_FOR_A_RATE:
@@ -97,27 +99,29 @@ def usual_slots(times: Times, common: Counts, clock: WallClock, shifts: bool) ->
     wall = np.where(local[:, None], clock.wall(recent), recent) if local.any() else recent
     anchors = anchors_of(wall, steps, clock)
     if clock.changes and len(either := np.flatnonzero(local)):
-        own, past = steps[either], times.of(either)
-        in_utc = anchors_of(recent[either], own, clock)
+        local_steps, past = steps[either], times.select(either)
+        in_utc = anchors_of(recent[either], local_steps, clock)
         zone, utc = (
-            Even(clock, np.full(len(own), each), at, own)
-            for each, at in ((True, anchors[either]), (False, in_utc))
+            EvenGrid(clock, np.full(len(local_steps), is_local), at, local_steps)
+            for is_local, at in ((True, anchors[either]), (False, in_utc))
         )
-        units = np.minimum(own, clock.day)
+        units = np.minimum(local_steps, clock.day)
         round_in_utc = (in_utc % units == 0) & (zone.anchors % units != 0)
         keeps_utc = prefers_utc(_misfits(zone, past), _misfits(utc, past), round_in_utc)
         local[either[keeps_utc]], anchors[either[keeps_utc]] = False, in_utc[keeps_utc]
-    slots = Even(clock, local, anchors, steps)
-    each = slots.of(np.arange(len(steps))[:, None])
-    recent = every.recent(TIMES_FOR_PHASE)
-    distances = each.distances(recent)
+    grid = EvenGrid(clock, local, anchors, steps)
+    row_grid = grid.select(np.arange(len(steps))[:, None])
+    recent = all_times.recent(TIMES_FOR_PHASE)
+    distances = row_grid.distances(recent)
     spread = np.sort(distances)[:, TIMES_FOR_PHASE * 3 // 4]
     jitter = np.minimum(np.maximum(4 * spread, clock.hour // 60), steps // 4)
     near = distances <= jitter[:, None]
     regular = (near.mean(axis=1) >= 0.9) & near[:, -2:].any(axis=1)
-    last_gaps = np.sort(every.recent_gaps(3))
-    middle = last_gaps[np.arange(len(steps)), (np.minimum(every.counts - 1, 3) - 1).clip(0) // 2]
-    return Usual(slots, regular, jitter, np.minimum(middle, steps))
+    last_gaps = np.sort(all_times.recent_gaps(3))
+    middle = last_gaps[
+        np.arange(len(steps)), (np.minimum(all_times.counts - 1, 3) - 1).clip(0) // 2
+    ]
+    return InferredGrid(grid, regular, jitter, np.minimum(middle, steps))
 
 
 def prefers_utc(local_misfit: Counts, utc_misfit: Counts, round_in_utc: Flags) -> Flags:
@@ -151,17 +155,17 @@ def anchors_of(wall: Counts, steps: Counts, clock: WallClock) -> Counts:
 
 def _largest_set(gaps: Counts, counts: Counts) -> tuple[Counts, Flags]:
     """For each sorted row: the middle of the most gaps that are similar, and if they are most."""
-    each, scale = np.arange(len(gaps)), 2**20
+    series, scale = np.arange(len(gaps)), 2**20
     # Shorter ones are rows sent again, and there may be one for every row.
-    true = (gaps >= gaps[each, (counts - 1) * 7 // 10, None] // 20) & (gaps < NO_GAP)
+    true = (gaps >= gaps[series, (counts - 1) * 7 // 10, None] // 20) & (gaps < NO_GAP)
     # One search serves all rows, as each has a range of keys to itself.
     keys = (
-        (np.log(gaps) * scale).astype(np.int64) + (each << 32)[:, None] + scale * (gaps == NO_GAP)
+        (np.log(gaps) * scale).astype(np.int64) + (series << 32)[:, None] + scale * (gaps == NO_GAP)
     )
     ends = keys.ravel().searchsorted(keys + int(np.log(SIMILAR_GAPS) * scale), "right")
     sizes = (ends - np.arange(gaps.size).reshape(gaps.shape)) * true
     begins, most = sizes.argmax(axis=1), sizes.max(axis=1)
-    return gaps[each, begins + (most - 1) // 2], 2 * most > true.sum(axis=1)
+    return gaps[series, begins + (most - 1) // 2], 2 * most > true.sum(axis=1)
 
 
 def _differ(rates: Counts, steps: Counts, factor: float) -> Flags:
@@ -178,8 +182,10 @@ def _rate_of(gaps: Counts, factor: float) -> Counts:
 def _lattice(times: Times, common: Counts, clock: WallClock, filled: bool) -> Counts:
     """The step of which all gaps are whole multiples, if that is no accident, or else `common`."""
     units, shares = np.zeros_like(common), np.zeros(len(common))
-    for each in (times, Times(clock.wall(times.all), times.offsets))[: 1 + clock.changes]:
-        gaps = each.recent_gaps(_GAPS_FOR_STEP)
+    for candidate in (times, Times.from_ticks(clock.wall(times.ticks), times.offset_array))[
+        : 1 + clock.changes
+    ]:
+        gaps = candidate.recent_gaps(_GAPS_FOR_STEP)
         found = np.gcd.reduce(gaps * (gaps < NO_GAP), axis=1)
         share = (gaps == found[:, None]).sum(axis=1) / (gaps < NO_GAP).sum(axis=1)
         units, shares = np.maximum(units, found), np.where(found > units, share, shares)
@@ -210,9 +216,9 @@ def _steps_of(gaps: Counts, common: Counts, clock: WallClock) -> Counts:
     return np.where(exact, common, _first(steps, fits))
 
 
-def _misfits(slots: Even, times: Times) -> Counts:
-    distances = slots.along(times.counts).distances(times.all)
-    return np.add.reduceat(distances, times.offsets[:-1])
+def _misfits(grid: EvenGrid, times: Times) -> Counts:
+    distances = grid.repeat(times.counts).distances(times.ticks)
+    return np.add.reduceat(distances, times.begins)
 
 
 def _first(candidates: Counts, fits: Flags) -> Counts:

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...api.ragged import Counts, Flags
-from .grid import WORKING_DAYS, Even, Weekly, follows_the_clock
+from .grid import WORKING_DAYS, EvenGrid, WeeklyGrid, follows_the_clock
 from .step import TIMES_FOR_PHASE, anchors_of
 from .times import Times, runs
 from .wall_clock import WallClock
@@ -39,56 +39,55 @@ class _Found(NamedTuple):
     """A flag for each unit of the week."""
 
 
-def weekly_slots(times: Times, even: Even, clock: WallClock) -> dict[Weekly, list[int]]:
+def weekly_grids(times: Times, even: EvenGrid, clock: WallClock) -> dict[WeeklyGrid, list[int]]:
     """With the series that keep to each."""
     long = times.lasts - times.firsts >= 2 * clock.day
     members = np.flatnonzero(long & (even.steps <= 7 * clock.day))
-    times, even = times.of(members), even.of(members)
+    times, even = times.select(members), even.select(members)
     times = times.where(
-        times.all > (times.lasts - _WEEKS_READ * 7 * clock.day).repeat(times.counts)
+        times.ticks > (times.lasts - _WEEKS_READ * 7 * clock.day).repeat(times.counts)
     )
-    rows = even.along(times.counts)
+    rows = even.repeat(times.counts)
     slack = np.minimum(rows.steps // 4, clock.hour // 6)
-    off = rows.distances(times.all) > slack
+    off = rows.distances(times.ticks) > slack
     tight = 50 * times.count(off) <= times.counts
     # Long steps have shown which clock they follow. Others may follow UTC, if the two differ.
     settled = tight & follows_the_clock(even.steps, clock, shifts=True)
     changed = clock.wall(times.firsts) - times.firsts != clock.wall(times.lasts) - times.lasts
     best: dict[int, tuple[float, _Found]] = {}
     in_zone, in_utc = ~settled | even.local, np.where(settled, ~even.local, changed)
-    for each, tried in (clock, in_zone), (clock.utc, in_utc):
-        own = np.flatnonzero(tried)
-        for index, saved, found in _schedules(times.of(own), even.of(own), tight[own], each):
-            if saved > best.get(member := int(members[own[index]]), (0,))[0]:
+    for tried_clock, tried in (clock, in_zone), (clock.utc, in_utc):
+        indices = np.flatnonzero(tried)
+        for index, saved, found in _schedules(
+            times.select(indices), even.select(indices), tight[indices], tried_clock
+        ):
+            if saved > best.get(member := int(members[indices[index]]), (0,))[0]:
                 best[member] = saved, found
     groups: dict[_Found, list[int]] = {}
     for member, (_, found) in sorted(best.items()):
         groups.setdefault(found, []).append(member)
-    return {slots: own for found, own in groups.items() if (slots := _uneven(found))}
+    return {grid: indices for found, indices in groups.items() if (grid := _uneven(found))}
 
 
-def schedule_text(slots: Weekly) -> str:
-    days, phases = np.divmod(slots.phases, slots.clock.day)
+def schedule_text(grid: WeeklyGrid) -> str:
+    days, phases = np.divmod(grid.phases, grid.clock.day)
     names = [_DAY_NAMES[day] for day in np.unique(days)]
     text = "every day" if len(names) == 7 else ", ".join(names)
-    minutes = np.unique(phases // (60 * slots.clock.second)).tolist()
+    minutes = np.unique(phases // (60 * grid.clock.second)).tolist()
     hours = [f"{minute // 60:02}:{minute % 60:02}" for minute in minutes]
-    if (
-        slots.unit == slots.clock.day
-        or len(slots.phases) * slots.unit == len(names) * slots.clock.day
-    ):
+    if grid.unit == grid.clock.day or len(grid.phases) * grid.unit == len(names) * grid.clock.day:
         return text
     return f"{text} at {', '.join(hours if len(hours) <= 4 else [*hours[:2], '...', hours[-1]])}"
 
 
-def _uneven(found: _Found) -> Weekly | None:
+def _uneven(found: _Found) -> WeeklyGrid | None:
     phases = found.phase + found.unit * np.flatnonzero(np.frombuffer(found.cells, bool))
     gaps = np.diff(phases, append=phases[0] + 7 * found.clock.day)
-    return Weekly(found.clock, phases, found.unit) if np.ptp(gaps) else None
+    return WeeklyGrid(found.clock, phases, found.unit) if np.ptp(gaps) else None
 
 
 def _schedules(
-    times: Times, even: Even, tight: Flags, clock: WallClock
+    times: Times, even: EvenGrid, tight: Flags, clock: WallClock
 ) -> Iterator[tuple[int, float, _Found]]:
     """Tries the units that the times may be whole multiples of, the likeliest first.
 
@@ -96,15 +95,19 @@ def _schedules(
     """
     if not len(times):
         return
-    wall, day, minute = Times(clock.wall(times.all), times.offsets), clock.day, clock.hour // 60
+    wall, day, minute = (
+        Times.from_ticks(clock.wall(times.ticks), times.offset_array),
+        clock.day,
+        clock.hour // 60,
+    )
     slots = even.times(even.nearest(times.lasts))
-    own = even.steps, slots + wall.lasts - times.lasts
+    even_anchors = slots + wall.lasts - times.lasts
     left = ~tight
 
     def fitting(members: Counts, units: Counts, anchors: Counts, slack: Counts) -> Bits:
-        rows = wall.of(members)
-        units, anchors, slack = (each[rows.owners] for each in (units, anchors, slack))
-        return 1 - rows.count((rows.all - anchors + slack) % units > 2 * slack) / rows.counts
+        rows = wall.select(members)
+        units, anchors, slack = (array[rows.owners] for array in (units, anchors, slack))
+        return 1 - rows.count((rows.ticks - anchors + slack) % units > 2 * slack) / rows.counts
 
     def attempt(
         members: Counts, units: Counts, anchors: Counts, strays: float = _MOST_STRAYS
@@ -115,24 +118,24 @@ def _schedules(
             alike = np.flatnonzero(usable & (units == unit))
             for run in runs(np.full(len(alike), 7 * day // unit), _MOST_CELLS):
                 chosen, phases = members[alike[run]], anchors[alike[run]] % unit
-                saved, on = _best_cells(wall.of(chosen), phases, unit, clock, strays)
+                saved, on = _best_cells(wall.select(chosen), phases, unit, clock, strays)
                 left[chosen[saved > 0]] = False
                 for n in np.flatnonzero(saved > 0).tolist():
                     yield chosen[n], saved[n], _Found(clock, unit, int(phases[n]), on[n].tobytes())
 
     if len(loose := np.flatnonzero(left)):
-        rows = wall.of(loose)
-        exact = np.gcd.reduceat(rows.all - rows.lasts[rows.owners], rows.offsets[:-1])
+        rows = wall.select(loose)
+        exact = np.gcd.reduceat(rows.ticks - rows.lasts[rows.owners], rows.begins)
         yield from attempt(loose, np.gcd(exact, day), rows.lasts, strays=0)
     for unit in day, clock.hour, 30 * minute, 15 * minute:
         if len(loose := np.flatnonzero(left & (even.steps >= 0.75 * unit))):
             units, anchors = np.full(len(loose), unit), np.zeros(len(loose), np.int64)
             if unit == day:
-                anchors = anchors_of(wall.of(loose).recent(TIMES_FOR_PHASE), units, clock)
+                anchors = anchors_of(wall.select(loose).recent(TIMES_FOR_PHASE), units, clock)
             fits = fitting(loose, units, anchors, np.minimum(units // 5, 2 * clock.hour)) >= 0.9
             yield from attempt(loose[fits], units[fits], anchors[fits])
     rest = np.flatnonzero(left | tight)
-    yield from attempt(rest, own[0][rest], own[1][rest])
+    yield from attempt(rest, even.steps[rest], even_anchors[rest])
 
 
 def _best_cells(
@@ -140,18 +143,20 @@ def _best_cells(
 ) -> tuple[Bits, Flags]:
     """For each series: the bits that its schedule saves, and the units of the week that it has."""
     count, week = len(wall), 7 * clock.day // unit
-    since = wall.all - (clock.monday + phases - unit // 2).repeat(wall.counts)
-    units = Times(since // unit, wall.offsets).apart(1)
-    cells = units.all - units.all // week * week + week * units.owners
+    since = wall.ticks - (clock.monday + phases - unit // 2).repeat(wall.counts)
+    units = Times.from_ticks(since // unit, wall.offset_array).without_close_rows(1)
+    cells = units.ticks - units.ticks // week * week + week * units.owners
     seen = np.bincount(cells, minlength=count * week).reshape(count, 7, -1)
     # A time that is seen rarely, or only once, is a stray.
     free = 4 * seen > seen.max(axis=(1, 2), keepdims=True)
     # Opening hours change.
-    lately = cells[units.all > (units.lasts - 2 * week).repeat(units.counts)]
+    lately = cells[units.ticks > (units.lasts - 2 * week).repeat(units.counts)]
     free |= np.bincount(lately, minlength=count * week).reshape(seen.shape) == 2
     free &= seen.sum(axis=1, keepdims=True) > 1
     hours, days = free.any(axis=1), free.any(axis=2)
-    first_day, last_day = (each // (week // 7) for each in (units.firsts, units.lasts))
+    first_day, last_day = (
+        unit_numbers // (week // 7) for unit_numbers in (units.firsts, units.lasts)
+    )
     days |= (np.arange(7) - first_day[:, None]) % 7 > (last_day - first_day)[:, None]
     daily = np.tile(hours, 7)
     product = daily & days.repeat(week // 7, axis=1)
@@ -178,7 +183,7 @@ def _best_cells(
                 (bits > 0) & (described - _WORKING_WEEK_BITS < least) & on.any(axis=1)
             )
         ):
-            errors = _error_bits(units.of(some), on[some], most_strays)
+            errors = _error_bits(units.select(some), on[some], most_strays)
             # Two working weeks are enough, even with a holiday.
             likely = working[some] & (errors <= _HOLIDAY_BITS)
             total = described[some] + errors - _WORKING_WEEK_BITS * likely
@@ -190,11 +195,11 @@ def _best_cells(
 
 def _error_bits(units: Times, on: Flags, most_strays: float) -> Bits:
     """What it takes to say which rows a schedule misses, and which lie beside it."""
-    weeks, cells = np.divmod(units.all, on.shape[1])
+    weeks, cells = np.divmod(units.ticks, on.shape[1])
     cells += on.shape[1] * units.owners
     ranks = np.cumsum(on, axis=1)
     numbers = weeks * ranks[:, -1][units.owners] + ranks.ravel()[cells]
-    kept = Times(numbers, units.offsets).where(on.ravel()[cells])
+    kept = Times.from_ticks(numbers, units.offset_array).where(on.ravel()[cells])
     bits, breaks = _gap_bits(kept)
     strays = units.counts - kept.counts
     beside = np.maximum(units.lasts - units.firsts - (kept.lasts - kept.firsts), strays)

@@ -19,13 +19,13 @@ from ...api import ModelFacts, Series
 from ...api.limits import MAX_POINTS, MAX_VALUES
 from ...api.ragged import Counts
 from ...fleet.limits import MAX_STEP, MAX_TIME
-from ...fleet.quality.missing import interpolated
-from ...fleet.request.options import Arguments
+from ...fleet.request.options import ResampleOptions
 from ...fleet.resample.aggregation import Cells
-from ...fleet.resample.irregular import calendar_slots
-from ...fleet.timegrid.grid import Even
+from ...fleet.resample.gaps import interpolated
+from ...fleet.resample.irregular import calendar_grids
+from ...fleet.timegrid.grid import EvenGrid
 from ...fleet.timegrid.monthly import split_months
-from ...fleet.timegrid.step import common_gaps, first_rates, usual_slots
+from ...fleet.timegrid.step import common_gaps, first_rates, infer_even_grid
 from ...fleet.timegrid.times import Times
 from ...fleet.timegrid.wall_clock import WallClock
 from .rows import TimedRows
@@ -76,23 +76,23 @@ def _step_numbers(times: Counts) -> Counts | None:
     """The step of each row, counted from the first, if they lie on an even grid with gaps."""
     if times[0] < -MAX_TIME or times[-1] > MAX_TIME:
         return None
-    arguments = Arguments(ticks_per_second=_ticks_per_second(times))
-    series = Times(times, np.array([0, len(times)]))
-    usual_interval = common_gaps(series, arguments.clock, filled=False)
+    clock_options = ResampleOptions(ticks_per_second=_ticks_per_second(times))
+    series = Times.from_ticks(times, np.array([0, len(times)]))
+    usual_interval = common_gaps(series, clock_options.clock, filled=False)
     if usual_interval[0] > MAX_STEP // 2:
         return None
-    grid = usual_slots(series, usual_interval, arguments.clock, shifts=True).slots
+    grid = infer_even_grid(series, usual_interval, clock_options.clock, shifts=True).grid
     strides = _strides(times, grid)
     if strides is None or strides.sum() <= len(strides):
         return None
     if np.mean(strides == 1) < _LEAST_SHARE_ADJACENT or np.mean(strides > 0) < _LEAST_SHARE_ON_GRID:
         return None
-    if _keeps_to_a_calendar(series, grid, arguments):
+    if _keeps_to_a_calendar(series, grid, clock_options):
         return None
     return np.append(0, np.cumsum(strides))
 
 
-def _keeps_to_a_calendar(series: Times, grid: Even, in_utc: Arguments) -> bool:
+def _keeps_to_a_calendar(series: Times, grid: EvenGrid, in_utc: ResampleOptions) -> bool:
     """Months and weekly schedules have longer intervals by design, and nothing is missing there."""
     if split_months(series, grid, in_utc.clock)[0]:
         return True
@@ -101,11 +101,13 @@ def _keeps_to_a_calendar(series: Times, grid: Even, in_utc: Arguments) -> bool:
     samples_s = np.linspace(series.firsts[0], series.lasts[0], 5) / in_utc.ticks_per_second
     changing_zones = [zone for zone in _ZONES_OF_CLOCK_CHANGES if _clock_changes(zone, samples_s)]
     for zone in "UTC", *changing_zones:
-        arguments = replace(in_utc, zone=zone)
-        for offset in _likely_offsets(series.all, arguments.clock):
-            moved = Times(series.all + offset, series.offsets)
-            moved_grid = Even(arguments.clock, np.zeros(1, bool), grid.anchors + offset, grid.steps)
-            if next(calendar_slots(moved, moved_grid, earlier_steps, arguments), None):
+        clock_options = replace(in_utc, zone=zone)
+        for offset in _likely_offsets(series.ticks, clock_options.clock):
+            moved = Times.from_ticks(series.ticks + offset, series.offset_array)
+            moved_grid = EvenGrid(
+                clock_options.clock, np.zeros(1, bool), grid.anchors + offset, grid.steps
+            )
+            if next(calendar_grids(moved, moved_grid, earlier_steps, clock_options), None):
                 return True
     return False
 
@@ -127,7 +129,7 @@ def _clock_changes(zone: str, times_s: Series) -> bool:
     return len({date.utcoffset() for date in dates}) > 1
 
 
-def _strides(times: Counts, grid: Even) -> Counts | None:
+def _strides(times: Counts, grid: EvenGrid) -> Counts | None:
     """The steps from each row to the next, or None if the rows do not keep to the grid."""
     step = grid.steps[0]
     intervals = np.diff(times) / step

@@ -52,7 +52,11 @@ def surprise(actual: Series, expected: Series, windows: Counts) -> Generator[Non
     values = actual[known].clip(-FLOAT32_MAX, FLOAT32_MAX)
     errors = np.abs(values - expected[known])
     levels = [_means(values, width) for width in _LEVELS]
-    measures = [*(_means(errors, width) for width in _ERRORS), *levels, *(-each for each in levels)]
+    measures = [
+        *(_means(errors, width) for width in _ERRORS),
+        *levels,
+        *(-level for level in levels),
+    ]
     for width in _PATTERNS:
         measures.append((yield from _novelty(values, width)))
     now = np.array(measures)

@@ -14,13 +14,15 @@ from ....api.call import Call
 from ....api.ragged import Counts
 from ....wire.frame import NULL, Frame, Texts
 from ... import limits
-from ...forecast.models import check_of, note_ignored_options
-from ...quality.status import USUAL_NOTE_BYTES, Report
-from ...request.arguments import READING_PARAMETERS, FleetReader
+from ...forecast.models import note_ignored_options, validation_call
+from ...quality.status import USUAL_NOTE_BYTES, StatusReport
+from ...request.arguments import READING_PARAMETERS, ArgumentReader
 from ...request.function import OK, Layout, Parameter, Routine
 from ...request.invocation import Invocation
-from ...request.series import Fleet, Placed
-from ...resample.resampler import Grids
+from ...request.series import SeriesRows
+from ...resample.resampled import GridGroup
+from ...resample.resampler import Resampler
+from ...resample.row_reader import RowReader
 from . import anomalies
 from .rolling import HORIZON, History, RollingForecaster
 
@@ -51,21 +53,25 @@ class FleetDetect:
     def __init__(
         self, invocation: Invocation, facts_of: Callable[[str], ModelFacts], max_horizon: int
     ) -> None:
-        self._reader = reader = FleetReader(invocation)
+        self._arguments = reader = ArgumentReader(invocation)
+        self._row_reader = RowReader(reader)
         self._facts = facts = facts_of(model_id := invocation.text("model_id"))
         self._since = invocation.time("since")
         sensitivity = invocation.choice("sensitivity", list(anomalies.THRESHOLDS)) or "medium"
         self._threshold = anomalies.THRESHOLDS[sensitivity]
-        given = replace(reader.arguments(facts, max(_CONTEXT, facts.min_points)), own_times=True)
-        self._whole = given.whole_history(HORIZON)
-        self._rolling = RollingForecaster(given, facts, max_horizon)
-        check = check_of(model_id, reader.options(facts), given, facts, HORIZON)
+        context = max(_CONTEXT, facts.min_points)
+        options = reader.forecast_options(facts, HORIZON, default_context=context)
+        # The rolling forecaster cuts its windows from the history, so the grid needs no future.
+        history = replace(options.extent.with_whole_history(options.columns), horizon=1)
+        self._resample_options = replace(reader.resample_options(history), keeps_grid=True)
+        self._rolling = RollingForecaster(options, facts, max_horizon)
+        check = validation_call(model_id, reader.model_options(facts), options, facts)
         self.checks: Sequence[Call] = [replace(check, repeats=True)]
         names = [reader.roles.names[target] for target in reader.targets]
         outputs: list[Any] = [(f"{reader.roles.names[reader.roles.time]}", "timestamp")]
         outputs += [(f"{name}{more}", "double") for name in names for more in ("", "_expected")]
         outputs += [("score", "double"), ("is_anomaly", "boolean"), ("event_start", "timestamp")]
-        outputs += [("status", "text"), *[("step", "text"), ("note", "text")] * given.details]
+        outputs += [("status", "text"), *[("step", "text"), ("note", "text")] * options.details]
         reader.roles.check_result(name for name, _ in outputs)
         self.layout = Layout(
             reader.roles.keys,
@@ -75,61 +81,71 @@ class FleetDetect:
             outputs,
             result_rows=2,
             result_rows_per_row=1,
-            result_text_bytes=len(OK) + USUAL_NOTE_BYTES * given.details,
+            result_text_bytes=len(OK) + USUAL_NOTE_BYTES * options.details,
             null_texts=reader.null_texts,
             calls_per_series=HORIZON,
             # With a fill, a few rows can make the longest history.
-            most_series=max(1, limits.MAX_REPLY_VALUES // len(outputs) // self._whole.context)
-            if given.filled
+            most_series=max(
+                1, limits.MAX_REPLY_VALUES // len(outputs) // self._resample_options.extent.context
+            )
+            if self._resample_options.filled
             else limits.MAX_SERIES,
             most_rows=limits.MAX_REPLY_VALUES // len(outputs),
         )
 
     def begin(self, rows: Frame) -> tuple[int, Routine[tuple[Frame, Mapping[int, str]]]]:
-        fleet, whole = self._reader.fleet(rows, self._whole), self._whole
-        grids = Grids(fleet, 1, Report(rows.series, whole))
-        steps = rows.series * whole.context if whole.filled else int(rows.offsets[-1])
+        fleet = self._row_reader.allocate(rows)
+        options = self._resample_options
+        resampler = Resampler(
+            fleet, options, StatusReport(rows.series, options.columns, options.details)
+        )
+        steps = rows.series * options.extent.context if options.filled else int(rows.offsets[-1])
         numbers = _ARRAYS_OF_RESULTS * steps * len(self.layout.outputs)
-        numbers += _ARRAYS_OF_SCORING * min(steps, whole.context)
-        held = fleet.values.nbytes + grids.working_bytes + self._rolling.working_bytes + 8 * numbers
-        return held, self._steps(rows, fleet, grids)
+        numbers += _ARRAYS_OF_SCORING * min(steps, options.extent.context)
+        held = (
+            fleet.values.nbytes
+            + resampler.working_bytes
+            + self._rolling.working_bytes
+            + 8 * numbers
+        )
+        return held, self._steps(rows, fleet, resampler)
 
     def _steps(
-        self, rows: Frame, fleet: Fleet, grids: Grids
+        self, rows: Frame, fleet: SeriesRows, resampler: Resampler
     ) -> Routine[tuple[Frame, Mapping[int, str]]]:
-        report, judged = grids.report, dict[int, _Rows | None]()
-        yield from self._reader.read(rows, fleet, report)
+        report, judged = resampler.report, dict[int, _Rows | None]()
+        yield from self._row_reader.read(rows, fleet, report)
         note_ignored_options(self.checks[0], self._facts, report)
-        for piece in grids.pieces():
+        for group in resampler.groups():
             yield None
-            if piece:
-                for member, series in enumerate(piece.gridded.series.tolist()):
-                    judged[series] = yield from self._judge(piece, member, report)
+            if group:
+                for member, series in enumerate(group.resampled.ids.tolist()):
+                    judged[series] = yield from self._judge(group, member, report)
         failures, parts = report.statuses(), []
         for series in range(rows.series):
             if not (part := judged.get(series)) or (series in failures and not part.statuses):
                 last = rows.integers[0, slice(*rows.offsets[series : series + 2])].max(initial=NULL)
-                nothing = np.full((2 * self._whole.targets + 1, 1), np.nan)
+                nothing = np.full((2 * self._resample_options.columns.targets + 1, 1), np.nan)
                 part = _Rows(np.array([[last], [NULL], [NULL]]), nothing, [OK])
             if series in failures:
                 part = part._replace(statuses=[failures[series]] * len(part.statuses))
-            elif reason := next((each for each in part.statuses if each != OK), None):
+            elif reason := next((status for status in part.statuses if status != OK), None):
                 failures[series] = reason
             parts.append(part)
-        head = self._reader.head(report, failures)
+        head = report.reply_head(failures, self._arguments.stops_on_error)
         head["anomalous"] = [n for n, part in enumerate(parts) if (part.integers[1] == 1).any()]
-        return self._result(parts, grids, head), failures
+        return self._result(parts, resampler, head), failures
 
-    def _judge(self, piece: Placed, member: int, report: Report) -> Routine[_Rows | None]:
+    def _judge(self, group: GridGroup, member: int, report: StatusReport) -> Routine[_Rows | None]:
         """None for a series that has failed."""
-        gridded, most = piece.gridded, self._whole.context
-        series = int(gridded.series[member])
-        if gridded.starts[member] - gridded.begins[member] > most:
+        resampled, most = group.resampled, self._resample_options.extent.context
+        series = int(resampled.ids[member])
+        if resampled.starts[member] - resampled.begins[member] > most:
             advice = "Select less history, or set a longer output_interval."
             report.fail(series, f"The series spans more than {most:,} steps. {advice}")
         if report.failed[:, series].all():
             return None
-        history = History.of(piece, member, report.failed[:, series])
+        history = History.from_group(group, member, report.failed[:, series])
         needed, counts = self._rolling.first_step + _CALIBRATING_VALUES, history.has_value.cumsum()
         calibrated = counts - history.has_value >= needed
         wanted = history.times >= (NULL if self._since is None else self._since)
@@ -139,16 +155,16 @@ class FleetDetect:
                 series, f"The series has {has} values, and its first {needed} only calibrate."
             )
             return None
-        if not wanted.any() and self._whole.start is None:
+        if not wanted.any() and self._resample_options.start is None:
             advice = "To judge a silence, give output_start_time, such as now()."
             report.fail(series, f"The series has no value from since on. {advice}")
             return None
         expected, reasons = yield from self._rolling.expected(
-            history, gridded, member, self.checks[0]
+            history, resampled, member, self.checks[0]
         )
         scores = np.zeros((3, len(history.times)))
-        for actual, own in zip(history.values, expected, strict=True):
-            surprise = yield from anomalies.surprise(actual, own, history.windows)
+        for actual, forecast in zip(history.values, expected, strict=True):
+            surprise = yield from anomalies.surprise(actual, forecast, history.windows)
             scores = np.fmax(scores, [*surprise, anomalies.silence(actual)])
         began = anomalies.event_starts(*((scores >= self._threshold) & calibrated))
         steps = np.arange(len(began))
@@ -160,20 +176,23 @@ class FleetDetect:
         statuses = [reasons.get(n, OK) if history.has_value[n] else OK for n in at.tolist()]
         return _Rows(np.array(integers), np.array([*columns, scores.max(axis=0)[at]]), statuses)
 
-    def _result(self, parts: list[_Rows], grids: Grids, head: Any) -> Frame:
+    def _result(self, parts: list[_Rows], resampler: Resampler, head: Any) -> Frame:
         counts = np.array([len(part.statuses) for part in parts], np.int64)
         runs = [
             (status, len([*rows]))
             for part in parts
             for status, rows in itertools.groupby(part.statuses)
         ]
-        texts = [Texts.of([status for status, _ in runs], [count for _, count in runs])]
-        if self._whole.details:
-            some, notes = np.flatnonzero(counts).tolist(), grids.report.notes()
-            texts.append(Texts.of(map(grids.step_texts.get, some), counts[some]))
-            texts.append(Texts.of((notes[n] for n in some), counts[some]))
+        texts = [Texts.from_runs([status for status, _ in runs], [count for _, count in runs])]
+        if self._resample_options.details:
+            some, notes = np.flatnonzero(counts).tolist(), resampler.report.notes()
+            texts.append(Texts.from_runs(map(resampler.step_texts.get, some), counts[some]))
+            texts.append(Texts.from_runs((notes[n] for n in some), counts[some]))
         integers = np.hstack([np.empty((3, 0), np.int64), *(part.integers for part in parts)])
         doubles = np.hstack(
-            [np.empty((2 * self._whole.targets + 1, 0)), *(part.doubles for part in parts)]
+            [
+                np.empty((2 * self._resample_options.columns.targets + 1, 0)),
+                *(part.doubles for part in parts),
+            ]
         )
         return Frame(np.append(0, np.cumsum(counts)), integers, doubles, texts, head)

@@ -12,8 +12,8 @@ from ....api.ragged import Counts, Flags, spans
 from ...forecast.forecaster import Forecaster
 from ...quality.missing import any_known
 from ...request.function import Routine
-from ...request.options import Arguments
-from ...request.series import Gridded, Placed
+from ...request.options import ForecastOptions
+from ...resample.resampled import GridGroup, Resampled
 
 HORIZON = 16
 _SHORTEST_CONTEXT, _WINDOWS_AT_ONCE = 32, 256
@@ -26,57 +26,59 @@ class History:
     values: Series
     """[targets, steps]"""
     times: Counts
+    """The time of each step."""
     windows: Counts
-    """The steps at which one begins. They are the same wherever the data begins."""
+    """The steps at which a window begins. They are the same wherever the data begins."""
     has_value: Flags
+    """Whether some target has a value in each step."""
 
     @classmethod
-    def of(cls, piece: Placed, member: int, failed: Flags) -> History:
-        gridded, slots = piece.gridded, piece.slots.of(np.array([member]))
-        begin, stop = gridded.begins[member], gridded.starts[member]
-        values = gridded.read(
+    def from_group(cls, group: GridGroup, member: int, failed: Flags) -> History:
+        resampled, grid = group.resampled, group.grid.select(np.array([member]))
+        begin, stop = resampled.begins[member], resampled.starts[member]
+        values = resampled.read(
             slice(len(failed)), *np.array([[member], [begin], [max(0, stop - begin)]])
         )
         values[failed] = np.nan
         values = values[:, np.maximum.accumulate(any_known(values))]
-        numbers = piece.starts[member] + np.arange(-values.shape[1], 0)
-        windows = np.flatnonzero(slots.since_1970(numbers) % HORIZON == 0)
-        return cls(values, slots.times(numbers), windows, any_known(values))
+        numbers = group.start_slots[member] + np.arange(-values.shape[1], 0)
+        windows = np.flatnonzero(grid.since_1970(numbers) % HORIZON == 0)
+        return cls(values, grid.times(numbers), windows, any_known(values))
 
 
 class RollingForecaster:
     """Raises InvalidRequest."""
 
-    def __init__(self, given: Arguments, facts: ModelFacts, max_horizon: int) -> None:
+    def __init__(self, options: ForecastOptions, facts: ModelFacts, max_horizon: int) -> None:
         # To the forecaster, each window is a series with a backtest of one.
-        self._given = replace(given, backtest=1, details=False)
+        self._options = replace(options, extent=replace(options.extent, backtest=1), details=False)
         self._facts, self._max_horizon = facts, max_horizon
         # Few lengths, so that few windows change when the data's beginning moves on.
         shortest = max(_SHORTEST_CONTEXT, facts.min_points)
-        doubled = (shortest << n for n in range(20) if shortest << n < given.context)
-        self._contexts = np.array([*doubled, given.context])
+        doubled = (shortest << n for n in range(20) if shortest << n < options.extent.context)
+        self._contexts = np.array([*doubled, options.extent.context])
         self.first_step = int(self._contexts[0]) + HORIZON
         """From here on, every step lies in a window."""
         self.working_bytes = self._forecaster(_WINDOWS_AT_ONCE).working_bytes
 
     def expected(
-        self, history: History, gridded: Gridded, member: int, check: Call
+        self, history: History, resampled: Resampled, member: int, check: Call
     ) -> Routine[tuple[Series, dict[int, str]]]:
         """Like the history's values, and why a step has none."""
         targets, length = history.values.shape
         expected, reasons = np.full((targets, length + HORIZON), np.nan), dict[int, str]()
         every = history.windows[history.windows >= self._contexts[0]]
         every = every[np.logical_or.reduceat(history.has_value, every)]
-        stop = gridded.starts[member]
+        stop = resampled.starts[member]
         for starts in np.split(every, range(_WINDOWS_AT_ONCE, len(every), _WINDOWS_AT_ONCE)):
             if not (count := len(starts)):
                 break
             places = stop - length + starts
             begins = places - self._contexts[self._contexts.searchsorted(starts, "right") - 1]
-            ends = np.full(count, min(gridded.ends[member], stop))
-            lines = gridded.lines[member].repeat(count)
+            ends = np.full(count, min(resampled.ends[member], stop))
+            upsampled = resampled.upsampled[member].repeat(count)
             forecaster = self._forecaster(count)
-            windows = Gridded(np.arange(count), gridded.values, begins, ends, places, lines)
+            windows = Resampled(np.arange(count), resampled.values, begins, ends, places, upsampled)
             yield from forecaster.forecast(windows, check)
             forecasts = np.where(
                 forecaster.report.failed[..., None], np.nan, forecaster.values[:, 0]
@@ -88,4 +90,4 @@ class RollingForecaster:
         return expected[:, :length], reasons
 
     def _forecaster(self, windows: int) -> Forecaster:
-        return Forecaster(windows, self._given, HORIZON, self._facts, self._max_horizon)
+        return Forecaster(windows, self._options, self._facts, self._max_horizon)
