@@ -34,7 +34,7 @@ def fleet_forecast(
     timecol: Hashable | None = None,
     model_options: str | Mapping[str, object] | None = None,
     aggregate: str | None = None,
-    fill: str = "gap",
+    fill: str | None = None,
     counter: bool = False,
     null_values: str | float | Iterable[str | float] | None = None,
     bounds: str | tuple[float | None, float | None] | None = None,
@@ -46,7 +46,7 @@ def fleet_forecast(
     max_staleness: str | timedelta | int | None = None,
     on_error: str = "row",
     details: bool = False,
-    time_unit: str = "ms",
+    time_unit: str | None = None,
     tls: str | PathLike[str] | ssl.SSLContext | None = None,
     progress: bool = True,
 ) -> _Table:
@@ -67,6 +67,7 @@ def fleet_forecast(
         model_options: As in FORECAST, or as a dict.
         aggregate: How the rows of one step combine: mean (the default), sum, min, max or last.
         fill: What a step without a row means: gap, previous (stored on change) or zero (events).
+            By default it is a gap, but a series that looks like one of the others fails.
         counter: The targets are running totals. Forecast the use in each step.
         null_values: Sentinels that stand for no reading, such as -9999.
         bounds: Forecasts stay inside these, such as (0, None) or '0,100'.
@@ -78,7 +79,8 @@ def fleet_forecast(
         max_staleness: A series whose last value is older than this, at the start, fails.
         on_error: row reports a bad series in `status`; fail raises.
         details: Adds the columns origin, step, points and note.
-        time_unit: Of a time column of numbers: s, ms, us or ns.
+        time_unit: Of a time column of numbers: s, ms, us or ns. By default ms, or s if they
+            look like seconds since 1970.
         tls: The node's certificate file, or an SSLContext.
         progress: Whether a job that runs for over two seconds shows a bar.
 
@@ -112,7 +114,7 @@ def fleet_evaluate(
     timecol: Hashable | None = None,
     model_options: str | Mapping[str, object] | None = None,
     aggregate: str | None = None,
-    fill: str = "gap",
+    fill: str | None = None,
     counter: bool = False,
     null_values: str | float | Iterable[str | float] | None = None,
     bounds: str | tuple[float | None, float | None] | None = None,
@@ -124,7 +126,7 @@ def fleet_evaluate(
     max_staleness: str | timedelta | int | None = None,
     on_error: str = "row",
     details: bool = False,
-    time_unit: str = "ms",
+    time_unit: str | None = None,
     tls: str | PathLike[str] | ssl.SSLContext | None = None,
     progress: bool = True,
 ) -> _Table:
@@ -160,7 +162,7 @@ def fleet_detect(
     timecol: Hashable | None = None,
     model_options: str | Mapping[str, object] | None = None,
     aggregate: str | None = None,
-    fill: str = "gap",
+    fill: str | None = None,
     counter: bool = False,
     null_values: str | float | Iterable[str | float] | None = None,
     bounds: str | tuple[float | None, float | None] | None = None,
@@ -171,7 +173,7 @@ def fleet_detect(
     max_staleness: str | timedelta | int | None = None,
     on_error: str = "row",
     details: bool = False,
-    time_unit: str = "ms",
+    time_unit: str | None = None,
     tls: str | PathLike[str] | ssl.SSLContext | None = None,
     progress: bool = True,
 ) -> _Table:

@@ -36,7 +36,7 @@ def call_function(
     address: str,
     keys: Any,
     arguments: Mapping[str, Any],
-    time_unit: str = "ms",
+    time_unit: str | None = None,
     tls: Any = None,
     progress: bool = True,
 ) -> Any:

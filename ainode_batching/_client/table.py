@@ -30,7 +30,12 @@ class Table:
     """The columns that the node's layout asks for. Series are in the order of keys, NULL last."""
 
     def __init__(
-        self, columns: list[pd.Series], groups: Groups, head: Any, layout: Any, time_unit: str
+        self,
+        columns: list[pd.Series],
+        groups: Groups,
+        head: Any,
+        layout: Any,
+        time_unit: str | None,
     ) -> None:
         self.layout, self._labels = layout, {str(column.name): column.name for column in columns}
         self._timeline = Timeline(columns[layout["time"]], time_unit)
@@ -42,7 +47,7 @@ class Table:
         self._keys = {key.name: key.array.take(self._groups.first_rows()) for key in keys}
         self.offsets = self._groups.offsets()
         self.series = len(self.offsets) - 1
-        self.doubts = [*self._timeline.doubts, *filter(None, map(_spellings, self._keys.items()))]
+        self.doubts = [*self._timeline.warnings, *filter(None, map(_spellings, self._keys.items()))]
 
     def block(self, series: range, abandoned_for: str | None) -> bytes:
         """With each series' rows in order of time, which the node reads fastest."""

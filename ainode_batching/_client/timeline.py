@@ -16,23 +16,24 @@ from iotdb.ainode.core.inference.wire.frame import NULL
 from .error import FleetError
 
 _UNITS = tuple(NANOSECONDS)
-# As milliseconds, all of these would lie in January 1970.
-_OTHER_NUMBERS = {
-    (10**9, 2 * 10**9): "The times look like seconds. If so, set time_unit='s'.",
-    (36_526, 54_789): "The times look like a spreadsheet's days. If so, convert them with "
-    "pandas.to_datetime(times, unit='D', origin='1899-12-30').",
-}
+# The years 2001 to 2033. As milliseconds, all of these would lie in January 1970.
+_SECONDS_SINCE_1970 = 10**9, 2 * 10**9
 
 
 class Timeline:
-    def __init__(self, column: pd.Series, integer_unit: str) -> None:
-        if integer_unit not in _UNITS:
-            raise FleetError(f"time_unit must be one of {', '.join(_UNITS)}, not {integer_unit!r}.")
+    def __init__(self, column: pd.Series, time_unit: str | None) -> None:
+        if time_unit not in (None, *_UNITS):
+            raise FleetError(f"time_unit must be one of {', '.join(_UNITS)}, not {time_unit!r}.")
         column = _numbers_or_datetimes(column)
         self.numbers, self._fractions = column.dtype.kind != "M", column.dtype.kind == "f"
-        self.unit = integer_unit if self.numbers else column.dt.unit
+        self.unit = (time_unit or _likely_unit(column)) if self.numbers else column.dt.unit
         self.tz = None if self.numbers else column.dt.tz
         self.described = {"unit": self.unit, "zone": self._zone(), "numbers": self.numbers}
+        self.warnings = []
+        if self.numbers and not time_unit:
+            self.described["unit_assumed"] = True
+            if self.unit == "s":
+                self.warnings = ["The times were read as seconds. time_unit gives their unit."]
         # The node counts in nothing coarser than milliseconds.
         tick = "ms" if self.unit == "s" else self.unit
         if self._fractions:
@@ -41,10 +42,6 @@ class Timeline:
             tick = self.described["finer"] = "ns" if exact else "us"
         self._ticks_per_unit = NANOSECONDS[self.unit] // NANOSECONDS[tick]
         self.ticks = self._ticks(column)
-        self.doubts = []
-        if self.numbers and self.unit == "ms" and column.notna().any():
-            first, last = column.min(), column.max()
-            self.doubts = [why for (a, b), why in _OTHER_NUMBERS.items() if a <= first <= last < b]
 
     def _zone(self) -> str | None:
         if self.tz is None:
@@ -82,6 +79,12 @@ class Timeline:
         if self.unit == "s" and not (ticks[ticks != NULL] % self._ticks_per_unit).any():
             times = times.as_unit("s")
         return (times if self.tz is None else times.tz_localize("UTC").tz_convert(self.tz)).array
+
+
+def _likely_unit(numbers: pd.Series) -> str:
+    first, last = _SECONDS_SINCE_1970
+    # A few stray times, such as 0, do not decide it.
+    return "s" if numbers.between(first, last).sum() > 0.9 * numbers.count() else "ms"
 
 
 def _numbers_or_datetimes(column: pd.Series) -> pd.Series:

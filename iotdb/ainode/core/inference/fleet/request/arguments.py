@@ -81,9 +81,10 @@ class ArgumentReader:
             align_to=call.duration("align_to"),
             max_staleness=call.duration("max_staleness"),
             aggregate=call.choice("aggregate", AGGREGATES),
-            fill=call.choice("fill", FILLS) or "gap",
+            fill=call.choice("fill", FILLS),
             counter=call.flag("counter"),
             calendar=call.choice("calendar", ["auto", "continuous"]) != "continuous",
+            sql=call.sql,
         )
 
     def forecast_options(

@@ -44,6 +44,8 @@ class TimeScale(NamedTuple):
     """Whether a bare number is a time or a duration, in `unit`."""
     finer: str | None = None
     """The unit in which the times travel, if they have fractions of their own."""
+    unit_assumed: bool = False
+    """Whether the times are numbers whose unit the caller did not give."""
 
     @property
     def tick(self) -> str:

@@ -109,12 +109,16 @@ class ResampleOptions:
     """A target fails if its last value is older than this at the start."""
     aggregate: str | None = None
     """How the rows of one step combine: one of AGGREGATES. None is a mean that nobody asked for."""
-    fill: str = "gap"
-    """What a step without a row means: one of FILLS."""
+    fill: str | None = None
+    """What a step without a row means: one of FILLS. None is a gap, where the rows allow that."""
     counter: bool = False
     """Whether the targets are running totals, whose rise in each step is forecast."""
     calendar: bool = True
     """Whether a grid may follow a schedule of weekdays, or the local hours across a change."""
+    detecting: bool = False
+    """Whether odd values and silences are to be judged, and so must not fail a series."""
+    sql: bool = False
+    """Whether the caller writes SQL. Otherwise it writes Python."""
 
     def __post_init__(self) -> None:
         for name, duration in [
@@ -148,7 +152,15 @@ class ResampleOptions:
     @property
     def filled(self) -> bool:
         """Whether a step without a row has a value."""
-        return self.fill != "gap"
+        return self.fill in ("previous", "zero")
+
+    def spell(self, argument: str, value: str | bool) -> str:
+        """Writes an argument as the caller would type it, for a status or a note."""
+        if not self.sql:
+            return f"{argument}={value!r}"
+        # `fill` is a keyword of IoTDB.
+        name = '"fill"' if argument == "fill" else argument
+        return f"{name} => {str(value).lower() if isinstance(value, bool) else repr(value)}"
 
 
 @dataclass(frozen=True)

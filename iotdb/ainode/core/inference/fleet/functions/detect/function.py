@@ -63,7 +63,9 @@ class FleetDetect:
         options = reader.forecast_options(facts, HORIZON, default_context=context)
         # The rolling forecaster cuts its windows from the history, so the grid needs no future.
         history = replace(options.extent.with_whole_history(options.columns), horizon=1)
-        self._resample_options = replace(reader.resample_options(history), keeps_grid=True)
+        self._resample_options = replace(
+            reader.resample_options(history), keeps_grid=True, detecting=True
+        )
         self._rolling = RollingForecaster(options, facts, max_horizon)
         check = validation_call(model_id, reader.model_options(facts), options, facts)
         self.checks: Sequence[Call] = [replace(check, repeats=True)]
