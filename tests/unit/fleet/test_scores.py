@@ -2,8 +2,6 @@
 
 import contextlib
 import tracemalloc
-import warnings
-from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -11,81 +9,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ainode_batching._client import call as python_pipe
-from ainode_batching.client import FleetError, FleetWarning, fleet_detect, fleet_evaluate, plot
-from iotdb.ainode.core.inference.api import InferenceError, ModelFacts
-from iotdb.ainode.core.inference.api.call import Answer
-from iotdb.ainode.core.inference.api.ragged import Ragged
+from ainode_batching.client import FleetError, plot
 from iotdb.ainode.core.inference.fleet import limits
-from iotdb.ainode.core.inference.fleet.dispatch import accept
 from iotdb.ainode.core.inference.node.fleet import window_cache
 from iotdb.ainode.core.inference.node.rpc import memory
-from iotdb.ainode.core.inference.wire import frame
-from iotdb.ainode.core.inference.wire.structs import ForecastRequest
+from support.simple_node import DAY, alarms, changed, detect, evaluate, hour, table, wave
 
-DAY = 24
-FACTS = {
-    "daily": ModelFacts(fills_horizon=True, gives_quantiles=True, takes_covariates=True),
-    "fussy": ModelFacts(fills_horizon=True, univariate=True, accepts_gaps=False),
-    "labels": ModelFacts(labels_rows=True),
-}
-
-
-def model(call):
-    """Each hour's median, with quantiles at 10 times their level's distance from a half."""
-    ends, parts, failures = np.cumsum(call.points), [], {}
-    for number, (end, points, horizon) in enumerate(
-        zip(ends, call.points, call.horizons, strict=True)
-    ):
-        past = call.values[: len(call.values) - call.covariates, end - points : end]
-        days = np.pad(past, [(0, 0), (-points % DAY, 0)], constant_values=np.nan)
-        with warnings.catch_warnings(action="ignore"):
-            hours = np.nanmedian(days.reshape(len(past), -1, DAY), axis=1)
-        hours = np.where(np.isnan(hours), np.nanmean(past, axis=1, keepdims=True), hours)
-        point = hours[:, np.arange(horizon) % DAY] + float(call.options.get("shift", 0))
-        if call.batch.future_values is not None:
-            point += call.batch.future[number][0]
-        levels = np.array([0.5, *call.quantiles])[:, None]
-        parts.append((point[:, None] + 10 * (levels - 0.5)).reshape(-1, horizon))
-        if call.model_id == "fussy" and past.min() < 0:
-            failures[number] = InferenceError("It takes no negative value.")
-    return Answer(Ragged.from_lengths(np.hstack(parts), call.horizons), failures)
-
-
-@pytest.fixture(scope="module", autouse=True)
-def node():
-    node = SimpleNamespace(cache=None, windows=0, version=1)
-
-    class Connection:
-        def __init__(self, *_):
-            pass
-
-        close = __init__
-
-        def send(self, block):
-            self.block = block
-
-        def receive(self):
-            try:
-                steps = accept(ForecastRequest("", self.block, 1), FACTS.__getitem__, 2880).steps
-            except InferenceError as error:
-                raise FleetError(str(error)) from None
-            if node.cache:
-                steps = node.cache.around(steps, lambda call: (call.options, node.version), id)
-            answer = None
-            try:
-                while True:
-                    with np.errstate(all="ignore"):
-                        asked = steps.send(answer)
-                        node.windows += len(asked.points) if asked else 0
-                        answer = asked and model(asked)
-            except StopIteration as finished:
-                return frame.decode(finished.value.block)
-
-    with pytest.MonkeyPatch.context() as patch, warnings.catch_warnings():
-        patch.setattr(python_pipe, "NodeConnection", Connection)
-        warnings.simplefilter("ignore", FleetWarning)
-        yield node
+pytestmark = pytest.mark.usefixtures("simple_node")
 
 
 @contextlib.contextmanager
@@ -95,43 +25,6 @@ def cached(node):
         yield node.cache
     finally:
         node.cache = None
-
-
-def wave(rows, seed=0, noise=1.0):
-    hours = np.arange(rows)
-    return (
-        50
-        + 10 * np.sin(2 * np.pi * hours / DAY)
-        + np.random.default_rng(seed).normal(0, noise, rows)
-    )
-
-
-def table(freq="h", **series):
-    return pd.concat(
-        pd.DataFrame(
-            {"meter": name, "time": pd.date_range("2026", periods=len(kw), freq=freq), "kw": kw}
-        )
-        for name, kw in series.items()
-    ).reset_index(drop=True)
-
-
-def hour(number):
-    return pd.Timestamp("2026") + pd.Timedelta(hours=number)
-
-
-def evaluate(data, models="daily", **more):
-    return fleet_evaluate(data, models=models, keys="meter", **{"output_length": DAY, **more})
-
-
-def detect(data, **more):
-    return fleet_detect(data, **{"model_id": "daily", "keys": "meter", **more})
-
-
-def alarms(result):
-    return [
-        (time - hour(0)) // pd.Timedelta(hours=1)
-        for time in result["time"][result["is_anomaly"].fillna(False)]
-    ]
 
 
 def test_each_score_is_what_its_definition_gives():
@@ -234,12 +127,6 @@ def test_an_empty_frame_gives_an_empty_result(function):
     pd.testing.assert_frame_equal(
         function(data[:0], details=True), function(data, details=True)[:0]
     )
-
-
-def changed(kw, where, values):
-    kw = kw.copy()
-    kw[where] = values
-    return kw
 
 
 WAVE = wave(800)
@@ -371,19 +258,19 @@ def test_the_picture_has_the_events():
 
 
 @pytest.mark.parametrize("moved", [0, 16])
-def test_one_new_window_is_all_that_runs_again(node, moved):
+def test_one_new_window_is_all_that_runs_again(simple_node, moved):
     data = table(a=wave(2016), b=changed(wave(2016, 1), 1000, 90)).sort_values("time")
     first, later = data[: 2 * 2000], data[2 * moved :]
-    with cached(node):
-        node.windows = 0
+    with cached(simple_node):
+        simple_node.windows = 0
         detect(first)
-        cold, node.windows = node.windows, 0
+        cold, simple_node.windows = simple_node.windows, 0
         again = detect(later)
-        assert node.windows == 2 * (1 + 4 * bool(moved)) <= cold / 10
+        assert simple_node.windows == 2 * (1 + 4 * bool(moved)) <= cold / 10
     pd.testing.assert_frame_equal(again, detect(later), check_exact=True)
 
 
-def test_the_cache_never_changes_an_answer(node):
+def test_the_cache_never_changes_an_answer(simple_node):
     data = table(a=wave(200), b=wave(200) - 50).assign(known=1.0)
     calls = [
         (data, {"models": "daily; fussy; daily(shift=1)", "targets": "kw"}),
@@ -396,12 +283,12 @@ def test_the_cache_never_changes_an_answer(node):
         (data.assign(kw=changed(data["kw"].to_numpy(), 3, 0)), {"targets": "kw"}),
     ]
     plain = [evaluate(rows, **more) for rows, more in calls]
-    with cached(node):
+    with cached(simple_node):
         for expected, (rows, more) in zip(plain * 2, calls * 2, strict=True):
             pd.testing.assert_frame_equal(evaluate(rows, **more), expected, check_exact=True)
-        node.windows, node.version = 0, 2
+        simple_node.windows, simple_node.version = 0, 2
         evaluate(data, targets="kw")
-        assert node.windows == 6
+        assert simple_node.windows == 6
 
 
 def test_the_cache_is_bounded_and_gives_way_to_calls(monkeypatch):
