@@ -63,8 +63,8 @@ def _code() -> list[str]:
 
 def _libraries() -> list[str]:
     """All that are installed, since a model's library chooses what else it imports."""
-    found = (each.metadata for each in importlib.metadata.distributions())
-    return sorted({f"{each['Name']} {each['Version']}" for each in found})
+    found = (package.metadata for package in importlib.metadata.distributions())
+    return sorted({f"{metadata['Name']} {metadata['Version']}" for metadata in found})
 
 
 def _describe(device: str) -> str:

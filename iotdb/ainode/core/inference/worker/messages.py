@@ -128,8 +128,10 @@ class Stepped:
 
     @staticmethod
     def pack(outcomes: Sequence[Outcome]) -> tuple[list[Any], Series]:
-        answers = [each.ravel() for each in outcomes if isinstance(each, np.ndarray)]
-        shapes = [each.shape if isinstance(each, np.ndarray) else each for each in outcomes]
+        answers = [outcome.ravel() for outcome in outcomes if isinstance(outcome, np.ndarray)]
+        shapes = [
+            outcome.shape if isinstance(outcome, np.ndarray) else outcome for outcome in outcomes
+        ]
         return shapes, np.concatenate(answers) if answers else np.empty(0)
 
     def unpack(self) -> Iterator[Outcome]:
