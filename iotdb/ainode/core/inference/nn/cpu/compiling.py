@@ -6,9 +6,15 @@ import logging
 from collections.abc import Callable
 from typing import Any
 
+from numba import config
+
 from ...api.errors import describe
 
 _log = logging.getLogger(__name__)
+
+# By default Numba writes beside the source, where an uninstall would leave its files behind.
+if not config.CACHE_LOCATOR_CLASSES:
+    config.CACHE_LOCATOR_CLASSES = "UserProvidedCacheLocator,UserWideCacheLocator"
 
 
 def compiled(compiler: Any, signature: Any, **options: Any) -> Callable[[Any], Any]:
