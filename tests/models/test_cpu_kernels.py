@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 
+from iotdb.ainode.core.inference.batching import PackedBatcher
 from iotdb.ainode.core.inference.nn import checkpoint
 from iotdb.ainode.core.inference.nn.attention import PositionBias, plan_attention
 from iotdb.ainode.core.inference.nn.cpu.attention import CpuAttention
@@ -15,6 +16,9 @@ from iotdb.ainode.core.inference.nn.cpu.compiling import compiled
 from iotdb.ainode.core.inference.nn.cpu.kernels import CpuKernels
 from iotdb.ainode.core.inference.nn.cpu.linear import PanelLinear, SparseInputLinear
 from iotdb.ainode.core.inference.nn.kernels import Kernels, Norm
+from iotdb.ainode.core.inference.worker.running import run_together
+from support.golden import assert_within_bound, cases
+from support.requests import request_for
 
 CPU = torch.device("cpu")
 LAYERS = PanelLinear, SparseInputLinear
@@ -118,6 +122,16 @@ def test_no_value_crosses_into_a_neighbours_attention(poison):
 def test_only_a_large_model_uses_them(weights):
     assert type(checkpoint.Checkpoint(weights["chronos2"], "cpu").kernels) is CpuKernels
     assert type(checkpoint.Checkpoint(weights["timer_xl"], "cpu").kernels) is Kernels
+
+
+@pytest.mark.parametrize("model", ["timer_xl", "sundial"])
+def test_they_give_stocks_answers_on_the_small_checkpoints(model, open_model, monkeypatch):
+    monkeypatch.setattr(checkpoint, "_LEAST_COMPILED_BYTES", 0)
+    batcher = PackedBatcher(open_model(model))
+    golden = cases(model)
+    requests = [request_for(batcher, case.series, case.horizon, **case.options) for case in golden]
+    for case, answer in zip(golden, run_together(batcher, requests), strict=True):
+        assert_within_bound(case.series, answer, case.expected)
 
 
 def test_without_numba_torch_serves_and_the_log_says_so(monkeypatch, caplog):

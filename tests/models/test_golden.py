@@ -9,8 +9,9 @@ import torch
 
 from iotdb.ainode.core.inference.batching import PackedBatcher
 from iotdb.ainode.core.inference.batching.registry import find_batcher
-from iotdb.ainode.core.inference.nn import attention, lanes, linear
+from iotdb.ainode.core.inference.nn import attention, checkpoint, lanes
 from iotdb.ainode.core.inference.nn.checkpoint import Setup, open_executor
+from iotdb.ainode.core.inference.nn.kernels import Kernels
 from iotdb.ainode.core.inference.worker.running import UNLIMITED_WORK, run_together
 from support.golden import assert_within_bound, cases
 from support.requests import request_for
@@ -65,8 +66,7 @@ def test_through_the_pipeline(model, strategy, open_model, caplog):
 
 def test_the_accelerators_attention_and_kernel_on_the_cpu(model, open_model, monkeypatch):
     monkeypatch.setattr(attention, "_RunAttention", attention._GroupedAttention)
-    monkeypatch.setattr(linear, "fastest_cpu_kernel", lambda: linear.Linear)
-    monkeypatch.setattr(linear.SparseInputLinear, "_DENSE_ABOVE", -1)
+    monkeypatch.setattr(checkpoint, "cpu_kernels", lambda: Kernels)
     assert_golden(PackedBatcher(open_model(model)), cases(model))
 
 

@@ -7,10 +7,10 @@ import pytest
 import torch
 
 from iotdb.ainode.core.inference.api import Request
-from iotdb.ainode.core.inference.batching.packer import ExecutorPipeline
 from iotdb.ainode.core.inference.families.registry import packed_models
 from iotdb.ainode.core.inference.nn import attention, launch
 from iotdb.ainode.core.inference.nn.checkpoint import PLAIN, Setup, open_executor
+from iotdb.ainode.core.inference.nn.packer import ExecutorPipeline
 from iotdb.ainode.core.inference.worker.acceleration import OverflowGuard
 from support.golden import WAVE, assert_within_bound, cases
 from support.small_models import facts_of

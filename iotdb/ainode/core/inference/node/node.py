@@ -6,6 +6,7 @@ import logging
 import signal
 import threading
 
+from ..api.address import Address
 from ..api.events import DataNode
 from ..engine.engine import Engine
 from ..engine.process import start_pool
@@ -46,12 +47,11 @@ class Node:
         # Before stock AINode reads that file, in case it is damaged.
         identity.saved_id(settings)
         self._tls = tls_context(settings, server=True)
-        self._address = settings["ain_rpc_address"], settings["ain_rpc_port"]
+        self._address = Address(settings["ain_rpc_address"], settings["ain_rpc_port"])
         try:
             self._listener = listen(*self._address)
         except OSError as error:
-            where = "{}:{}".format(*self._address)
-            raise StartError(f"Cannot listen on {where} (ain_rpc_port): {error}") from None
+            raise StartError(f"Cannot listen on {self._address} (ain_rpc_port): {error}") from None
         self._loop = asyncio.new_event_loop()
         self._stopping = asyncio.Event()
         self._memory = CallMemory()
@@ -106,7 +106,7 @@ class Node:
         self._free_memory(1, last_busy=0)
         libc.reuse_freed_memory(_FREED_BYTES_KEPT)
         self._report_health(engine, _loading(engine))
-        _log.info("Serving on %s:%d", *self._address)
+        _log.info("Serving on %s", self._address)
         await self._stopping.wait()
         self._health.beat(_STOPPING)
         _log.info("Stopping: new requests are refused, and open ones may finish")

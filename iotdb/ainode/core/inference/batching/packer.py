@@ -1,3 +1,0 @@
-from ..nn.packer import ExecutorPipeline
-
-__all__ = ["ExecutorPipeline"]
