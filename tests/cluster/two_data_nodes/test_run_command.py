@@ -2,7 +2,6 @@
 
 import base64
 import contextlib
-import html
 import json
 import os
 import pty
@@ -17,6 +16,7 @@ import numpy as np
 import pandas as pd
 import psutil
 import pytest
+from markupsafe import escape
 
 from ainode_batching._harness.local.processes import LOOPBACK
 from ainode_batching._run.progress import TABLE
@@ -305,7 +305,7 @@ def test_odd_keys_select_their_own_series_and_stay_text(job, node, tmp_path):
     ]
     page = (tmp_path / "r.html").read_text()
     assert "<script" not in page and "<b>" not in page
-    assert html.escape(literal("<script>&")) in page and html.escape(name) in page
+    assert escape(literal("<script>&")) in page and escape(name) in page
     pictures = re.findall(r'src="data:image/svg\+xml;base64,([^"]*)"', page)
     assert len(pictures) == page.count("src=") == 3 and "href" not in page
     assert all(b">readings<" in base64.b64decode(each) for each in pictures)
