@@ -26,7 +26,8 @@ def fleet_forecast(
     keys: str | Iterable[Hashable] | None = None,
     targets: str | Iterable[Hashable] | None = None,
     covariates: str | Iterable[Hashable] | None = None,
-    output_length: int = 96,
+    horizon: str | timedelta | int | None = None,
+    output_length: int | None = None,
     quantiles: str | float | Iterable[float] | None = None,
     output_interval: str | timedelta | int | None = None,
     output_start_time: str | date | int | None = None,
@@ -58,11 +59,12 @@ def fleet_forecast(
         keys: The columns that tell series apart. With none, the frame is one series.
         targets: The columns to forecast. By default, every other numeric column.
         covariates: Numbers, booleans or text. Rows after the last target value are their future.
-        output_length: Steps to forecast.
+        horizon: How far to forecast, such as '1d' or '3mo', in each series' own steps.
+        output_length: Or else the number of steps, which is 96 if neither is given.
         quantiles: Levels between 0 and 1. For the target kw, 0.1 adds the column kw_p10.
         output_interval: The step, such as '1h' or '1mo'. By default, each series' usual one.
         output_start_time: The first time to forecast. By default, the step after the last value.
-        backtest: Forecast the last N windows of `output_length` instead of the future.
+        backtest: Forecast the last N windows of that length instead of the future.
         timecol: By default the column `time`, or else an index of datetimes.
         model_options: As in FORECAST, or as a dict.
         aggregate: How the rows of one step combine: mean (the default), sum, min, max or last.
@@ -72,7 +74,7 @@ def fleet_forecast(
         null_values: Sentinels that stand for no reading, such as -9999.
         bounds: Forecasts stay inside these, such as (0, None) or '0,100'.
         point: median, or mean for a forecast that adds up.
-        calendar: auto follows a series' weekly schedule; continuous has only even steps.
+        calendar: auto follows weekly schedules and local hours; continuous has only even steps.
         context_length: Steps to read, 2,880 by default.
         known_covariates: Covariates whose future is known, also in a backtest.
         align_to: Start at the next whole such duration.
@@ -107,7 +109,8 @@ def fleet_evaluate(
     keys: str | Iterable[Hashable] | None = None,
     targets: str | Iterable[Hashable] | None = None,
     covariates: str | Iterable[Hashable] | None = None,
-    output_length: int = 96,
+    horizon: str | timedelta | int | None = None,
+    output_length: int | None = None,
     quantiles: str | float | Iterable[float] | None = None,
     output_interval: str | timedelta | int | None = None,
     output_start_time: str | date | int | None = None,
@@ -136,7 +139,7 @@ def fleet_evaluate(
 
     Args:
         models: Each with its own options, if any, in parentheses: 'a; b(name=value)', or a list.
-        backtest: The windows of `output_length` to score.
+        backtest: The windows to score, each as long as `horizon` or `output_length`.
         season: Steps in a season. By default a day of shorter steps, a week of days, or a year.
         quantiles: The levels for `pinball` and `coverage`, by default 0.1 and 0.9.
 
@@ -199,7 +202,7 @@ def _call(function: str, given: dict[str, Any]) -> Any:
     arguments = dict(given)
     own = [arguments.pop(name) for name in ("frame", "address", "keys")]
     more = [arguments.pop(name) for name in ("time_unit", "tls", "progress")]
-    for name in arguments.keys() & {"output_interval", "align_to", "max_staleness"}:
+    for name in arguments.keys() & {"horizon", "output_interval", "align_to", "max_staleness"}:
         arguments[name] = duration_text(name, arguments[name])
     for name in arguments.keys() & {"output_start_time", "since"}:
         arguments[name] = time_text(name, arguments[name])

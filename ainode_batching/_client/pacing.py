@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
-from iotdb.ainode.core.inference.api.errors import Overloaded, TimedOut, Unfinished
+from iotdb.ainode.core.inference.api.errors import Overloaded, TimedOut, TooManyRows, Unfinished
 from iotdb.ainode.core.inference.wire.client import Refused
 from iotdb.ainode.core.inference.wire.frame import Frame
 from iotdb.ainode.core.inference.wire.pacing import Pacing
@@ -33,6 +33,8 @@ class Pacer:
         self._waiting: deque[range] = deque()
         self._pacing = Pacing()
         self._size = 1
+        self._most_series = 1
+        """In one chunk. It falls if the node finds that a reply would be too large."""
         self._done = 0
         self._idle: list[NodeConnection] = []
         self._window = self._pacing.in_flight
@@ -57,6 +59,7 @@ class Pacer:
         """Yields each series once, in any order."""
         self._pacing = Pacing.from_layout(table.layout)
         self._window = self._pacing.in_flight
+        self._most_series = table.layout["most_series"]
         # Now that it knows the times' unit and zone, the node checks the rest of the arguments.
         yield range(0), self.probe(table.block(range(0), None))
         self._size = max(1, self._pacing.first_calls // table.layout["calls_per_series"])
@@ -82,7 +85,7 @@ class Pacer:
         layout = table.layout
         rows = min(layout["most_rows"], self._pacing.chunk_values // max(len(layout["doubles"]), 1))
         fitting = table.offsets.searchsorted(table.offsets[series.start] + rows, "right") - 1
-        size = max(1, min(self._size, layout["most_series"], int(fitting) - series.start))
+        size = max(1, min(self._size, self._most_series, int(fitting) - series.start))
         if series[size:]:
             # Where a chunk is cut short of its second, further chunks make up for it.
             wanted = self._pacing.in_flight * self._size // size
@@ -113,6 +116,9 @@ class Pacer:
             elif refusal.code == Unfinished.code:
                 self._pause_s = self._paused_s = self._timeouts = 0
                 self._unfinished[sent.series] = sent
+                self._waiting.appendleft(sent.series)
+            elif refusal.code == TooManyRows.code and len(sent.series) > 1:
+                self._most_series = min(self._most_series, (len(sent.series) + 1) // 2)
                 self._waiting.appendleft(sent.series)
             elif refusal.code == TimedOut.code and sent.series:
                 self._after_timeout(sent.series, refusal.message)

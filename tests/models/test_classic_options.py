@@ -78,10 +78,9 @@ def test_each_argument_of_the_estimator_is_taken_or_refused(model):
     arguments = set(inspect.signature(estimator_class(model)).parameters)
     taken = set(FACTS[model].option_readers())
     assert arguments >= taken
-    for name in arguments - taken - {"verbose", "suppress_warnings"}:
+    for name in arguments - taken:
         with pytest.raises(InvalidRequest, match=f"no option {name}"):
             admitted(model, f"{name}=1")
-    assert admitted(model, "meant_for_another=1").options == {}
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ import pandas as pd
 
 from iotdb.ainode.core.inference.api import Batch, ModelFacts, Params, Ragged
 from iotdb.ainode.core.inference.api.call import Answer, Call
+from iotdb.ainode.core.inference.api.ragged import spans
 from iotdb.ainode.core.inference.fleet.dispatch import accept
 from iotdb.ainode.core.inference.fleet.forecast.forecaster import Forecaster
 from iotdb.ainode.core.inference.fleet.request.options import (
@@ -109,7 +110,6 @@ class Job(Forecaster):
         resample_options, self.options = fleet.options(horizon)
         super().__init__(len(fleet.rows), self.options, model, max_horizon)
         self.resampler = Resampler(fleet.rows, resample_options, self.report)
-        self.times = self.resampler.forecast_times
 
     def steps(self, check):
         return self.forecast_all(self.resampler, check)
@@ -176,13 +176,17 @@ def run(fleet, horizon=3, model=ANY_MODEL, max_horizon=2880, **answer):
     parts = [part for part, _ in turns(job, **answer) if part]
     options = job.options
     kept = ~job.report.failed.any(axis=0)
-    rows = options.extent.forecast_steps
+    table = job.resampler.table
+    first_rows, counts = table.series_rows()
+    rows = spans(first_rows[kept], counts[kept])
+    windows = table.numbers(np.flatnonzero(kept)).ravel()
+    origins = table.origins[windows].repeat(table.lengths[windows])
     columns = options.columns.targets * options.columns_per_target
     forecasts = SimpleNamespace(
-        times=job.times[kept, 1:].ravel(),
-        origins=job.times[kept, :-1:horizon].repeat(horizon) if options.extent.backtest else None,
-        values=job.values.reshape(columns, len(kept), rows)[:, kept].reshape(columns, -1),
-        row_counts=kept * rows,
+        times=table.times[rows],
+        origins=origins if options.extent.backtest else None,
+        values=job.values[..., rows].reshape(columns, len(rows)),
+        row_counts=kept * counts,
         failures=job.report.statuses(),
     )
     return Run(forecasts, parts, numbers, job)

@@ -28,6 +28,7 @@ final class AINode {
   private static final int OVERLOADED = 1521;
   private static final int TIMED_OUT = 1522;
   private static final int UNFINISHED = 1523;
+  private static final int TOO_MANY_ROWS = 1524;
   private static final long LAYOUT_PATIENCE_MS = 30_000;
   // The layout's last attempt leaves this long for its answer.
   private static final long LAYOUT_MARGIN_MS = 3_000;
@@ -40,13 +41,15 @@ final class AINode {
   private final Invocation invocation;
   private final Layout layout;
   private final Pacing pacing;
+  private final Limits limits;
   private final Statement statement;
   private final AtomicInteger timeoutsInARow = new AtomicInteger();
 
-  AINode(Invocation invocation, Layout layout, Statement statement) {
+  AINode(Invocation invocation, Layout layout, Limits limits, Statement statement) {
     this.invocation = invocation;
     this.layout = layout;
     pacing = layout.pacing;
+    this.limits = limits;
     this.statement = statement;
   }
 
@@ -77,19 +80,30 @@ final class AINode {
       } else if (status.getCode() == OVERLOADED) {
         statement.pause(pauseMs);
         pauseMs = Math.min(2 * pauseMs, pacing.longestPauseMs);
+      } else if (status.getCode() == TOO_MANY_ROWS && chunk.size() > 1) {
+        runInHalves(chunk);
+        return;
       } else if (status.getCode() != TIMED_OUT || timeouts == 2) {
         throw new Refusal(status.getCode(), status.getMessage());
       } else if (timeoutsInARow.incrementAndGet() >= pacing.mostTimeoutsInARow) {
         String count = "the node timed out " + pacing.mostTimeoutsInARow + " requests in a row.";
         throw new Refusal(TIMED_OUT, count + " The last: " + status.getMessage());
       } else if (chunk.size() > 1) {
-        run(chunk.subList(0, chunk.size() / 2));
-        run(chunk.subList(chunk.size() / 2, chunk.size()));
+        runInHalves(chunk);
         return;
       } else if (++timeouts == 2) {
         chunk.get(0).abandonedFor = status.getMessage();
       }
     }
+  }
+
+  private void runInHalves(List<Series> chunk) {
+    List<Series> first = chunk.subList(0, chunk.size() / 2);
+    run(first);
+    // A chunk leaves in one block, so replies that could not fit it must not pile up on the heap.
+    limits.checkBlock(
+        first.stream().mapToLong(series -> series.resultRows() * limits.rowBytes(series.keys)).sum());
+    run(chunk.subList(first.size(), chunk.size()));
   }
 
   private TForecastResp callAcrossRestart(List<Series> chunk) {

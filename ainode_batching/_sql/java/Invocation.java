@@ -26,6 +26,9 @@ final class Invocation {
       IoTDBDescriptor.getInstance().getConfig().getQueryTimeoutThreshold();
   private final JsonObject times = new JsonObject();
 
+  /** The most rows in one reply. It is null, and so not sent, where the layout bounds them. */
+  Long mostResultRows;
+
   Invocation(String function, Map<String, String> arguments, TableArgument data) {
     this.function = function;
     this.arguments = arguments;

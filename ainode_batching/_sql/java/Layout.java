@@ -15,6 +15,8 @@ final class Layout {
   String[][] outputs;
   long resultRows;
   long resultRowsPerRow;
+  long resultTicks;
+  long longestStepTicks;
   long resultTextBytes;
   int callsPerSeries;
   int mostSeries;
@@ -23,6 +25,11 @@ final class Layout {
 
   /** install-sql writes this class from wire/pacing.py, which explains its fields. */
   Pacing pacing = new Pacing();
+
+  /** Whether a series' rows depend on its step, which only the node finds. */
+  boolean rowsDependOnStep() {
+    return resultTicks > 0;
+  }
 
   /** The columns of data, in the order in which the pipe gets them. */
   List<Integer> required() {

@@ -19,7 +19,7 @@ final class Limits {
   private static final int FAILED_ROW_BYTES = 1024;
 
   /** IoTDB never splits what we emit for one block of input, and cannot pass on more than this. */
-  final long largestBlockBytes;
+  private final long largestBlockBytes;
 
   /** What we aim to stay under, since a plan divides its allowance among its exchanges. */
   final long blockBytes;
@@ -48,23 +48,51 @@ final class Limits {
     return rows <= layout.mostRows && bytes <= requestBytes;
   }
 
-  void checkOneResultFits() {
-    // The last block holds the last two series, and the rest is for their keys.
+  /** Of one series. The last block holds the last two, and the rest is for their keys. */
+  long mostResultRows() {
     long rowBytes = rowBytes(new Object[layout.keys.size()]) + layout.resultTextBytes;
-    if (layout.resultRows > largestBlockBytes / 4 / rowBytes) {
+    return largestBlockBytes / 4 / rowBytes;
+  }
+
+  /** Where the rows depend on the step, the node fails each series that has too many. */
+  void checkOneResultFits() {
+    if (!layout.rowsDependOnStep() && layout.resultRows > mostResultRows()) {
       throw Refusal.of(
           TSStatusCode.SEMANTIC_ERROR,
           "each series would give %,d rows, and this DataNode has room for %,d such rows."
               + " Ask for fewer, or use the Python call.",
           layout.resultRows,
-          largestBlockBytes / 4 / rowBytes);
+          mostResultRows());
     }
   }
 
-  /** The most that a series adds to a block, and so also to a reply. */
-  long resultBytes(Series series) {
-    long rows = layout.resultRows + layout.resultRowsPerRow * series.rows;
+  /** The rows that a series gives besides those for its own rows: a bound, or a high estimate. */
+  long resultRows(Series series) {
+    if (!layout.rowsDependOnStep()) {
+      return layout.resultRows;
+    }
+    long most = Math.min(layout.resultRows, mostResultRows());
+    // A much shorter step gives too many rows, so such a gap is a row that was sent twice.
+    long shortest = Math.max(1, layout.resultTicks / layout.resultRows / 2);
+    long step = Math.min(series.shortStep(shortest), layout.longestStepTicks);
+    // Each window rounds its rows up.
+    return Math.min(most, layout.resultTicks / step + layout.callsPerSeries);
+  }
+
+  /** What a series with that many result rows adds to a block, and so also to a reply. */
+  long resultBytes(Series series, long resultRows) {
+    long rows = resultRows + layout.resultRowsPerRow * series.rows;
     return rows * (rowBytes(series.keys) + layout.resultTextBytes) + FAILED_ROW_BYTES;
+  }
+
+  void checkBlock(long bytes) {
+    if (bytes > largestBlockBytes) {
+      throw Refusal.ofRun(
+          "the series are so short beside their results that one block of data gives more than"
+              + " the %,d KiB that this DataNode can pass on at once. Select more history, ask for"
+              + " fewer rows of each series, or use the Python call.",
+          largestBlockBytes >> 10);
+    }
   }
 
   /** Without the bytes of the outputs' texts. */

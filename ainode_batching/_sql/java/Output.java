@@ -55,13 +55,7 @@ final class Output {
 
   private void charge(long bytes) {
     blockBytes += bytes;
-    if (blockBytes > limits.largestBlockBytes) {
-      throw Refusal.ofRun(
-          "the series are so short beside their results that one block of data gives more than"
-              + " the %,d KiB that this DataNode can pass on at once. Select more history, ask for"
-              + " fewer rows of each series, or use the Python call.",
-          limits.largestBlockBytes >> 10);
-    }
+    limits.checkBlock(blockBytes);
   }
 
   private static void write(Object value, ColumnBuilder column) {

@@ -39,7 +39,7 @@ final class Pacer {
   }
 
   Pacer(Invocation invocation, Layout layout, Limits limits, Statement statement) {
-    node = new AINode(invocation, layout, statement);
+    node = new AINode(invocation, layout, limits, statement);
     this.layout = layout;
     pacing = layout.pacing;
     this.limits = limits;
@@ -49,7 +49,8 @@ final class Pacer {
   }
 
   void add(Series series, Output output) {
-    long bytes = limits.resultBytes(series);
+    long resultRows = limits.resultRows(series);
+    long bytes = limits.resultBytes(series, resultRows);
     // All that is in flight or open when the input ends must leave in one block.
     long chunkBytes = limits.blockBytes / (pacing.inFlight + 1);
     if (!limits.fitsRequest(open.rows + series.rows, open.bytes + series.bytes)
@@ -59,7 +60,7 @@ final class Pacer {
     open.series.add(series);
     open.rows += series.rows;
     open.bytes += series.bytes;
-    open.work += series.rows + layout.resultRows;
+    open.work += series.rows + resultRows;
     open.resultBytes += bytes;
     if (open.series.size() >= Math.min(chunkSeries, layout.mostSeries)
         || open.work >= chunkWork

@@ -44,6 +44,9 @@ final class Pipe implements TableFunctionDataProcessor {
     this.layout = layout;
     keys = layout.keys.size();
     limits = new Limits(invocation, layout);
+    if (layout.rowsDependOnStep()) {
+      invocation.mostResultRows = limits.mostResultRows();
+    }
     pacer = new Pacer(invocation, layout, limits, statement);
     output = new Output(layout, limits);
     tags = new Object[keys + layout.texts.size()];

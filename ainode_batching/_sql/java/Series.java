@@ -10,6 +10,9 @@ import org.apache.tsfile.utils.Binary;
 
 /** One series: its rows on the way in, then its place in the node's reply. */
 final class Series {
+  // The node finds a step from 512 rows, and a tenth of those can decide it.
+  private static final int MOST_ODD_GAPS = 50;
+
   final Object[] keys;
   int rows;
   long[] times = new long[128];
@@ -80,6 +83,34 @@ final class Series {
     }
     rows++;
     bytes += (int) more;
+  }
+
+  /**
+   * A step that is no longer than the one which the node will find: nearly all gaps between the rows
+   * are at least this long. Gaps below `shortest` do not count, unless most are.
+   */
+  long shortStep(long shortest) {
+    long[] gaps = new long[rows];
+    int count = 0;
+    int shorter = 0;
+    for (int row = 1; row < rows; row++) {
+      long gap = Math.abs(times[row] - times[row - 1]);
+      if (gap >= shortest) {
+        gaps[count++] = gap;
+      } else if (gap > 0) {
+        shorter++;
+      }
+    }
+    if (shorter > 3 * count) {
+      return shortest;
+    }
+    Arrays.sort(gaps, 0, count);
+    return count == 0 ? Long.MAX_VALUE : gaps[Math.min(count / 10, MOST_ODD_GAPS)];
+  }
+
+  /** The rows of its result, once the node has answered. */
+  int resultRows() {
+    return reply.offsets[numberInReply + 1] - reply.offsets[numberInReply];
   }
 
   private boolean continues(int column, Object[] tags) {

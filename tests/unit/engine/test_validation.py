@@ -78,11 +78,9 @@ def test_an_option_that_would_mix_requests_never_reaches_the_model(check):
     assert check("chronos2", predict_batches_jointly="true", batch_size="8").options == {}
 
 
-def test_an_unknown_option_is_ignored_with_one_warning_on_one_line(check, caplog):
-    for _ in range(2):
-        assert check("timer_xl", **{"colour\nERROR forged": "red"}).options == {}
-    (record,) = caplog.records
-    assert "'colour\\nERROR forged'" in record.getMessage()
+def test_an_unknown_option_is_refused_on_one_line(check):
+    with pytest.raises(InvalidRequest, match=r"timer_xl has no option colour\\nerror forged\."):
+        check("timer_xl", **{"colour\nERROR forged": "red"})
 
 
 def test_only_what_the_model_reads_is_kept_and_checked(check):

@@ -257,7 +257,11 @@ def test_a_start_never_moves_a_value_to_another_slot(seed):
         for each in (named, wall[first : first + 5])
     )
     assert next(periods).equals(next(periods)) and result.times[0] >= start
-    assert result.times[0] == start or not is_round
+    # A whole hour is another zone's midnight, so such dates keep their time of day.
+    if shift in ("6h", "12h", "23h") and seed % 2:
+        assert result.times == times[first : first + 5].tolist()
+    else:
+        assert result.times[0] == start or not is_round
 
 
 @pytest.mark.parametrize(("days", "first"), [(30, 30 * DAY + 2 * HOUR), (31, 31 * DAY)])

@@ -93,6 +93,15 @@ class Unfinished(InferenceError):
     code = 1523
 
 
+class TooManyRows(InferenceError):
+    """A fleet frame's series turned out to give more rows than one reply may have."""
+
+    code = 1524
+
+    def __init__(self, most_rows: int) -> None:
+        super().__init__(f"The forecasts would have over {most_rows:,} rows. Send fewer series.")
+
+
 class ShuttingDown(InferenceError):
     def __init__(self) -> None:
         super().__init__("AINode is shutting down.")

@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -50,11 +50,8 @@ class ModelFacts:
         """The model's own options. None passes every option on as text."""
         return None
 
-    def check_options(self, options: Mapping[str, Any], unread: Collection[str]) -> None:
-        """Raise InvalidRequest for options that conflict, or an unread one too harmful to ignore.
-
-        `unread` holds the names that have no reader, in lower case.
-        """
+    def check_options(self, options: Mapping[str, Any]) -> None:
+        """Raise InvalidRequest for options that conflict."""
 
     def forecasts_across_gaps(self, series: Series, options: Mapping[str, Any]) -> bool:
         """Whether missing steps may reach the model as NaN. If not, they are interpolated."""

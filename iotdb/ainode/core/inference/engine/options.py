@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import functools
-import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -13,11 +11,10 @@ from ..api.batch import Params
 from ..api.call import Call
 from ..api.errors import printable
 from ..api.limits import MAX_OPTION_CHARS, MAX_OPTIONS
-from ..api.options import ENGINE_OPTIONS, Reader
+from ..api.option_names import refuse_unknown_options
+from ..api.options import ENGINE_OPTIONS, find_option, typed_options, without
 from ..api.request import DEFAULT_SEED
 from ..families.registry import packed_models_that
-
-_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -53,32 +50,9 @@ def timeout_of(options: Mapping[str, str], longest_s: float) -> float:
     return min(engine_options.get("timeout_ms", float("inf")) / 1000, longest_s)
 
 
-def find_option(options: Mapping[str, str], name: str) -> str | None:
-    """Its text, whatever the case of its name. Raises InvalidRequest if it has two."""
-    # CALL INFERENCE leaves the quotes around a string.
-    texts = {text.strip().strip("'\"") for key, text in options.items() if _is(key, name)}
-    if len(texts) > 1:
-        raise InvalidRequest(f"Option {name} is given twice, with different values.")
-    return texts.pop() if texts else None
-
-
-def without(options: Mapping[str, str], *names: str) -> dict[str, str]:
-    unwanted = {name.lower() for name in names}
-    return {key: text for key, text in options.items() if plain_name(key) not in unwanted}
-
-
 def advice(ability: str) -> str:
     """The end of a refusal, which names the models that could do it."""
     return f", or use {' or '.join(packed_models_that(ability))}"
-
-
-def _is(key: str, name: str) -> bool:
-    return plain_name(key) == name.lower()
-
-
-def plain_name(key: str) -> str:
-    # CALL INFERENCE leaves the quotes around a name too.
-    return key.strip().strip("`'\"").lower()
 
 
 def check_limits(options: Mapping[str, str]) -> None:
@@ -96,32 +70,10 @@ def _model_options(call: Call, facts: ModelFacts) -> dict[str, Any]:
     readers = facts.option_readers()
     if readers is None:
         return without(call.options, "priority", "timeout_ms")
+    refuse_unknown_options(call.options, [call.model_id], readers)
     options = typed_options(call.options, readers)
-    unread = without(call.options, *readers, *ENGINE_OPTIONS)
-    facts.check_options(options, [plain_name(name) for name in unread])
-    for name in unread:
-        _warn_once(call.model_id, name, ", ".join([*readers, *ENGINE_OPTIONS]))
+    facts.check_options(options)
     return options
-
-
-def typed_options(options: Mapping[str, str], readers: Mapping[str, Reader]) -> dict[str, Any]:
-    """The values of the options that these readers know. Raises InvalidRequest."""
-    typed = {}
-    for name, read in readers.items():
-        if (text := find_option(options, name)) is not None:
-            try:
-                typed[name] = read(text)
-            except ValueError as expected:
-                message = f"Option {name} must be {expected}, not '{printable(text)}'."
-                raise InvalidRequest(message) from None
-    return {name: value for name, value in typed.items() if value is not None}
-
-
-@functools.lru_cache(maxsize=256)
-def _warn_once(model_id: str, name: str, known: str) -> None:
-    _log.warning(
-        "%s ignores the unknown option '%s'; it takes %s", model_id, printable(name), known
-    )
 
 
 def _check_columns(call: Call, targets: int, facts: ModelFacts) -> None:

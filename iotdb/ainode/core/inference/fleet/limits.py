@@ -9,6 +9,8 @@ MAX_INPUT_VALUES = 4_000_000
 MAX_INPUT_BYTES = MAX_FRAME_BYTES - 256 * 1024
 """The rest is for the RPC's own fields."""
 MAX_REPLY_VALUES = 4_000_000
+MAX_VALUES_OF_UNKNOWN_REPLY = 1_000_000
+"""With `horizon`, unless one series has more. A frame reserves all of it, so it is smaller."""
 MAX_COLUMNS = 512
 MAX_QUANTILES = 32
 MAX_BACKTEST = 1_000

@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, TypeAlias
 
@@ -8,7 +8,6 @@ from ...api import InvalidRequest, Request, Series
 from ...api.facts import FittedFacts
 from ...api.limits import MAX_POINTS
 from ...api.options import Reader
-from .options import ESTIMATOR_ARGUMENTS
 
 Options: TypeAlias = Mapping[str, Any]
 
@@ -50,11 +49,7 @@ class ClassicFacts(FittedFacts):
     def option_readers(self) -> Mapping[str, Reader]:
         return self.readers
 
-    def check_options(self, options: Options, unread: Collection[str]) -> None:
-        if misplaced := [name for name in unread if name in ESTIMATOR_ARGUMENTS]:
-            raise InvalidRequest(
-                f"This model has no option {misplaced[0]}. It takes {', '.join(self.readers)}."
-            )
+    def check_options(self, options: Options) -> None:
         if conflict := self.conflict(options):
             raise InvalidRequest(conflict)
 

@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,7 +25,7 @@ class TotoFacts(ModelFacts):
     def option_readers(self) -> Mapping[str, Reader]:
         return {"num_samples": whole(1, MAX_SAMPLES), "samples_per_batch": whole(1, MAX_SAMPLES)}
 
-    def check_options(self, options: Mapping[str, Any], unread: Collection[str]) -> None:
+    def check_options(self, options: Mapping[str, Any]) -> None:
         per_batch = options.get("samples_per_batch", 10)
         if options.get("num_samples", 0) % per_batch:
             raise InvalidRequest(

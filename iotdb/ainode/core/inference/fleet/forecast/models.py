@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-
-import numpy as np
+from collections.abc import Iterable, Mapping, Sequence
 
 from ...api import Batch, InvalidRequest, ModelFacts, Params
 from ...api.call import Call
-from ...api.errors import printable
-from ...api.options import ENGINE_OPTIONS
-from ..quality.status import StatusReport
+from ...api.option_names import HORIZON_NAMES, refuse_unknown_options, without_stock_options
+from ...api.options import ENGINE_OPTIONS, plain_name, without
+from ..request.arguments import CONTEXT_OPTION
+from ..request.function import Parameter
+from ..request.horizon import HORIZON_PARAMETER
 from ..request.options import ForecastOptions
 
 
@@ -30,14 +30,37 @@ def validation_call(
     return Call(Batch.empty(params))
 
 
-def note_ignored_options(check: Call, facts: ModelFacts, report: StatusReport) -> None:
-    if (readers := facts.option_readers()) is None:
-        return
-    known = {name.lower() for name in [*readers, *ENGINE_OPTIONS]}
-    for name in [name for name in check.options if name.lower() not in known]:
-        report.note(
-            np.arange(report.failed.shape[1]),
-            f"{check.model_id} ignores the option {printable(name)}. "
-            f"It takes {', '.join([*readers, *ENGINE_OPTIONS])}.",
-            warning="option",
+def options_for_models(
+    options: Mapping[str, str], models: Mapping[str, ModelFacts], parameters: Sequence[Parameter]
+) -> dict[str, dict[str, str]]:
+    """For each model, those of the options that it has. Raises InvalidRequest if none has one."""
+    readers = {model_id: facts.option_readers() for model_id, facts in models.items()}
+    known = [name for names in readers.values() for name in names or ()]
+    # A model without readers has a pipeline of its own, which is given every option as text.
+    if None not in readers.values():
+        refuse_unknown_options(
+            without_stock_options(options, known),
+            list(models),
+            [*known, CONTEXT_OPTION],
+            _advice(parameters),
         )
+    return {model_id: _taken(options, names) for model_id, names in readers.items()}
+
+
+def _taken(options: Mapping[str, str], names: Iterable[str] | None) -> dict[str, str]:
+    if names is None:
+        return dict(options)
+    return without(options, *map(plain_name, without(options, *names, *ENGINE_OPTIONS)))
+
+
+def _advice(parameters: Sequence[Parameter]) -> dict[str, str]:
+    """For the names that belong somewhere else."""
+    advice = {
+        parameter.name: f"{parameter.name} is an argument of the function, and not a model option."
+        for parameter in parameters
+    }
+    if HORIZON_PARAMETER in parameters:
+        sentence = "The horizon is set by the argument horizon or output_length."
+        advice |= dict.fromkeys(HORIZON_NAMES, sentence)
+    advice["gaps"] = "gaps is only for FORECAST and CALL INFERENCE. A fleet has the argument fill."
+    return advice

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...api import ModelFacts, Series
-from ...api.ragged import Counts, Flags, Ragged, spans
+from ...api.ragged import Counts, Flags, Ragged, spans, starts_of
 from ...api.request import FLOAT32_MAX
 from ..quality.missing import known_between
 from ..quality.status import StatusReport
@@ -16,6 +16,7 @@ from ..request.options import ForecastOptions
 from ..resample import categories
 from ..resample.gaps import interpolated
 from ..resample.resampled import Resampled
+from ..resample.window_table import WindowTable
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,21 @@ class Windows:
     """How many steps the model reads."""
     horizons: Counts
     """How many steps it forecasts from the end of its input, which may lie before the start."""
+    lengths: Counts
+    """How many of those steps are asked for. They are the last."""
+    first_rows: Counts
+    """The row of the result that gets the first step which is asked for."""
+    start_times: Counts
+    """The time of that step."""
+    local_steps: Counts
+    """The step in ticks, if the model must see the window by the wall clock, or else 0."""
+
+    @property
+    def asked(self) -> Counts | slice:
+        """Where the steps that are asked for lie among all that are forecast."""
+        if (self.horizons == self.lengths).all():
+            return slice(None)
+        return spans(np.cumsum(self.horizons) - self.lengths, self.lengths)
 
     def select(self, indices: Counts) -> Windows:
         return Windows(*(array[..., indices] for array in vars(self).values()))
@@ -44,25 +60,25 @@ class WindowCutter:
         self, options: ForecastOptions, facts: ModelFacts, max_horizon: int, report: StatusReport
     ) -> None:
         self._options = options
-        self._horizon = options.extent.horizon
         self._report = report
         self._min_points, self._max_horizon = facts.min_points, max_horizon
         # A model that we know nothing about is sent gaps if asked, but may not survive them.
         self._takes_gaps = facts.accepts_gaps and facts.fills_horizon and not facts._fills_gaps
-        self._jointly = facts.forecasts_jointly(self._horizon)
+        self._facts = facts
 
-    def windows(self, resampled: Resampled, members: Counts) -> Iterator[Windows]:
+    def windows(
+        self, resampled: Resampled, members: Counts, table: WindowTable
+    ) -> Iterator[Windows]:
         """Of the targets that are sound. The others are left out, so they harm no neighbour."""
         options = self._options
-        members, nth = (
-            members.repeat(options.extent.windows),
-            np.tile(np.arange(options.extent.windows), len(members)),
-        )
+        numbers = table.numbers(resampled.ids[members])
+        first_rows = table.first_rows[numbers]
+        starts = (resampled.starts[members, None] + first_rows - first_rows[:, :1]).ravel()
+        members = members.repeat(options.extent.windows)
         series = resampled.ids[members]
-        numbers, starts = (
-            series * options.extent.windows + nth,
-            resampled.starts[members] + nth * self._horizon,
-        )
+        numbers = numbers.ravel()
+        first_rows = first_rows.ravel()
+        lengths = table.lengths[numbers]
         low, high = resampled.begins[members], resampled.ends[members]
         read = np.minimum(np.maximum([starts - options.extent.context, starts], low), high)
         known = [
@@ -71,7 +87,7 @@ class WindowCutter:
         ]
         begins, ends, counts = np.array(known).transpose(1, 0, 2)
         self._fail_unusable(resampled, numbers, read, counts)
-        for at, targets in self._groups(~self._report.failed[:, series]):
+        for at, targets in self._groups(~self._report.failed[:, series], lengths):
             first, end = begins[targets, at].min(axis=0), ends[targets, at].max(axis=0)
             # Nothing lies beyond a final gap to draw a line to, so the model forecasts across it.
             stops = (
@@ -79,8 +95,22 @@ class WindowCutter:
                 if self._takes_gaps
                 else end
             )
-            horizons = starts[at] - stops + self._horizon
-            windows = Windows(members[at], numbers[at], targets, first, stops - first, horizons)
+            points = stops - first
+            local_steps = table.local_steps[targets, numbers[at]].max(axis=0)
+            # Less than a day shows a model no daily pattern.
+            local_steps[points * local_steps < table.clock.day] = 0
+            windows = Windows(
+                members=members[at],
+                numbers=numbers[at],
+                targets=targets,
+                begins=first,
+                points=points,
+                horizons=starts[at] - stops + lengths[at],
+                lengths=lengths[at],
+                first_rows=first_rows[at],
+                start_times=table.times[first_rows[at]],
+                local_steps=local_steps,
+            )
             self._fail_out_of_reach(windows)
             yield windows
 
@@ -120,12 +150,18 @@ class WindowCutter:
             reason = f"Backtest window {nth + 1} of {self._options.extent.backtest}: {reason}"
         self._report.fail(series, reason, None if targets is None else targets.tolist())
 
-    def _groups(self, sound: Flags) -> Iterator[tuple[Counts, Counts]]:
+    def _groups(self, sound: Flags, lengths: Counts) -> Iterator[tuple[Counts, Counts]]:
         """Windows that can share a call, and their targets."""
-        if len(sound) == 1 or not self._jointly:
-            targets, at = np.nonzero(sound)
+        jointly = np.zeros(len(lengths), bool)
+        if len(sound) > 1:
+            distinct = np.unique(lengths).tolist()
+            jointly = np.isin(lengths, [*filter(self._facts.forecasts_jointly, distinct)])
+        if not jointly.all():
+            targets, at = np.nonzero(sound & ~jointly)
             yield at, targets[None]
+        if not jointly.any():
             return
+        sound = sound & jointly
         kinds = sound[:, :1] if sound.all() else np.unique(sound, axis=1)
         for kind in kinds.T[kinds.any(axis=0)]:
             at = np.flatnonzero((kind == sound.T).all(axis=1))
@@ -171,8 +207,8 @@ class WindowCutter:
                 f"The series is too short: it has {windows.points[index]} steps, "
                 f"and the model needs {self._min_points}."
                 if short[index]
-                else f"The series stopped {windows.horizons[index] - self._horizon} steps before "
-                f"the forecast, and the model reaches only {self._max_horizon} steps ahead."
+                else f"The series stopped {windows.horizons[index] - windows.lengths[index]} steps "
+                f"before the forecast, and the model reaches only {self._max_horizon} steps ahead."
             )
             self.fail(windows.numbers[index], windows.targets[:, index], reason)
 
@@ -193,26 +229,27 @@ class WindowCutter:
         return values
 
     def _check_future(self, resampled: Resampled, windows: Windows, future: Series) -> None:
-        options, horizon = self._options, self._horizon
-        lengths = np.full_like(windows.horizons, horizon)
-        missing = np.isnan(future[:, spans(np.cumsum(windows.horizons) - horizon, lengths)])
+        options = self._options
+        lengths = windows.lengths
+        missing = np.isnan(future[:, windows.asked])
         if options.extent.backtest and options.columns.known_covariates:
             # A step with nothing to score needs no covariate.
-            starts = windows.begins + windows.points + windows.horizons - horizon
+            starts = windows.begins + windows.points + windows.horizons - lengths
             actuals = resampled.read(
                 slice(options.columns.targets), windows.members, starts, lengths
             )
             missing &= ~np.isnan(actuals).all(axis=0)
-        for covariate, lacks in enumerate(missing.reshape(len(future), -1, horizon).sum(axis=2)):
+        counts = np.add.reduceat(missing, starts_of(lengths), axis=1, dtype=np.int64)
+        for covariate, lacks in enumerate(counts):
             name = options.columns.name(options.columns.targets + covariate)
             if covariate in options.columns.known_covariates:
                 for index in self._firsts(windows.numbers, lacks > 0):
-                    self.fail(windows.numbers[index], None, _lacking(name, lacks, horizon)(index))
+                    self.fail(windows.numbers[index], None, _lacking(name, lacks, lengths)(index))
             elif not options.extent.backtest:
-                partly = (lacks > 0) & (lacks < horizon)
+                partly = (lacks > 0) & (lacks < lengths)
                 series = windows.numbers[partly]
-                self._report.note(series, _lacking(name, lacks[partly], horizon))
+                self._report.note(series, _lacking(name, lacks[partly], lengths[partly]))
 
 
-def _lacking(name: str, steps: Counts, horizon: int) -> Callable[[int], str]:
-    return lambda n: f"The covariate {name} lacks {steps[n]} of the {horizon} steps to forecast."
+def _lacking(name: str, steps: Counts, lengths: Counts) -> Callable[[int], str]:
+    return lambda n: f"The covariate {name} lacks {steps[n]} of the {lengths[n]} steps to forecast."

@@ -12,18 +12,20 @@ import numpy as np
 from ...api import ModelFacts, Series
 from ...api.call import Call
 from ...api.errors import printable
+from ...api.options import without
 from ...wire.frame import NULL, Frame, Texts
 from .. import limits
 from ..forecast import accuracy
 from ..forecast.forecaster import Forecaster
-from ..forecast.models import note_ignored_options, validation_call
+from ..forecast.models import options_for_models, validation_call
 from ..quality.status import USUAL_NOTE_BYTES, StatusReport
+from ..request import horizon
 from ..request.arguments import READING_PARAMETERS, ArgumentReader
 from ..request.function import OK, Layout, Parameter, Routine
 from ..request.invocation import BadArgument, Invocation
-from ..request.options import ForecastOptions
+from ..request.options import Extent, ForecastOptions
 from ..request.series import SeriesRows
-from ..resample.resampled import GridGroup, Resampled
+from ..resample.resampled import GridGroup
 from ..resample.resampler import Resampler
 from ..resample.row_reader import RowReader
 
@@ -38,6 +40,10 @@ class _Model(NamedTuple):
     """Without what this model does not take."""
     check: Call
 
+    def with_horizon_of(self, extent: Extent) -> _Model:
+        extent = replace(extent, context=self.options.extent.context)
+        return self._replace(options=replace(self.options, extent=extent))
+
 
 class FleetEvaluate:
     parameters: ClassVar[Sequence[Parameter]] = (
@@ -48,6 +54,7 @@ class FleetEvaluate:
         Parameter("quantiles"),
         Parameter("align_to", "INT64"),
         *READING_PARAMETERS,
+        horizon.HORIZON_PARAMETER,
     )
 
     def __init__(
@@ -55,16 +62,25 @@ class FleetEvaluate:
     ) -> None:
         self._arguments = reader = ArgumentReader(invocation)
         self._row_reader = RowReader(reader)
-        self._horizon = horizon = invocation.whole("output_length", 96, lowest=1)
+        self._steps_asked = horizon.output_length(invocation)
         self._max_horizon, self._windows = max_horizon, invocation.whole("backtest", _WINDOWS, 1)
         self._season = invocation.whole("season", 1, 1) if invocation.text("season") else None
         limits.check(self._season or 1, limits.HISTORY_STEPS, "steps in a season")
-        self._options = options = reader.forecast_options(ModelFacts(), horizon, self._windows)
-        whole_history = options.extent.with_whole_history(options.columns)
-        self._resample_options = reader.resample_options(whole_history)
-        self._models = [
-            self._model(invocation, *listed, facts_of) for listed in _listed(invocation)
+        options = reader.forecast_options(ModelFacts(), self._steps_asked, self._windows)
+        self._options = options
+        listed = list(_listed(invocation))
+        facts = {model_id: facts_of(model_id) for model_id, _ in listed}
+        shared = options_for_models(invocation.options("model_options"), facts, self.parameters)
+        models = [
+            self._model(invocation, model_id, option_text, facts[model_id], shared[model_id])
+            for model_id, option_text in listed
         ]
+        values_per_row = sum(model.options.values_per_row for model in models)
+        resample_options = reader.resample_options(options.extent)
+        extent = horizon.with_horizon(resample_options, invocation, values_per_row, max_horizon)
+        whole_history = extent.with_whole_history(options.columns)
+        self._resample_options = replace(resample_options, extent=whole_history)
+        self._models = [model.with_horizon_of(extent) for model in models]
         self.checks: Sequence[Call] = [model.check for model in self._models]
         self._labels = [*(model.label for model in self._models), BASELINE]
         self._targets = [f"{reader.roles.names[target]}" for target in reader.targets]
@@ -74,7 +90,6 @@ class FleetEvaluate:
         outputs += [("step", "text"), ("season", "integer"), ("note", "text")] * options.details
         reader.roles.check_result(name for name, _ in outputs)
         names = max(map(len, self._labels)) + max(map(len, self._targets))
-        values = sum(model.options.reply_values for model in self._models)
         self.layout = Layout(
             reader.roles.keys,
             reader.roles.time,
@@ -85,7 +100,7 @@ class FleetEvaluate:
             result_text_bytes=names + USUAL_NOTE_BYTES * (1 + options.details),
             null_texts=reader.null_texts,
             calls_per_series=self._windows * len(self._models),
-            most_series=max(1, limits.MAX_REPLY_VALUES // values),
+            most_series=horizon.most_series(self._resample_options, values_per_row),
         )
 
     def begin(self, rows: Frame) -> tuple[int, Routine[tuple[Frame, Mapping[int, str]]]]:
@@ -108,21 +123,23 @@ class FleetEvaluate:
         invocation: Invocation,
         model_id: str,
         option_text: str,
-        facts_of: Callable[[str], ModelFacts],
+        facts: ModelFacts,
+        shared_options: Mapping[str, str],
     ) -> _Model:
-        model_options = invocation.options("model_options")
-        model_options = model_options | replace(
-            invocation, arguments={"models": option_text}
-        ).options("models")
-        arguments = {**invocation.arguments, "model_options": model_options}
-        reader, facts = ArgumentReader(replace(invocation, arguments=arguments)), facts_of(model_id)
-        options = reader.forecast_options(facts, self._horizon, self._windows)
+        written = replace(invocation, arguments={"models": option_text}).options("models")
+        model_options = without(shared_options, *written)
+        model_options |= options_for_models(written, {model_id: facts}, self.parameters)[model_id]
+        # The option context_length also says how much we read for a model that does not have it.
+        all_options = invocation.options("model_options") | written
+        arguments = {**invocation.arguments, "model_options": all_options}
+        reader = ArgumentReader(replace(invocation, arguments=arguments))
+        options = reader.forecast_options(facts, self._steps_asked, self._windows)
         options = replace(
             options, quantiles=(options.quantiles or _QUANTILES) * facts.gives_quantiles
         )
         if not facts.takes_covariates:
             options = replace(options, columns=options.columns.without_covariates())
-        check = validation_call(model_id, reader.model_options(facts), options, facts)
+        check = validation_call(model_id, model_options, options, facts)
         label = f"{model_id}({option_text})" if option_text else model_id
         return _Model(label, facts, options, replace(check, repeats=True))
 
@@ -134,7 +151,6 @@ class FleetEvaluate:
         scores, seasons = np.full(shape, np.nan), np.full(rows.series, NULL)
         yield from self._row_reader.read(rows, fleet, report)
         for model in self._models:
-            note_ignored_options(model.check, model.facts, report)
             if options.columns.covariates > model.options.columns.covariates:
                 report.note(np.arange(rows.series), f"{model.label} takes no covariates.")
         for group in resampler.groups():
@@ -146,10 +162,10 @@ class FleetEvaluate:
                 model_input = replace(
                     group.resampled, values=group.resampled.values[: model.options.columns.count]
                 )
-                yield from forecaster.forecast(model_input, model.check)
+                yield from forecaster.forecast(model_input, resampler.table, model.check)
             for member, series in enumerate(group.resampled.ids.tolist()):
                 seasons[series] = season = self._season_of(group, member)
-                self._score(group.resampled, member, season, forecasters, report, scores[series])
+                self._score(group, member, season, forecasters, resampler, scores[series])
                 yield None
         return self._result(
             scores, seasons, resampler, [forecaster.report for forecaster in forecasters]
@@ -162,23 +178,30 @@ class FleetEvaluate:
 
     def _score(
         self,
-        resampled: Resampled,
+        group: GridGroup,
         member: int,
         season: int,
         forecasters: list[Forecaster],
-        report: StatusReport,
+        resampler: Resampler,
         scores: Series,
     ) -> None:
-        series, horizon, windows = int(resampled.ids[member]), self._horizon, self._windows
+        resampled = group.resampled
+        report = resampler.report
+        series = int(resampled.ids[member])
+        first_row = resampler.table.first_rows[series * self._windows]
+        lengths = group.lengths[member]
         before = max(0, int(resampled.starts[member] - resampled.begins[member]))
-        span = np.array(
-            [[member], [resampled.starts[member] - before], [before + windows * horizon]]
-        )
-        starts = range(before, before + windows * horizon, horizon)
+        span = np.array([[member], [resampled.starts[member] - before], [before + lengths.sum()]])
+        # Windows may differ in length. The shorter ones are padded with steps that have no value.
+        steps = np.arange(lengths.max())
+        padding = steps >= lengths[:, None]
+        offsets = lengths.cumsum() - lengths
+        places = np.where(padding, 0, offsets[:, None] + steps)
+        starts = (before + offsets).tolist()
         for target, values in enumerate(
             resampled.read(slice(self._options.columns.targets), *span)
         ):
-            actual = values[before:].reshape(windows, horizon)
+            actual = np.where(padding, np.nan, values[before + places])
             if reason := _unusable(values[:before], actual):
                 report.fail(series, reason, [target])
             if report.failed[target, series]:
@@ -188,13 +211,11 @@ class FleetEvaluate:
                 zip(self._models, forecasters, strict=True)
             ):
                 if not forecaster.report.failed[target, series]:
-                    forecasts = forecaster.values[
-                        target, :-1, series * windows : (series + 1) * windows
-                    ]
+                    forecasts = forecaster.values[target, :-1][:, first_row + places]
                     scores[target, place] = accuracy.metrics(
                         actual, forecasts, model.options.quantiles, scale
                     )
-            naive = accuracy.seasonal_naive(values, starts, horizon, season).clip(
+            naive = accuracy.seasonal_naive(values, starts, len(steps), season).clip(
                 *self._options.bounds
             )
             scores[target, -1] = accuracy.metrics(actual, naive[None], (), scale)
@@ -264,7 +285,7 @@ def _unusable(before: Series, actual: Series) -> str | None:
     if np.count_nonzero(~np.isnan(before)) < 2:
         return (
             "The series has fewer than two values before its first window. "
-            "Lower backtest or output_length."
+            "Lower backtest, or forecast less far."
         )
     if np.isnan(actual).all():
         return "The series has no value in the windows that are scored."

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from decimal import Decimal
 from typing import Any, ClassVar
 
 import numpy as np
 
-from ...api import ModelFacts
+from ...api import ModelFacts, Series
 from ...api.call import Call
+from ...api.ragged import Counts, spans, starts_of
 from ...wire.frame import NULL, Frame, Texts
-from .. import limits
 from ..forecast.forecaster import Forecaster
-from ..forecast.models import note_ignored_options, validation_call
+from ..forecast.models import options_for_models, validation_call
 from ..quality.status import USUAL_NOTE_BYTES
+from ..request import horizon
 from ..request.arguments import READING_PARAMETERS, ArgumentReader
 from ..request.function import OK, Layout, Parameter, Routine
 from ..request.invocation import Invocation
@@ -31,6 +33,7 @@ class FleetForecast:
         Parameter("backtest", "INT64"),
         Parameter("align_to", "INT64"),
         *READING_PARAMETERS,
+        horizon.HORIZON_PARAMETER,
     )
 
     def __init__(
@@ -38,12 +41,17 @@ class FleetForecast:
     ) -> None:
         self._arguments = reader = ArgumentReader(invocation)
         self._row_reader = RowReader(reader)
-        horizon = invocation.whole("output_length", 96, lowest=1)
+        steps = horizon.output_length(invocation)
         backtest = invocation.whole("backtest", 0, lowest=0)
         self._facts = facts = facts_of(model_id := invocation.text("model_id"))
         self._max_horizon = max_horizon
-        self._options = options = reader.forecast_options(facts, horizon, backtest)
-        self._resample_options = reader.resample_options(options.extent)
+        options = reader.forecast_options(facts, steps, backtest)
+        resample_options = reader.resample_options(options.extent)
+        extent = horizon.with_horizon(
+            resample_options, invocation, options.values_per_row, max_horizon
+        )
+        self._options = options = replace(options, extent=extent)
+        self._resample_options = resample_options = replace(resample_options, extent=extent)
         self.layout = Layout(
             reader.roles.keys,
             reader.roles.time,
@@ -51,13 +59,18 @@ class FleetForecast:
             reader.texts,
             self._outputs(),
             result_rows=options.extent.forecast_steps,
+            result_ticks=horizon.result_ticks(resample_options),
+            longest_step_ticks=resample_options.clock.day,
             result_text_bytes=len(OK) + USUAL_NOTE_BYTES * options.details,
             null_texts=reader.null_texts,
             calls_per_series=options.extent.windows,
-            most_series=limits.MAX_REPLY_VALUES // options.reply_values,
+            most_series=horizon.most_series(resample_options, options.values_per_row),
+        )
+        model_options = options_for_models(
+            invocation.options("model_options"), {model_id: facts}, self.parameters
         )
         self.checks: Sequence[Call] = [
-            validation_call(model_id, reader.model_options(facts), options, facts)
+            validation_call(model_id, model_options[model_id], options, facts)
         ]
 
     def begin(self, rows: Frame) -> tuple[int, Routine[tuple[Frame, Mapping[int, str]]]]:
@@ -94,7 +107,6 @@ class FleetForecast:
     ) -> Routine[tuple[Frame, Mapping[int, str]]]:
         report, (check,) = forecaster.report, self.checks
         yield from self._row_reader.read(rows, fleet, report)
-        note_ignored_options(check, self._facts, report)
         yield from forecaster.forecast_all(resampler, check)
         head = report.reply_head(statuses := report.statuses(), self._arguments.stops_on_error)
         return self._result(resampler, forecaster, statuses, rows, head), statuses
@@ -107,45 +119,49 @@ class FleetForecast:
         rows: Frame,
         head: Any,
     ) -> Frame:
-        """A series with no forecast gets one row. It has its last time, so INSERT can store it."""
-        options = self._options
-        horizon = options.extent.horizon
-        failed = forecaster.report.failed
-        length = options.extent.forecast_steps
-        values = forecaster.values.reshape(
-            options.columns.targets, options.columns_per_target, rows.series, length
-        )
-        integers = [resampler.forecast_times[:, 1:]]
-        if options.extent.backtest:
-            integers.append(resampler.forecast_times[:, :-1:horizon].repeat(horizon, axis=1))
-        elif options.details:
-            integers.append(resampler.origins[:, None].repeat(length, axis=1))
-        if options.details:
-            integers.append(forecaster.points.repeat(horizon).reshape(rows.series, length))
-        times, counts = np.stack(integers), np.full(rows.series, length)
-        if statuses:
-            values.transpose(0, 2, 1, 3)[failed] = np.nan
-            counts[lost := np.flatnonzero(failed.all(axis=0))] = 1
-            times[:, lost] = NULL
-            for n in lost.tolist():
-                last = rows.integers[0, slice(*rows.offsets[n : n + 2])].max(initial=NULL)
-                times[: 1 + (options.extent.backtest > 0), n] = last
-            kept = np.arange(length) < counts[:, None]
-            times, values = times[:, kept], values[..., kept]
+        integers, doubles, counts = self._numbers(resampler, forecaster, rows)
+        offsets = np.append(0, np.cumsum(counts))
+        if statuses or not rows.series:
             texts = [Texts.from_runs((statuses.get(n, OK) for n in range(rows.series)), counts)]
         else:
-            texts = [
-                Texts.from_runs([OK], [counts.sum()]) if rows.series else Texts.from_runs([], [])
-            ]
-        if options.details:
+            texts = [Texts.from_runs([OK], offsets[-1:])]
+        if self._options.details:
             texts.append(Texts.from_runs(map(resampler.step_texts.get, range(rows.series)), counts))
             texts.append(Texts.from_runs(forecaster.report.notes(), counts))
-        offsets, columns = (
-            np.append(0, np.cumsum(counts)),
-            options.columns.targets * options.columns_per_target,
-        )
-        shaped = times.reshape(len(times), offsets[-1]), values.reshape(columns, offsets[-1])
-        return Frame(offsets, *shaped, texts, head)
+        return Frame(offsets, integers, doubles, texts, head)
+
+    def _numbers(
+        self, resampler: Resampler, forecaster: Forecaster, rows: Frame
+    ) -> tuple[Counts, Series, Counts]:
+        """The result's integers and doubles in the order of the series, and each series' rows."""
+        options = self._options
+        table = resampler.table
+        failed = forecaster.report.failed
+        lost = failed.all(axis=0)
+        # A series with no forecast gets one row. It has its last time, so INSERT can store it.
+        lengths = table.lengths.reshape(rows.series, options.extent.windows).copy()
+        lengths[lost] = np.arange(options.extent.windows) == 0
+        counts = lengths.sum(axis=1)
+        first_rows, _ = table.series_rows()
+        in_order = not failed.any() and (first_rows == starts_of(counts)).all()
+        places = slice(table.row_count) if in_order else spans(first_rows, counts)
+        columns = [table.times[places]]
+        if options.extent.backtest:
+            columns.append(table.origins.repeat(lengths.ravel()))
+        elif options.details:
+            columns.append(resampler.origins.repeat(counts))
+        if options.details:
+            columns.append(forecaster.points.repeat(lengths.ravel()))
+        integers = np.stack(columns)
+        values = forecaster.values[..., places]
+        if failed.any():
+            values.transpose(0, 2, 1)[failed.repeat(counts, axis=1)] = np.nan
+            for series, row in zip(np.flatnonzero(lost), starts_of(counts)[lost], strict=True):
+                times = rows.integers[0, rows.offsets[series] : rows.offsets[series + 1]]
+                integers[:, row] = NULL
+                integers[: 1 + (options.extent.backtest > 0), row] = times.max(initial=NULL)
+        width = options.columns.targets * options.columns_per_target
+        return integers, values.reshape(width, integers.shape[1]), counts
 
 
 FUNCTION = FleetForecast

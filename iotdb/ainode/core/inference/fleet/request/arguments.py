@@ -14,13 +14,13 @@ from .function import Parameter
 from .invocation import BadArgument, Invocation, TimeScale, number
 from .options import AGGREGATES, FILLS, ColumnSpec, Extent, ForecastOptions, ResampleOptions
 
-_CONTEXT = "context_length"
+CONTEXT_OPTION = "context_length"
 READING_PARAMETERS = (
     *map(Parameter, ["targets", "covariates", "known_covariates", "timecol", "model_options"]),
     *map(
         Parameter, ["aggregate", "fill", "null_values", "bounds", "point", "calendar", "on_error"]
     ),
-    *(Parameter(name, "INT64") for name in ["output_interval", _CONTEXT, "max_staleness"]),
+    *(Parameter(name, "INT64") for name in ["output_interval", CONTEXT_OPTION, "max_staleness"]),
     Parameter("output_start_time", "TIMESTAMP"),
     Parameter("counter", "BOOLEAN"),
     Parameter("details", "BOOLEAN"),
@@ -105,20 +105,14 @@ class ArgumentReader:
             bounds=call.bounds("bounds"),
         )
 
-    def model_options(self, facts: ModelFacts) -> dict[str, str]:
-        """The options to pass on. `context_length` is left out if the model does not know it."""
-        options, readers = self.invocation.options("model_options"), facts.option_readers()
-        passes = readers is None or _CONTEXT in readers
-        return {name: text for name, text in options.items() if passes or name.lower() != _CONTEXT}
-
     def _context(self, default: int) -> int:
         call = self.invocation
         options = call.options("model_options").items()
-        texts = [text for name, text in options if name.lower() == _CONTEXT]
+        texts = [text for name, text in options if name.lower() == CONTEXT_OPTION]
         option = int(texts[-1]) if texts and re.fullmatch("0*[1-9][0-9]{0,8}", texts[-1]) else 0
         if texts and not option:
-            raise BadArgument(f"Option {_CONTEXT} must be a whole number from 1 up.")
-        steps = call.whole(_CONTEXT, max(option, 2) if option else default, lowest=2)
+            raise BadArgument(f"Option {CONTEXT_OPTION} must be a whole number from 1 up.")
+        steps = call.whole(CONTEXT_OPTION, max(option, 2) if option else default, lowest=2)
         if option and steps != max(option, 2):
-            raise BadArgument(f"{_CONTEXT} is given twice, with different values.")
+            raise BadArgument(f"{CONTEXT_OPTION} is given twice, with different values.")
         return steps

@@ -38,6 +38,10 @@ class Layout:
     result_rows: int
     """The most that a series gives, besides `result_rows_per_row` for each row that it has."""
     result_rows_per_row: int = 0
+    result_ticks: int = 0
+    """If a series' rows depend on its step: it gives one for each step in this many ticks."""
+    longest_step_ticks: int = 0
+    """With `result_ticks`: a series may have this step, however far apart its rows lie."""
     result_text_bytes: int = 0
     """In a usual row."""
     null_texts: Sequence[str] = ()

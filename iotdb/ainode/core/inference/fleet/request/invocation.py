@@ -76,6 +76,8 @@ class Invocation:
     """For the log, in the pipe's own words."""
     query_timeout_ms: int = 0
     """The DataNode's setting, by which a run sizes its slices."""
+    most_result_rows: int = 0
+    """The most that the pipe can take in one reply, if the layout has left that open."""
 
     def text(self, name: str, default: str = "") -> str:
         return str(self.arguments.get(name, default)).strip()
@@ -180,7 +182,8 @@ def read_invocation(head: Any) -> Invocation:
             texts += [argument] if isinstance(argument, str) else argument
             texts += argument.values() if isinstance(argument, dict) else []
         texts += [text for column in columns for text in (column.name or "", column.type)]
-        if known_units and all(isinstance(text, str) for text in texts):
+        known_limit = isinstance(read.most_result_rows, int) and read.most_result_rows >= 0
+        if known_units and known_limit and all(isinstance(text, str) for text in texts):
             return read
     except (TypeError, ValueError, KeyError, AttributeError):
         pass

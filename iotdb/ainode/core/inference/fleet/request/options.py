@@ -9,12 +9,15 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from ...api import InvalidRequest
+from ...api.ragged import Counts, Flags
 from .. import limits
-from ..timegrid.grid import round_grid
+from ..timegrid.grid import TimeGrid, round_grid
+from ..timegrid.horizon import steps_ahead, steps_back
 from ..timegrid.wall_clock import Duration, WallClock, clock_of
 
 AGGREGATES = "mean", "sum", "min", "max", "last"
 FILLS = "gap", "previous", "zero"
+_LARGEST_LIKELY_COUNT = 10_000
 
 
 @dataclass(frozen=True)
@@ -51,11 +54,15 @@ class Extent:
     """How many steps of each series are read, and how many are forecast."""
 
     horizon: int = 1
-    """The steps in one forecast."""
+    """The steps in one forecast. With a `duration`, the most that it may have."""
     backtest: int = 0
     """How many windows at the end of the data are forecast. With 0, the future is."""
     context: int = limits.CONTEXT_STEPS
     """The most steps that are read before a forecast."""
+    duration: Duration | None = None
+    """The argument `horizon`: a forecast has as many of its series' steps as cover this."""
+    most_rows: int = limits.MAX_REPLY_VALUES
+    """The most steps that all the forecasts of one frame may have."""
 
     def __post_init__(self) -> None:
         limits.check(self.backtest, limits.MAX_BACKTEST, "backtest windows")
@@ -67,18 +74,40 @@ class Extent:
 
     @property
     def forecast_steps(self) -> int:
-        """The steps in all the windows together."""
+        """The most steps in all the windows together."""
         return self.windows * self.horizon
-
-    @property
-    def backtest_steps(self) -> int:
-        """How many steps before the end of the data the first window starts."""
-        return self.backtest * self.horizon
 
     @property
     def steps(self) -> int:
         """The most steps that one series has on its grid."""
         return self.context + self.forecast_steps
+
+    def frame_rows(self, series_count: int) -> int:
+        """The most steps that the forecasts of this many series can have."""
+        return min(series_count * self.forecast_steps, self.most_rows)
+
+    def window_lengths(self, grid: TimeGrid, stops: Counts, starts: Counts | None) -> Counts:
+        """[series, windows]: the steps of each forecast, which may be more than `horizon` allows.
+
+        The future begins at the slots `stops`, which were asked for as the times `starts`.
+        """
+        lengths = np.full((len(stops), self.windows), self.horizon)
+        if self.duration and self.backtest:
+            for window in reversed(range(self.backtest)):
+                lengths[:, window] = steps_back(grid, stops, self.duration)
+                stops = stops - np.minimum(lengths[:, window], self.horizon)
+        elif self.duration:
+            lengths[:, 0] = steps_ahead(grid, stops, starts, self.duration)
+        return lengths
+
+    def looks_like_a_count(self, steps: Counts) -> Flags:
+        """Whether `horizon` was meant as a number of these steps. SQL passes 24 as 24 ticks."""
+        ticks = self.duration.ticks if self.duration else 0
+        return (0 < ticks <= _LARGEST_LIKELY_COUNT) & (ticks < steps)
+
+    def first_slots(self, stops: Counts, lengths: Counts) -> Counts:
+        """Where the first window starts. A backtest's lie before the future."""
+        return stops - np.minimum(lengths, self.horizon).sum(axis=1) if self.backtest else stops
 
     def with_whole_history(self, columns: ColumnSpec) -> Extent:
         """Reads more than a model does, as far as the limits allow."""
@@ -122,6 +151,7 @@ class ResampleOptions:
 
     def __post_init__(self) -> None:
         for name, duration in [
+            ("horizon", self.extent.duration),
             ("output_interval", self.interval),
             ("align_to", self.align_to),
             ("max_staleness", self.max_staleness),
@@ -187,7 +217,6 @@ class ForecastOptions:
         return 1 + len(self.quantiles) + (self.extent.backtest > 0)
 
     @property
-    def reply_values(self) -> int:
-        """How many numbers the reply holds for each series."""
-        per_row = self.columns.targets * self.columns_per_target + 2 * self.details
-        return per_row * self.extent.forecast_steps
+    def values_per_row(self) -> int:
+        """How many numbers the reply holds for each step."""
+        return self.columns.targets * self.columns_per_target + 2 * self.details

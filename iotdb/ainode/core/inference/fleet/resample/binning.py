@@ -14,6 +14,8 @@ from ..quality.status import StatusReport
 from ..request.options import ResampleOptions
 from ..request.series import SeriesRows
 from ..timegrid.grid import EvenGrid, TimeGrid, WeeklyGrid, round_grid
+from ..timegrid.other_zones import start_forecast
+from .local_hours import history_steps
 
 # Rows at no fixed times have reached the start if the last is within this many usual gaps of it.
 _IRREGULAR_SLACK = 5
@@ -60,6 +62,8 @@ class Span(NamedTuple):
     """Where the targets end: the future begins there, or a backtest's last window ends."""
     complete: Counts
     """Where the steps end of which all is known."""
+    lengths: Counts
+    """[series, windows]: the steps of each forecast."""
 
 
 class BinnedRows:
@@ -112,18 +116,22 @@ class BinnedRows:
         ):
             output_grid, stops = grid, grid.ceil(starts)
         else:
-            output_grid, stops = grid.starting(starts, np.minimum(complete, grid.ceil(starts)))
+            unread = np.minimum(complete, grid.ceil(starts))
+            output_grid, stops = start_forecast(
+                grid, starts, unread, options.start_time, options.clock
+            )
         if options.filled and options.start_time is not None:
             until = output_grid.floor(np.full_like(lasts, options.start_time))
             complete = np.maximum(until, self.slots[lasts] + (not self.plan.binned))
-        first = stops - options.extent.backtest_steps
+        lengths = options.extent.window_lengths(output_grid, stops, starts)
+        first = options.extent.first_slots(stops, lengths)
+        last = stops if options.extent.backtest else stops + lengths[:, 0]
+        history = history_steps(output_grid, first, last, options)
         # One more than is read shows that there was more.
-        begins = np.maximum(first - options.extent.context - 1, self.slots[firsts])
+        begins = np.maximum(first - history - 1, self.slots[firsts])
         ends = np.maximum(self.slots[block.times.ends - 1] + 1, complete)
-        ends = np.minimum(
-            first + options.extent.forecast_steps if options.columns.covariates else stops, ends
-        )
-        return output_grid, Span(begins, np.maximum(ends, begins + 1), stops, complete)
+        ends = np.minimum(last if options.columns.covariates else stops, ends)
+        return output_grid, Span(begins, np.maximum(ends, begins + 1), stops, complete, lengths)
 
     def known(self, values: Series) -> tuple[Counts, Counts]:
         """Each series' first and last row with a value, or else its first row."""

@@ -17,9 +17,10 @@ from ..request.options import ResampleOptions
 from ..request.series import SeriesRows
 from ..timegrid.grid import EvenGrid, MonthlyGrid, TimeGrid, WeeklyGrid, round_even_grid, round_grid
 from ..timegrid.monthly import monthly_grids, split_months
+from ..timegrid.other_zones import group_by_clock
 from ..timegrid.step import common_gaps, first_rates, infer_even_grid, without_strays
 from ..timegrid.times import Times
-from ..timegrid.wall_clock import Duration
+from ..timegrid.wall_clock import Duration, WallClock
 from ..timegrid.weekly import schedule_text, weekly_grids
 from .binning import GridPlan
 from .resampled import GridGroup
@@ -44,6 +45,21 @@ def resample_irregular(
         return
     block, stamps, common = block.select(near), stamps.select(near), common[near]
     stamps = _drop_strays(block, stamps, common, options, report)
+    for zone_clock, members in group_by_clock(stamps, common, clock).items():
+        rows = block.select(members)
+        times = stamps.select(members)
+        yield from _resample_on_clock(rows, times, common[members], zone_clock, options, report)
+
+
+def _resample_on_clock(
+    block: SeriesRows,
+    stamps: Times,
+    common: Counts,
+    clock: WallClock,
+    options: ResampleOptions,
+    report: StatusReport,
+) -> Iterator[GridGroup]:
+    """Finds each series' grid among those that follow this clock, or UTC."""
     usual = infer_even_grid(stamps, common, clock, options.calendar)
     even = usual.grid
     earlier = first_rates(stamps, even.steps) * (not options.filled)
@@ -75,12 +91,12 @@ def calendar_grids(
 ) -> Iterator[tuple[TimeGrid, Counts]]:
     """The monthly and weekly grids, each with its series."""
     found: list[tuple[TimeGrid, list[int]]]
-    found = [*monthly_grids(stamps, even, options.clock, options.calendar).items()]
+    found = [*monthly_grids(stamps, even, even.clock, options.calendar).items()]
     # Whoever asks for 30 days means no months.
     excluded = even.steps == (options.interval.ticks if options.interval else 0)
     excluded &= even.steps > 7 * options.clock.day
     if options.calendar and not options.filled:
-        found += weekly_grids(stamps, even, options.clock).items()
+        found += weekly_grids(stamps, even, even.clock).items()
         # Two rates that lie close together have a pattern in common, but it is no schedule.
         excluded |= (2 * earlier > even.steps) & (earlier < 2 * even.steps)
     for grid, members in found:

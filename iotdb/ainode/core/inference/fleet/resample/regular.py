@@ -10,6 +10,7 @@ from ..quality.missing import known_between
 from ..request.options import ResampleOptions
 from ..request.series import SeriesRows
 from ..timegrid.grid import EvenGrid, TimeGrid, follows_the_clock
+from ..timegrid.other_zones import start_forecast
 from .resampled import GridGroup, Resampled
 
 # Even steps of this length may still be calendar months: July and August both have 31 days.
@@ -30,16 +31,19 @@ def resample_regular(fleet: SeriesRows, options: ResampleOptions) -> GridGroup:
     targets = fleet.values[: options.columns.targets]
     reach = options.extent.steps
     output_grid: TimeGrid
-    if start is None:
+    starts = None if start is None else np.full_like(begins, start)
+    if starts is None:
         known = known_between(targets, begins, ends)
         stops, output_grid = known[1] - begins, grid
     else:
-        rows_before = grid.ceil(starts := np.full_like(begins, start)).clip(0, ends - begins)
+        rows_before = grid.ceil(starts).clip(0, ends - begins)
         known = known_between(targets, begins, begins + rows_before)
         if options.keeps_grid:
             output_grid, stops = grid, grid.ceil(starts)
         else:
-            output_grid, stops = grid.starting(starts, known[1] - begins)
+            output_grid, stops = start_forecast(
+                grid, starts, known[1] - begins, options.start_time, options.clock
+            )
     known_begins, known_ends, counts = known
     # NULLs between the values may follow a schedule, or make a longer step.
     regular &= (counts >= 2) & (counts == known_ends - known_begins)
@@ -48,15 +52,18 @@ def resample_regular(fleet: SeriesRows, options: ResampleOptions) -> GridGroup:
         for column in fleet.values:
             regular &= known_between(column[None], known_begins, known_ends)[2] == counts
     regular &= np.abs(grid.anchors + 1.0 * grid.steps * stops) + 1.0 * grid.steps * reach < MAX_TIME
+    lengths = options.extent.window_lengths(output_grid, stops, starts)
+    regular &= (lengths <= options.extent.horizon).all(axis=1)
+    regular &= ~options.extent.looks_like_a_count(grid.steps)
 
-    before = options.extent.backtest_steps
+    firsts = options.extent.first_slots(stops, lengths)
     # Further out changes nothing, and could overflow.
-    places = begins + np.minimum(stops, ends - begins + reach) - before
+    places = begins + np.minimum(stops, ends - begins + reach) - (stops - firsts)
     upsampled = np.zeros(np.count_nonzero(regular), bool)
     resampled = Resampled(
         series[regular], fleet.values, begins[regular], ends[regular], places[regular], upsampled
     )
-    return GridGroup(resampled, output_grid.select(regular), stops[regular] - before)
+    return GridGroup(resampled, output_grid.select(regular), firsts[regular], lengths[regular])
 
 
 def _even_grid(times: Counts, begins: Counts, ends: Counts, options: ResampleOptions) -> EvenGrid:

@@ -67,3 +67,10 @@ class GridGroup:
     """Gives the time of each slot, as the result names it."""
     start_slots: Counts
     """The first slot to forecast in each series. It lies at the position `resampled.starts`."""
+    lengths: Counts
+    """[series, windows]: the steps of each forecast. A backtest's windows adjoin."""
+
+    @property
+    def window_offsets(self) -> Counts:
+        """[series, windows]: the steps from the first window's start to each window's."""
+        return self.lengths.cumsum(axis=1) - self.lengths

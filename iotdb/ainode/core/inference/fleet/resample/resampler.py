@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 
 import numpy as np
 
@@ -14,8 +14,10 @@ from ..request.options import ResampleOptions
 from ..request.series import SeriesRows
 from ..timegrid.times import runs
 from .irregular import resample_irregular
+from .local_hours import find_local_hours, may_follow_local_hours
 from .regular import resample_regular
 from .resampled import GridGroup, Resampled
+from .window_table import WindowTable
 
 # Grids can be far larger than the frame, so only this much exists at a time.
 _MOST_VALUES = 2_000_000
@@ -31,8 +33,8 @@ class Resampler:
         self._fleet = fleet
         self._options = options
         self.report = report
-        self.forecast_times = np.empty((len(fleet), 1 + options.extent.forecast_steps), np.int64)
-        """For each series: the time of the step before the start, then of each step to forecast."""
+        self.table = WindowTable(len(fleet), options)
+        """The rows and times of each series' windows."""
         self.origins = np.full(len(fleet), NULL)
         """With `details`: the time of each series' last step that had a value."""
         self.step_texts: dict[int, str] = {}
@@ -42,10 +44,13 @@ class Resampler:
     def working_bytes(self) -> int:
         fleet = self._fleet
         options = self._options
-        grid = options.columns.count * options.extent.steps
+        extent = options.extent
+        if may_follow_local_hours(options):
+            extent = extent.with_whole_history(options.columns)
+        grid = options.columns.count * extent.steps
         grid_values = fleet.values.size + min(len(fleet) * grid, _MOST_VALUES + grid)
         row_values = _ARRAYS_OF_ROWS * len(fleet.times.ticks)
-        return 8 * (grid_values + row_values) + 3 * self.forecast_times.nbytes
+        return 8 * (grid_values + row_values) + 3 * self.table.size_bytes
 
     def batches(self) -> Iterator[Resampled | None]:
         """Joins the groups into a few large parts, and yields None wherever it can pause."""
@@ -78,20 +83,22 @@ class Resampler:
             yield None
         others = ~np.asarray(self.report.failed.all(axis=0))
         regular = resample_regular(fleet, options)
-        yield self._record(regular)
+        yield (yield from self._record(regular))
         others[regular.resampled.ids] = False
         ids = np.flatnonzero(others)
         for run in runs(fleet.times.counts[ids] * options.columns.count, _BLOCK_VALUES):
-            yield from map(self._record, resample_irregular(fleet, ids[run], options, self.report))
+            groups = resample_irregular(fleet, ids[run], options, self.report)
+            # No name holds a group here, so that the caller can free it.
+            for recording in map(self._record, groups):
+                yield (yield from recording)
             yield None
 
-    def _record(self, group: GridGroup) -> GridGroup | None:
+    def _record(self, group: GridGroup) -> Generator[None, None, GridGroup | None]:
         """Keeps what the result needs of the group's grid. Returns None for an empty group."""
         if not len(group.start_slots):
             return None
-        slots = group.start_slots[:, None] + np.arange(-1, self._options.extent.forecast_steps)
-        grid = group.grid.select(np.arange(len(slots))[:, None])
-        self.forecast_times[group.resampled.ids] = grid.times(slots)
+        self.table.add(group)
+        yield from find_local_hours(group, self.table, self._options, self.report)
         if self._options.details:
             self._record_details(group)
             self._note_short_context(group)

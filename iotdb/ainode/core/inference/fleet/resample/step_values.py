@@ -13,7 +13,7 @@ from ..limits import MAX_TIME
 from ..quality.status import StatusReport
 from ..request.options import ResampleOptions
 from ..request.series import SeriesRows
-from ..timegrid.grid import WeeklyGrid
+from ..timegrid.grid import TimeGrid, WeeklyGrid
 from ..timegrid.times import runs
 from .aggregation import Cells
 from .binning import BinnedRows, GridPlan, Span
@@ -35,19 +35,44 @@ def resample_block(
         7 * options.clock.day if isinstance(output_grid, WeeklyGrid) else output_grid.step
     )
     starts = rows.last_times if options.start is None else np.full_like(whole.stops, options.start)
-    beyond = longest_step * (options.extent.forecast_steps + 1.0) > MAX_TIME - np.abs(starts)
+    unfit = _fail_unfit_horizons(block.ids, output_grid, whole.lengths, options, report)
+    beyond = longest_step * (whole.lengths.sum(axis=1) + 1.0) > MAX_TIME - np.abs(starts)
     report.fail_many(block.ids[beyond], f"The forecast's times would pass ±{MAX_TIME:.0e} ticks.")
-    sound = np.flatnonzero(~beyond)
+    sound = np.flatnonzero(~(unfit | beyond))
     for run in runs((whole.ends - whole.begins)[sound] * options.columns.count, _MOST_VALUES):
         members = sound[run]
         selected = rows if len(run) == len(beyond) else rows.select(members)
         span = Span(*(bound[members] for bound in whole))
-        first = span.stops - options.extent.backtest_steps
+        first = options.extent.first_slots(span.stops, span.lengths)
         yield GridGroup(
             _Steps(selected, span, options, report).resampled(first),
             output_grid.select(members),
             first,
+            span.lengths,
         )
+
+
+def _fail_unfit_horizons(
+    ids: Counts, grid: TimeGrid, lengths: Counts, options: ResampleOptions, report: StatusReport
+) -> Flags:
+    most = options.extent.horizon
+    longest = lengths.max(axis=1)
+    too_long = longest > most
+    unfit = too_long | options.extent.looks_like_a_count(np.full_like(longest, grid.step))
+    for member in np.flatnonzero(unfit).tolist():
+        step = grid.select(np.array([member])).durations(1)[0].text(options.clock)
+        if too_long[member]:
+            reason = (
+                f"The horizon covers {longest[member]:,} of its steps of {step}, and the limit is "
+                f"{most:,}. Set a longer output_interval, or a shorter horizon."
+            )
+        else:
+            reason = (
+                f"The horizon is a duration, and shorter than its step of {step}. "
+                "For a number of steps, give output_length."
+            )
+        report.fail(int(ids[member]), reason)
+    return unfit
 
 
 class _Steps:

@@ -190,7 +190,7 @@ class MonthlyGrid(TimeGrid):
 
     def _walls(self, slots: Counts) -> Counts:
         months = self.first_month + slots * self.months
-        days = np.minimum(_first_day(months) + self.day, _first_day(months + 1)) - 1
+        days = np.minimum(first_day(months) + self.day, first_day(months + 1)) - 1
         if "0" in self.weekdays:
             days = np.busday_offset(days.view("M8[D]"), 0, self.roll, self.weekdays).view(np.int64)
         return days * self.clock.day + self.time_of_day
@@ -208,6 +208,9 @@ class _Renamed(MonthlyGrid):
 
     def select(self, members: Counts | Flags) -> Self:
         return replace(self, moves=self.moves[members])
+
+    def repeat(self, counts: Counts) -> Self:
+        return replace(self, moves=self.moves.repeat(counts))
 
     def _walls(self, slots: Counts) -> Counts:
         return np.where(self.moves, self.named._walls(slots), super()._walls(slots))
@@ -281,12 +284,12 @@ def round_even_grid(steps: Counts, near: Counts, clock: WallClock, shifts: bool)
 
 
 def days_of_month(days: Counts) -> Counts:
-    return days - _first_day(month_of(days)) + 1
+    return days - first_day(month_of(days)) + 1
 
 
 def month_of(days: Counts) -> Counts:
     return days.astype("M8[D]").astype("M8[M]").astype(np.int64)
 
 
-def _first_day(months: Counts) -> Counts:
+def first_day(months: Counts) -> Counts:
     return months.astype("M8[M]").astype("M8[D]").astype(np.int64)

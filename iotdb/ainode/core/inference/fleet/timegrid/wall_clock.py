@@ -66,6 +66,12 @@ class WallClock:
         return len(self._table[0]) > 0
 
     @property
+    def shifts(self) -> tuple[Counts, Counts]:
+        """The times at which it changes, and by how much it then jumps ahead."""
+        changes, _, offsets = self._table
+        return changes, np.diff(offsets)
+
+    @property
     def skipped(self) -> tuple[Counts, Counts]:
         """The beginnings and ends of the wall times that it never shows."""
         changes, ends, offsets = self._table

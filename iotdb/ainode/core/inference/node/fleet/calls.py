@@ -18,8 +18,9 @@ from ...api import InferenceError, ModelFacts
 from ...api.call import Answer, Call, Result
 from ...api.errors import Cancelled, Downloading, Overloaded, ShuttingDown, TimedOut, Unfinished
 from ...api.events import DEFERRED, Event, FleetAnswered, Listener, RequestsEnded
+from ...api.options import without
 from ...engine.engine import Engine
-from ...engine.options import timeout_of, without
+from ...engine.options import timeout_of
 from ...fleet.dispatch import Replied, accept
 from ...store.spec import ModelSpec
 from ...tuning import keys

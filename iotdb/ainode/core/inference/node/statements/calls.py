@@ -12,8 +12,8 @@ from ...api import InferenceError, InvalidRequest, ModelFacts, Series
 from ...api.call import Call, Reply, Result
 from ...api.errors import Cancelled
 from ...api.events import Listener, RequestsEnded
+from ...api.options import typed_options
 from ...engine.engine import Engine
-from ...engine.options import typed_options
 from ...engine.tickets.intake import error_for
 from ...families.declared import DeclaredFacts
 from ...store.spec import ModelSpec

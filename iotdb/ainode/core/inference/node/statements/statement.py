@@ -2,35 +2,35 @@
 
 from __future__ import annotations
 
-import difflib
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from ...api import InvalidRequest, ModelFacts
 from ...api.errors import printable
-from ...api.options import ENGINE_OPTIONS, flag, one_of, whole
-from ...engine.options import check_limits, find_option, plain_name, typed_options, without
+from ...api.option_names import HORIZON_NAMES, refuse_unknown_options, without_stock_options
+from ...api.options import find_option, one_of, typed_options, whole, without
+from ...engine.options import check_limits
 from ...wire.structs import ForecastRequest, InferenceRequest
 
 _LENGTH_ATTRIBUTE = "outputLength"
 _DEFAULT_HORIZON = 96
 _STATEMENT_OPTIONS = {"gaps": one_of(["keep", "close"])}
-# All of stock AINode's pipelines read this. It only concerns covariates, which IoTDB never sends.
-_STOCK_OPTIONS = {"auto_adapt": flag}
 # These belong to CALL INFERENCE itself, and the DataNode acts on them.
 _DATA_NODE_ATTRIBUTES = "generateTime", "window"
 
-# What other libraries, and earlier releases of IoTDB, call these things.
-_HORIZON_NAMES = (
-    *("output_length", "outputlength", "predict_length", "prediction_length", "forecast_length"),
-    *("horizon", "forecast_horizon", "fh", "h", "length", "periods", "steps"),
-)
-_SEASON_NAMES = (
-    *("sp", "season", "seasons", "seasonal", "seasonality", "season_length", "m"),
-    *("period", "periodicity", "seasonal_period", "seasonal_periods"),
-)
-_SEASON_OPTIONS = "sp", "seasonal_order"
 _FORECAST_ARGUMENTS = "output_interval", "output_start_time", "preserve_input", "timecol"
+_FORECAST_ADVICE = {
+    **dict.fromkeys(HORIZON_NAMES, "The horizon is set by the argument output_length."),
+    **{
+        name: f"{name} is an argument of FORECAST, and not a model option."
+        for name in _FORECAST_ARGUMENTS
+    },
+}
+_CALL_INFERENCE_ADVICE = {
+    **_FORECAST_ADVICE,
+    **dict.fromkeys(HORIZON_NAMES, f"The horizon is set by {_LENGTH_ATTRIBUTE}."),
+    **{name.lower(): f"Did you mean {name}?" for name in _DATA_NODE_ATTRIBUTES},
+}
 
 
 @dataclass(slots=True)
@@ -68,16 +68,15 @@ def read_statement(request: ForecastRequest | InferenceRequest, facts: ModelFact
     # A model without readers has a pipeline of its own, which is given every option as text.
     if (readers := facts.option_readers()) is not None:
         in_call_inference = isinstance(request, InferenceRequest)
-        typed_options(options, _STOCK_OPTIONS)
-        unused = [*_STOCK_OPTIONS, *(_DATA_NODE_ATTRIBUTES if in_call_inference else ())]
-        options = without(options, *(name for name in unused if name not in readers))
-        known = [*readers, *_STATEMENT_OPTIONS, *ENGINE_OPTIONS]
-        if unknown := list(without(options, *known)):
-            name = plain_name(unknown[0])
-            raise InvalidRequest(
-                f"Model {request.model_id} has no option {printable(name)}. "
-                f"It takes {', '.join(known)}.{_advice(name, known, in_call_inference)}"
-            )
+        options = without_stock_options(options, readers)
+        if in_call_inference:
+            options = without(options, *(set(_DATA_NODE_ATTRIBUTES) - set(readers)))
+        refuse_unknown_options(
+            options,
+            [request.model_id],
+            [*readers, *_STATEMENT_OPTIONS],
+            _CALL_INFERENCE_ADVICE if in_call_inference else _FORECAST_ADVICE,
+        )
     return Statement(request.model_id, length, options, close_gaps)
 
 
@@ -88,22 +87,3 @@ def _read_length(attributes: Mapping[str, str]) -> int | None:
     except ValueError:
         message = f"{_LENGTH_ATTRIBUTE} must be a whole number, not '{printable(text or '')}'."
         raise InvalidRequest(message) from None
-
-
-def _advice(name: str, known: Collection[str], in_call_inference: bool) -> str:
-    """The sentence that gives the right name, or nothing if no name is near."""
-    if in_call_inference:
-        length_advice = f" The horizon is set by {_LENGTH_ATTRIBUTE}."
-        known = [*known, *_DATA_NODE_ATTRIBUTES]
-    else:
-        length_advice = " The horizon is set by the argument output_length."
-    season_option = next((option for option in _SEASON_OPTIONS if option in known), None)
-
-    advice = dict.fromkeys(_HORIZON_NAMES, length_advice)
-    if season_option:
-        advice |= dict.fromkeys(_SEASON_NAMES, f" Did you mean {season_option}?")
-    for argument in _FORECAST_ARGUMENTS:
-        advice[argument] = f" {argument} is an argument of FORECAST, and not a model option."
-    advice |= {option.lower(): f" Did you mean {option}?" for option in known}
-    nearest = difflib.get_close_matches(name, advice, n=1, cutoff=0.7)
-    return advice[nearest[0]] if nearest else ""

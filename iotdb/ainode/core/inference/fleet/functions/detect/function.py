@@ -14,7 +14,7 @@ from ....api.call import Call
 from ....api.ragged import Counts
 from ....wire.frame import NULL, Frame, Texts
 from ... import limits
-from ...forecast.models import note_ignored_options, validation_call
+from ...forecast.models import options_for_models, validation_call
 from ...quality.status import USUAL_NOTE_BYTES, StatusReport
 from ...request.arguments import READING_PARAMETERS, ArgumentReader
 from ...request.function import OK, Layout, Parameter, Routine
@@ -67,7 +67,10 @@ class FleetDetect:
             reader.resample_options(history), keeps_grid=True, detecting=True
         )
         self._rolling = RollingForecaster(options, facts, max_horizon)
-        check = validation_call(model_id, reader.model_options(facts), options, facts)
+        model_options = options_for_models(
+            invocation.options("model_options"), {model_id: facts}, self.parameters
+        )
+        check = validation_call(model_id, model_options[model_id], options, facts)
         self.checks: Sequence[Call] = [replace(check, repeats=True)]
         names = [reader.roles.names[target] for target in reader.targets]
         outputs: list[Any] = [(f"{reader.roles.names[reader.roles.time]}", "timestamp")]
@@ -117,7 +120,6 @@ class FleetDetect:
     ) -> Routine[tuple[Frame, Mapping[int, str]]]:
         report, judged = resampler.report, dict[int, _Rows | None]()
         yield from self._row_reader.read(rows, fleet, report)
-        note_ignored_options(self.checks[0], self._facts, report)
         for group in resampler.groups():
             yield None
             if group:

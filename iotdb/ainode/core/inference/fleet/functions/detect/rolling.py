@@ -12,8 +12,9 @@ from ....api.ragged import Counts, Flags, spans
 from ...forecast.forecaster import Forecaster
 from ...quality.missing import any_known
 from ...request.function import Routine
-from ...request.options import ForecastOptions
+from ...request.options import ForecastOptions, ResampleOptions
 from ...resample.resampled import GridGroup, Resampled
+from ...resample.window_table import WindowTable
 
 HORIZON = 16
 _SHORTEST_CONTEXT, _WINDOWS_AT_ONCE = 32, 256
@@ -79,11 +80,12 @@ class RollingForecaster:
             upsampled = resampled.upsampled[member].repeat(count)
             forecaster = self._forecaster(count)
             windows = Resampled(np.arange(count), resampled.values, begins, ends, places, upsampled)
-            yield from forecaster.forecast(windows, check)
-            forecasts = np.where(
-                forecaster.report.failed[..., None], np.nan, forecaster.values[:, 0]
-            )
-            expected[:, spans(starts, np.full(count, HORIZON))] = forecasts.reshape(targets, -1)
+            table = WindowTable(count, ResampleOptions(self._options.columns, self._options.extent))
+            table.allot(windows.ids, np.full((count, 1), HORIZON))
+            yield from forecaster.forecast(windows, table, check)
+            failed = forecaster.report.failed.repeat(HORIZON, axis=1)
+            forecasts = np.where(failed, np.nan, forecaster.values[:, 0])
+            expected[:, spans(starts, np.full(count, HORIZON))] = forecasts
             for window, reason in forecaster.report.statuses().items():
                 steps = range(starts[window], starts[window] + HORIZON)
                 reasons |= dict.fromkeys(steps, reason.replace("Backtest window 1 of 1: ", ""))
