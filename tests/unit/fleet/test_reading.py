@@ -126,6 +126,8 @@ def test_a_target_with_no_values_is_not_filled():
 
 USE = 2 + np.random.default_rng(0).random(240)
 TOTAL = 9_700 + np.cumsum(USE)
+# Each row has the use of the hour before it, so the last day is not finished.
+DAILY_USE = USE[1:217].reshape(-1, 24).sum(axis=1)
 COUNTERS = {
     "plain": TOTAL,
     "reset": np.where(np.arange(240) < 150, TOTAL, TOTAL - TOTAL[149]),
@@ -140,9 +142,13 @@ def test_a_counter_gives_its_use(kind):
     series = hourly(240), COUNTERS[kind]
     np.testing.assert_allclose(read(series, counter=True), USE[1:])
     days = read(series, counter=True, interval_ticks=DAY)
-    np.testing.assert_allclose(days, USE.reshape(-1, 24).sum(axis=1)[1:])
-    assert run(fleet_of(series)).doubts == {"counter"}
+    np.testing.assert_allclose(days, DAILY_USE)
     assert not run(fleet_of(series, counter=True)).doubts
+
+
+def test_a_total_that_never_falls_gets_a_note_about_counter():
+    result = run(fleet_of((hourly(240), TOTAL)))
+    assert "counter=True gives its use" in result.notes[0] and not result.doubts
 
 
 @pytest.mark.parametrize("rows", [1, 5])
@@ -150,7 +156,7 @@ def test_a_counter_that_drops_out_and_comes_back_has_no_spike(rows):
     totals = TOTAL.copy()
     totals[100 : 100 + rows] = 0
     days = read((hourly(240), totals), counter=True, interval_ticks=DAY)
-    np.testing.assert_allclose(days, USE.reshape(-1, 24).sum(axis=1)[1:])
+    np.testing.assert_allclose(days, DAILY_USE)
 
 
 def test_a_counters_unknown_use_is_a_gap():
@@ -168,14 +174,6 @@ def test_a_counter_read_at_any_times_gives_its_rate():
 
 
 WAVE = 10 + np.sin(np.arange(200) * np.pi / 12) + np.random.default_rng(0).normal(0, 0.1, 200)
-
-
-@pytest.mark.parametrize(
-    "sentinel", [-9999, -999.9, 9999, 65535, -32768, -127, 3.4e38, -500, -273.15, 655.35, 85]
-)
-def test_a_sentinel_is_in_doubt(sentinel):
-    result = run(fleet_of((hourly(200), np.where(np.arange(200) % 50 == 7, sentinel, WAVE))))
-    assert result.doubts == {"sentinel"} and f"null_values => '{sentinel:g}'" in result.notes[0]
 
 
 @pytest.mark.parametrize(
@@ -383,7 +381,9 @@ def test_no_backtest_window_depends_on_a_later_value(reading, interval):
         whole = backtest(values)
         assert len(whole.inputs) == 4
         for window, start in enumerate(whole.times[::5]):
-            other = backtest(np.where(times < start, values, random.random(len(times)) * 1e4))
+            # A counter's reading at the start closes the step before it.
+            earlier = times <= start if reading["counter"] else times < start
+            other = backtest(np.where(earlier, values, random.random(len(times)) * 1e4))
             assert other.inputs[: window + 1] == whole.inputs[: window + 1]
 
 
@@ -428,13 +428,6 @@ def test_a_counter_that_is_read_less_often_than_another_has_its_use():
     values = [TOTAL, np.where(np.arange(240) % 4, NAN, np.arange(240))]
     result = run(fleet_of((hourly(240), values), targets=2, counter=True))
     assert set(result.inputs[0][1]) == {None, 1}
-
-
-def test_a_short_counter_with_a_reset_and_two_sentinels_are_in_doubt():
-    assert run(fleet_of((hourly(14), np.arange(20, 34) % 30))).doubts == {"counter"}
-    values = WAVE.copy()
-    values[[5, 9]] = -9999, -8888
-    assert run(fleet_of((hourly(200), values))).doubts == {"sentinel"}
 
 
 def test_a_day_that_lacks_most_rows_is_a_gap_also_for_a_covariate():

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import numpy as np
 
-from ...api import Series
 from ...api.ragged import Counts, Flags
 from ..limits import MAX_TIME
 from ..request.options import ResampleOptions
@@ -15,41 +14,7 @@ from .missing import any_known
 from .status import StatusReport
 
 _LEAST_ROWS = 10
-_NINES = [10.0**digits - part for digits in range(2, 11) for part in (1, 0.1, 0.01)]
-_WORD_ENDS = [2.0**bits - part for bits in (7, 8, 15, 16, 31, 32) for part in (0, 1)]
-_SCALED = [end / scale for end in (32_767, 32_768, 65_535, 8_888) for scale in (1, 10, 100)]
-# Also absolute zero, and what a common thermometer gives before its first reading.
-_SENTINELS = np.unique(np.array([*_NINES, *_WORD_ENDS, *_SCALED, 273.15, 85], np.float32))
-_HUGE = 1e19
 _SILENT_GAPS, _SILENT_DAYS, _LONG_SILENT_GAPS = 7, 3, 300
-
-
-def check_values(
-    values: Series, offsets: Counts, column: int, options: ResampleOptions, report: StatusReport
-) -> None:
-    if not len(series := np.flatnonzero(counts := offsets[1:] - offsets[:-1])):
-        return
-    begins, counts, name = offsets[series], counts[series], options.columns.name(column)
-    lows, highs = np.minimum.reduceat(values, begins), np.maximum.reduceat(values, begins)
-    if np.isnan(lows).any():
-        known = np.flatnonzero(~np.isnan(values))
-        return check_values(values[known], known.searchsorted(offsets), column, options, report)
-    found = _sentinels(values, begins, counts, lows, highs)
-    odd = found[has := ~np.isnan(found)]
-    report.note(
-        series[has],
-        lambda n: (
-            f"{name} holds {odd[n]:.10g}, far from its other values. If that is a sentinel "
-            f"for no reading, set null_values => '{odd[n]:.10g}'."
-        ),
-        warning="sentinel",
-    )
-    if column < options.columns.targets and not options.counter:
-        report.note(
-            series[_like_counters(values, begins, counts) & (lows >= 0)],
-            f"{name} hardly ever falls. If it is a running total, set counter => true.",
-            warning="counter",
-        )
 
 
 def check_staleness(
@@ -135,53 +100,3 @@ def check_rows(
         "rows are events, \"fill\" => 'zero'. output_interval sets the step.",
         warning="fill",
     )
-
-
-def _sentinels(
-    values: Series, begins: Counts, counts: Counts, lows: Series, highs: Series
-) -> Series:
-    """For each series: an extreme that lies far from the rest and is no measurement, or NaN."""
-    extremes = np.array([lows, highs])
-    usual = _like_sentinels(extremes)
-    suspect = usual.copy()
-    suspect[0] |= (lows < 0) & (lows == np.rint(lows))
-    found = np.full(len(counts), np.nan)
-    if not suspect.any():
-        return found
-    apart = [values == extreme.repeat(counts) for extreme in np.where(suspect, extremes, np.nan)]
-    rest = np.where(apart[0] | apart[1], np.nan, values)
-    # One sentinel would hide another.
-    large = np.flatnonzero((np.abs(rest) > 100) & usual.any(axis=0).repeat(counts))
-    rest[large[_like_sentinels(rest[large])]] = np.nan
-    low, high = np.fmin.reduceat(rest, begins), np.fmax.reduceat(rest, begins)
-    for side, distance in enumerate([low - lows, highs - high]):
-        times = np.add.reduceat(apart[side], begins, dtype=np.int64)
-        # A price of 99.99 or a load of 255 may well be true.
-        plain = usual[side] & ((extremes[side] < 0) | (extremes[side] >= 999))
-        rare = (usual[side] | (times >= 2)) & (high > low) & (5 * times < counts)
-        odd = (plain & (distance > high - low)) | (rare & (distance > 8 * (high - low)))
-        found = np.where(suspect[side] & odd, extremes[side], found)
-    return found
-
-
-def _like_sentinels(values: Series) -> Flags:
-    sizes = np.abs(values).astype(np.float32)
-    return (_SENTINELS.take(_SENTINELS.searchsorted(sizes), mode="clip") == sizes) | (
-        sizes >= _HUGE
-    )
-
-
-def _like_counters(values: Series, begins: Counts, counts: Counts) -> Flags:
-    """It rises often, and falls only by being reset."""
-
-    def count(flags: Flags) -> Counts:
-        padded = np.append(flags, False)
-        padded[begins + counts - 1] = False
-        return np.add.reduceat(padded.view(np.uint8), begins, dtype=np.int32).astype(np.int64)
-
-    before, after = values[:-1], values[1:]
-    falls = count(after < before)
-    if not (rare := (20 * (falls - 1) <= counts) & (counts >= _LEAST_ROWS)).any():
-        return rare
-    dips, climbs = count((after < before) & (2 * after > before)), count(after > before)
-    return rare & (100 * dips <= counts) & (climbs >= np.maximum(_LEAST_ROWS - 1, 8 * falls))

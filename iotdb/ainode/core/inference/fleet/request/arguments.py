@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import math
 import re
 
 from ...api import ModelFacts
-from ...api.errors import printable
 from ...api.limits import MAX_POINTS
 from .. import limits
 from .columns import ColumnRoles
 from .function import Parameter
-from .invocation import BadArgument, Invocation, TimeScale, number
+from .invocation import BadArgument, Invocation, TimeScale
+from .null_values import read_null_values
 from .options import AGGREGATES, FILLS, ColumnSpec, Extent, ForecastOptions, ResampleOptions
 
 CONTEXT_OPTION = "context_length"
@@ -52,10 +51,7 @@ class ArgumentReader:
         self.labels = [] if combines else roles.labels(targets * (guessed and len(targets) > 1))
         """The columns that may be keys which were left out."""
         self.texts = [*self.categories, *self.labels]
-        self.null_texts = invocation.words("null_values")
-        for word in self.null_texts if invocation.sql else ():
-            if math.isnan(number(word)) and word.lower() != "nan":
-                raise BadArgument(f"null_values must be numbers, not '{printable(word)}'.")
+        self.null_texts, self._finds_sentinels = read_null_values(invocation)
         columns = [*self.doubles, *self.categories]
         self.columns = ColumnSpec(
             targets=len(targets),
@@ -83,6 +79,7 @@ class ArgumentReader:
             aggregate=call.choice("aggregate", AGGREGATES),
             fill=call.choice("fill", FILLS),
             counter=call.flag("counter"),
+            finds_sentinels=self._finds_sentinels,
             calendar=call.choice("calendar", ["auto", "continuous"]) != "continuous",
             sql=call.sql,
         )

@@ -142,6 +142,8 @@ class ResampleOptions:
     """What a step without a row means: one of FILLS. None is a gap, where the rows allow that."""
     counter: bool = False
     """Whether the targets are running totals, whose rise in each step is forecast."""
+    finds_sentinels: bool = True
+    """Whether numbers such as -9999 are looked for, besides those that `null_values` lists."""
     calendar: bool = True
     """Whether a grid may follow a schedule of weekdays, or the local hours across a change."""
     detecting: bool = False
@@ -178,6 +180,17 @@ class ResampleOptions:
         near = np.array([self.start_time])
         grid = round_grid(self.align_to, near, self.clock, shifts=True)
         return int(grid.times(grid.ceil(near))[0])
+
+    @property
+    def backdates_rises(self) -> bool:
+        """Whether a counter's rise counts for the time before its reading, and not at it."""
+        return self.counter and not self.detecting
+
+    def after_start(self, ticks: Counts) -> Flags:
+        """Whether a target's value at each time is too late to be read."""
+        if self.start is None:
+            return np.zeros(len(ticks), bool)
+        return ticks > self.start if self.backdates_rises else ticks >= self.start
 
     @property
     def filled(self) -> bool:

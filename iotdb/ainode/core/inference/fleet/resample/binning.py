@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +13,7 @@ from ..quality.missing import any_known, known_between
 from ..quality.status import StatusReport
 from ..request.options import ResampleOptions
 from ..request.series import SeriesRows
-from ..timegrid.grid import EvenGrid, TimeGrid, WeeklyGrid, round_grid
+from ..timegrid.grid import EvenGrid, MonthlyGrid, TimeGrid, WeeklyGrid, round_grid
 from ..timegrid.other_zones import start_forecast
 from .local_hours import history_steps
 
@@ -86,6 +86,15 @@ class BinnedRows:
         if isinstance(grid := plan.target, WeeklyGrid):
             late = grid.wall(times) - grid.wall(grid.times(self.slots))
             self._drop(late >= grid.step if plan.binned else np.abs(late) > grid.step // 2)
+        self.lags = np.zeros(len(block), np.int64)
+        """For each series: how long before its time a row counts. Only a counter's rows lag."""
+        if options.backdates_rises:
+            self._backdate()
+
+    def without_lags(self) -> BinnedRows:
+        return BinnedRows(
+            self.block, self.plan, replace(self._options, counter=False), self._report
+        )
 
     def select(self, members: Counts) -> BinnedRows:
         return BinnedRows(
@@ -104,9 +113,10 @@ class BinnedRows:
         complete = self.complete(lasts)
         starts = None if options.start is None else np.full_like(lasts, options.start)
         if starts is None and options.align_to:
-            whole = round_grid(options.align_to, self.times[lasts], options.clock, shifts=True)
+            last_times = self.times[lasts] - self.lags
+            whole = round_grid(options.align_to, last_times, options.clock, shifts=True)
             after = whole.floor(grid.times(complete)) if options.extent.backtest else None
-            starts = whole.times(whole.ceil(self.times[lasts] + 1) if after is None else after)
+            starts = whole.times(whole.ceil(last_times + 1) if after is None else after)
         if starts is None:
             output_grid, stops = grid, complete
         elif (
@@ -129,7 +139,10 @@ class BinnedRows:
         history = history_steps(output_grid, first, last, options)
         # One more than is read shows that there was more.
         begins = np.maximum(first - history - 1, self.slots[firsts])
-        ends = np.maximum(self.slots[block.times.ends - 1] + 1, complete)
+        last_slots = self.slots[block.times.ends - 1]
+        if options.backdates_rises and options.columns.covariates:
+            last_slots = self.without_lags().slots[block.times.ends - 1]
+        ends = np.maximum(last_slots + 1, complete)
         ends = np.minimum(last if options.columns.covariates else stops, ends)
         return output_grid, Span(begins, np.maximum(ends, begins + 1), stops, complete, lengths)
 
@@ -146,6 +159,7 @@ class BinnedRows:
             return self.slots[rows] + 1
         times = self.times[rows]
         after = np.where(regular, source.times(self.source_slots[rows] + 1), times + self.plan.pace)
+        after -= self.lags
         if as_of is not None:
             reached = ~regular & (times + _IRREGULAR_SLACK * source.step >= as_of)
             after = np.where(reached, np.maximum(times, as_of), after)
@@ -160,7 +174,22 @@ class BinnedRows:
         source, regular = self.plan.source, self.plan.regular
         before = source.times(self.source_slots[firsts] - 1)
         before = np.where(regular, before, self.times[firsts] - source.step)
-        return self.plan.target.floor(before) == self.slots[firsts]
+        return self.plan.target.floor(before - self.lags) == self.slots[firsts]
+
+    def _backdate(self) -> None:
+        """Moves each row of a counter into the interval that ends at its reading."""
+        plan, rows = self.plan, self.block.times
+        half_steps = np.maximum(plan.source.step // 2, 1)
+        if not plan.binned:
+            moves = ~_ends_its_step(plan.source, self.source_slots[rows.ends - 1])
+            self.lags = np.where(moves, half_steps, 0)
+            self.slots = self.source_slots - moves[rows.owners]
+            return
+        # A whole interval goes to the step that holds its middle, and any other to where it ends.
+        self.lags = np.where(plan.regular & (plan.source.step <= plan.target.step), half_steps, 1)
+        on_slot = self.times == plan.source.repeat(rows.counts).times(self.source_slots)
+        lags = np.where(on_slot, self.lags[rows.owners], 1)
+        self.slots = plan.target.repeat(rows.counts).floor(self.times - lags)
 
     def _drop(self, rows: Flags) -> None:
         values, times = self.block.values, self.block.times
@@ -169,3 +198,15 @@ class BinnedRows:
             self.block.ids[times.count(lost) > 0], "Rows beside its schedule were left out."
         )
         values[:, rows] = np.nan
+
+
+def _ends_its_step(grid: TimeGrid, slots: Counts) -> Flags:
+    """Whether each series is read just before an hour, day, week or month ends.
+
+    Its time then already names the interval that the reading closes.
+    """
+    if isinstance(grid, MonthlyGrid):
+        return np.full(len(slots), grid.day >= 28)
+    clock = grid.clock
+    time_left = (clock.monday - clock.wall(grid.times(slots))) % grid.step
+    return (7 * clock.day % grid.step == 0) & (time_left > 0) & (time_left <= grid.step // 32)

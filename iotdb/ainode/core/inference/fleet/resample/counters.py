@@ -1,76 +1,70 @@
-"""What running totals rose by. No rise depends on a later row."""
+"""Turns the readings of counters into their use in each step."""
 
 from __future__ import annotations
 
 import numpy as np
 
 from ...api import Series
-from ...api.ragged import Counts, Flags
+from ...api.ragged import Counts
+from ..quality.status import StatusReport
+from ..request.options import ResampleOptions
+from .aggregation import Cells
+from .binning import BinnedRows
+from .rises import Rises, find_rises
 
-_RISES_READ = 24
-_MOST_TIMES_A_RISE, _LEAST_TIMES_A_JUMP = 3, 50
-_RISES_BEFORE_A_JUMP, _MOST_JUMPS = 8, 8
-
-
-def rises(totals: Series, owners: Counts, steps: Series) -> tuple[Series, Counts, Counts, Counts]:
-    """For each row of counters, whose times are in `steps`: its rise or NaN, and the row before.
-
-    Then the rows that fell, and those that jumped.
-    """
-    rows = np.flatnonzero(~np.isnan(totals))
-    totals, series = totals[rows], owners[rows]
-    rise = np.diff(totals, prepend=np.nan)
-    rise[1:][series[1:] != series[:-1]] = np.nan
-    jumps = _jumps(rise / np.diff(steps[rows], prepend=0).clip(1), totals, series)
-    rise[jumps] = np.nan
-    if len(falls := np.flatnonzero(rise < 0)):
-        _mend_falls(rise, totals, series, falls)
-    every, before = np.full(len(owners), np.nan), np.arange(len(owners))
-    every[rows], before[rows[1:]] = rise, rows[:-1]
-    return every, before, rows[falls], rows[jumps & np.isnan(rise)]
+# How many times longer or shorter than a step the time may be that its readings cover.
+_REGULAR_COVER = 1.5
+_IRREGULAR_COVER = 4
 
 
-def _jumps(rates: Series, totals: Series, series: Counts) -> Flags:
-    """Rises far above all before them: a new meter, a wrong reading, or a return from one."""
-    # Logarithms, so that one running maximum serves all series.
-    floors = series * 4096.0 - 2048
-    sizes = np.where(
-        rates > 0, np.rint(np.log2(rates).clip(-1e3, 1e3) * 16) / 16 + floors + 2048, floors
-    )
-    experienced = np.arange(len(series)) - series.searchsorted(series) > _RISES_BEFORE_A_JUMP
-    jumps = np.zeros(len(series), bool)
-    for _ in range(_MOST_JUMPS):
-        largest = np.roll(np.maximum.accumulate(np.where(jumps, floors, sizes)), 1)
-        idle = (largest == floors) & (sizes > floors)
-        found = experienced & ~idle & (sizes > largest + np.log2(_LEAST_TIMES_A_JUMP))
-        # A counter that has only shown 0 had not been read yet.
-        found |= idle & (np.roll(totals, 1) == 0) & (np.roll(totals, 2) == 0) & ~experienced
-        if (found == jumps).all():
-            break
-        jumps = found
-    return jumps
+class CounterUse:
+    """One target of a block, read as a counter."""
 
+    def __init__(
+        self, rows: BinnedRows, column: int, options: ResampleOptions, report: StatusReport
+    ) -> None:
+        self._rows = rows
+        self._options = options
+        times = rows.block.times
+        self._source_steps = rows.plan.source.repeat(times.counts).step
+        self.rises: Rises = find_rises(
+            rows.block.values[column],
+            times.owners,
+            rows.times / self._source_steps,
+            keep_odd=options.detecting,
+        )
+        self._note(report, options.columns.name(column))
 
-def _mend_falls(rise: Series, totals: Series, series: Counts, falls: Counts) -> None:
-    """A fall is a rollover, or else a reset to zero, if that gives a rise like those before it."""
-    near = np.arange(1, _RISES_READ + 1)
-    earlier = (falls[:, None] - near).clip(0)
-    earlier_rises = np.where(series[earlier] == series[falls, None], rise[earlier], np.nan)
-    most = _MOST_TIMES_A_RISE * np.fmax.reduce(earlier_rises, axis=1, initial=0)
-    before, after = totals[falls - 1], totals[falls]
-    tops = (base ** np.ceil(np.log(before) / np.log(base) + 1e-12) for base in (10.0, 2.0))
-    mended = np.full(len(falls), np.nan)
-    for guess in [*(top - before + after for top in tops), after][::-1]:
-        # A counter that starts again each day is never near a top, however small it is.
-        fits = (guess >= 0) & (guess <= most) & ((guess == after) | (before > 10 * most))
-        mended = np.where(fits, guess, mended)
-    rise[falls] = mended
-    # A counter that drops out for a few rows comes back where it was.
-    later = np.minimum(falls[:, None] + near, len(rise) - 1)
-    back = (series[later] == series[falls, None]) & (later > falls[:, None])
-    back &= (totals[later] >= before[:, None]) & (totals[later - 1] < before[:, None])
-    back &= ~(rise[later] <= most[:, None]) & (
-        totals[later] - before[:, None] <= near * most[:, None] * 2
-    )
-    fall, place = np.nonzero(back)
-    rise[later[fall, place]] = totals[later[fall, place]] - before[fall]
+    def in_steps(self, cells: Cells, expected_rows: Series) -> Series:
+        """Returns each cell's use, or NaN if its readings do not cover about its length."""
+        sums = cells.combined(self.rises.amounts, "sum")
+        if self._options.filled:
+            return sums
+        owners, previous = self._rows.block.times.owners, self.rises.previous
+        lengths = self._lengths()
+        covered = cells.combined(np.where(np.isnan(self.rises.amounts), np.nan, lengths), "sum")
+        # This column may be read less often than another.
+        read = (previous < np.arange(len(owners))) & (owners[previous] == owners)
+        usual = np.fmax(np.bincount(owners, lengths * read) // np.bincount(owners, read), 1)
+        slack = np.where(self._rows.plan.regular, _REGULAR_COVER, _IRREGULAR_COVER)[cells.owners]
+        longest = slack * np.maximum(expected_rows, usual[cells.owners])
+        close = (expected_rows / slack <= covered) & (covered <= longest)
+        return np.where(close, sums * (expected_rows / covered), np.nan)
+
+    def _lengths(self) -> Series:
+        """The time that each row's rise took, in steps of the rows' own grid."""
+        rows, previous = self._rows, self.rises.previous
+        by_slots = rows.source_slots - rows.source_slots[previous]
+        by_time = (rows.times - rows.times[previous]) / self._source_steps
+        return np.where(rows.plan.regular[rows.block.times.owners], by_slots, by_time)
+
+    def _note(self, report: StatusReport, name: str) -> None:
+        block = self._rows.block
+
+        def note(rows: Counts, text: str, warning: str | None = None) -> None:
+            series = block.ids[np.unique(block.times.owners[rows])]
+            report.note(series, f"The counter {name} {text}", warning)
+
+        note(self.rises.resets, "was reset, or rolled over.")
+        note(self.rises.dropouts, "dropped out, and came back where it had been.")
+        note(self.rises.jumps, "jumped by far more than ever, which was not read as use.", "jump")

@@ -138,7 +138,8 @@ def _with_values(
     """The series that have enough, and the distinct times of those values."""
     targets, before = block.values[: options.columns.targets], ""
     if options.start is not None:
-        targets[:, block.times.ticks >= options.start], before = np.nan, " before output_start_time"
+        targets[:, options.after_start(block.times.ticks)] = np.nan
+        before = " before output_start_time"
     stamps = block.times.where(any_known(targets)).without_close_rows(1)
     none = f"The series has no value{before}." if before else "The series holds only NULL."
     report.fail_many(block.ids[stamps.counts == 0], none)

@@ -10,6 +10,7 @@ from ...wire.frame import NULL
 from ..quality import data_warnings
 from ..quality.missing import known_between
 from ..quality.status import StatusReport
+from ..quality.values import note_totals, without_sentinels
 from ..request.options import ResampleOptions
 from ..request.series import SeriesRows
 from ..timegrid.times import runs
@@ -24,6 +25,7 @@ _MOST_VALUES = 2_000_000
 # Arrays of this size stay in the cache.
 _BLOCK_VALUES = 50_000
 _ARRAYS_OF_ROWS = 12
+_ARRAYS_OF_COUNTER_ROWS = 24
 
 
 class Resampler:
@@ -42,6 +44,7 @@ class Resampler:
 
     @property
     def working_bytes(self) -> int:
+        row_arrays = _ARRAYS_OF_COUNTER_ROWS if self._options.counter else _ARRAYS_OF_ROWS
         fleet = self._fleet
         options = self._options
         extent = options.extent
@@ -49,7 +52,7 @@ class Resampler:
             extent = extent.with_whole_history(options.columns)
         grid = options.columns.count * extent.steps
         grid_values = fleet.values.size + min(len(fleet) * grid, _MOST_VALUES + grid)
-        row_values = _ARRAYS_OF_ROWS * len(fleet.times.ticks)
+        row_values = row_arrays * len(fleet.times.ticks)
         return 8 * (grid_values + row_values) + 3 * self.table.size_bytes
 
     def batches(self) -> Iterator[Resampled | None]:
@@ -72,14 +75,11 @@ class Resampler:
 
     def groups(self) -> Iterator[GridGroup | None]:
         """Checks and resamples every series, and yields None wherever it can pause."""
-        fleet = self._fleet
         options = self._options
-        for column in range(options.columns.count - options.columns.categories):
-            data_warnings.check_values(
-                fleet.values[column], fleet.times.offset_array, column, options, self.report
-            )
-            if column < options.columns.targets:
-                data_warnings.check_staleness(fleet, column, options, self.report)
+        fleet = self._fleet = yield from without_sentinels(self._fleet, options, self.report)
+        note_totals(fleet, options, self.report)
+        for target in range(options.columns.targets):
+            data_warnings.check_staleness(fleet, target, options, self.report)
             yield None
         others = ~np.asarray(self.report.failed.all(axis=0))
         regular = resample_regular(fleet, options)

@@ -17,12 +17,10 @@ from ..timegrid.grid import TimeGrid, WeeklyGrid
 from ..timegrid.times import runs
 from .aggregation import Cells
 from .binning import BinnedRows, GridPlan, Span
-from .counters import rises
+from .counters import CounterUse
 from .resampled import GridGroup, Resampled
 
 _MOST_VALUES = 500_000
-# How many times longer or shorter than a step the time may be that a counter's readings cover.
-_REGULAR_COVER, _IRREGULAR_COVER = 1.5, 4
 
 
 def resample_block(
@@ -93,8 +91,12 @@ class _Steps:
     def resampled(self, first: Counts) -> Resampled:
         options, rows, upsampled = self._options, self._rows, self._plan.upsampled
         block, values = rows.block, np.empty((options.columns.count, self._cells.size))
+        as_timed = self
+        if options.backdates_rises and options.columns.covariates:
+            # Only a counter's rise counts for an earlier time than its row's.
+            as_timed = _Steps(rows.without_lags(), self._span, options, self._report)
         for column, row_values in enumerate(block.values):
-            read = self._target if column < options.columns.targets else self._covariate
+            read = self._target if column < options.columns.targets else as_timed._covariate
             values[column] = read(column, row_values)
         if self._plan.binned:
             _, lasts = rows.known(block.values[: options.columns.targets])
@@ -112,7 +114,8 @@ class _Steps:
         options, cells, binned = self._options, self._cells, self._plan.binned
         values, how = as_read, options.aggregate or "mean"
         if options.counter:
-            values, steps = self._use(column, as_read)
+            use = CounterUse(self._rows, column, options, self._report)
+            values, steps = use.rises.amounts, use.in_steps(cells, self._expected)
         elif options.fill == "previous":
             steps = cells.held(values, how, self._shares if binned else None)
         else:
@@ -186,35 +189,6 @@ class _Steps:
             warning="sums",
         )
 
-    def _use(self, column: int, totals: Series) -> tuple[Series, Series]:
-        """Of a counter: its rise up to each row, and in each step."""
-        rows, cells, regular = self._rows, self._cells, self._plan.regular
-        owners, counter = (
-            rows.block.times.owners,
-            f"The counter {self._options.columns.name(column)}",
-        )
-        source_steps = self._plan.source.repeat(rows.block.times.counts).step
-        rise, previous, resets, jumps = rises(totals, owners, rows.times / source_steps)
-        self._note(owners[resets], f"{counter} was reset, or rolled over.")
-        jumped = f"{counter} jumped by far more than ever before, which was not read as use."
-        self._note(owners[jumps], jumped, warning="jump")
-        sums = cells.combined(rise, "sum")
-        if self._options.filled:
-            return rise, sums
-        # The readings in a step may cover a little more or less than the step.
-        by_time = (rows.times - rows.times[previous]) / source_steps
-        lengths = np.where(
-            regular[owners], rows.source_slots - rows.source_slots[previous], by_time
-        )
-        covered = cells.combined(np.where(np.isnan(rise), np.nan, lengths), "sum")
-        # This column may be read less often than another.
-        read = (previous < np.arange(len(owners))) & (owners[previous] == owners)
-        usual = np.fmax(np.bincount(owners, lengths * read) // np.bincount(owners, read), 1)
-        slack = np.where(regular, _REGULAR_COVER, _IRREGULAR_COVER)[cells.owners]
-        longest = slack * np.maximum(self._expected, usual[cells.owners])
-        close = (self._expected / slack <= covered) & (covered <= longest)
-        return rise, np.where(close, sums * (self._expected / covered), np.nan)
-
     def _note(self, members: Counts, text: str, warning: str | None = None) -> None:
         self._report.note(self._rows.block.ids[np.unique(members)], text, warning)
 
@@ -245,6 +219,6 @@ class _Steps:
             self._plan.source.select(owners),
             self._plan.regular & ~self._plan.upsampled,
         )
-        return np.where(
-            counted[owners], source.ceil(ends) - source.ceil(begins), (ends - begins) / source.step
-        )
+        lags = self._rows.lags[owners]
+        slots = source.ceil(ends + lags) - source.ceil(begins + lags)
+        return np.where(counted[owners], slots, (ends - begins) / source.step)

@@ -1,0 +1,172 @@
+"""Recognises the numbers that devices send in place of a reading, such as -9999."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ...api import Series
+from ...api.ragged import Counts, Flags
+from ...api.request import FLOAT32_MAX
+
+
+def _nines(digits: range) -> list[float]:
+    return [10.0**count - part for count in digits for part in (1, 0.1, 0.01)]
+
+
+def _with_both_signs(sizes: list[float]) -> list[float]:
+    return [*sizes, *(-size for size in sizes)]
+
+
+# The ends of 16-bit registers are often scaled by a tenth or a hundredth.
+_REGISTER_ENDS = [end / scale for end in (32_767, 65_535, 8_888) for scale in (1, 10, 100)]
+_UNLIKELY_READINGS = np.array(
+    [
+        *_with_both_signs([*_nines(range(4, 11)), 999.9, 999.99, 3276.8, 327.68]),
+        *_with_both_signs([end for end in _REGISTER_ENDS if end > 100]),
+        *_with_both_signs([2.0**31 - 1, 2.0**32 - 1, 2.0**63]),
+        *(-999, -32_768, -(2.0**31), -273.15),
+    ]
+)
+"""Numbers that hardly any sensor measures."""
+_RARE_READINGS = np.array([999, -99, -99.9, -99.99, -127, -128, -255, -888])
+"""Numbers that are sentinels if they lie very far from the other values."""
+_COMMON_READINGS = np.array(
+    [85, 88.88, 99, 99.9, 99.99, 127, 128, 255, 256, 888, 32_768, 65_536, 2.0**31, 2.0**32]
+)
+"""Numbers that are often sentinels and often true. A common thermometer starts at 85."""
+# A FLOAT column holds the nearest number that it can, so the comparison is in float32.
+_LISTED = np.unique(
+    np.concatenate([_UNLIKELY_READINGS, _RARE_READINGS, _COMMON_READINGS]).astype(np.float32)
+)
+_HUGE = 1e19
+_LARGEST_DOUBLES = 1.79e308
+
+# A distance from the other values is measured in widths of their range.
+_FAR, _VERY_FAR, _FAR_FOR_A_NEGATIVE = 1, 3, 8
+# A series with no more distinct values than this switches between states, as a price does.
+_MOST_STATES = 4
+
+
+class Sentinels(NamedTuple):
+    """The values of one series that are no readings, or may be none."""
+
+    certain: list[float]
+    doubtful: list[float]
+
+
+def suspect_series(values: Series, offsets: Counts) -> Counts:
+    """Returns the series that may hold a sentinel. Most are cleared by their extremes alone."""
+    series = np.flatnonzero(offsets[1:] > offsets[:-1])
+    if not len(series):
+        return series
+    begins = offsets[series]
+    lows = np.fmin.reduceat(values, begins)
+    highs = np.fmax.reduceat(values, begins)
+    extremes = np.array([lows, highs])
+    odd = _is_listed(extremes) | _is_huge(extremes)
+    odd[0] |= _is_negative_whole(lows)
+    if not odd.any():
+        return series[:0]
+
+    # An extreme with other values near it is true, unless those are sentinels too.
+    lengths = offsets[series + 1] - begins
+    margins = (highs - lows) / 8
+    for side in np.flatnonzero(odd.any(axis=1)):
+        distances = np.abs(values - extremes[side].repeat(lengths))
+        near = (distances > 0) & (distances < margins.repeat(lengths))
+        odd[side] &= ~np.logical_or.reduceat(near, begins) | _is_unlikely(extremes[side])
+    return series[odd.any(axis=0)]
+
+
+def find_sentinels(values: Series) -> Sentinels:
+    """Judges one series, whose values are in order of time."""
+    values = values[np.isfinite(values)]
+    levels, counts = np.unique(values, return_counts=True)
+    listed = _is_listed(levels) | _is_huge(levels)
+    if listed.all():
+        listed = _is_unlikely(levels)
+    if listed.all():
+        return Sentinels(levels.tolist() if len(levels) <= _MOST_STATES else [], [])
+
+    # The readings lie from `low` to `high`. A level outside joins them unless it is far away.
+    low, high = np.flatnonzero(~listed)[[0, -1]].tolist()
+    if low < high and _is_negative_whole(levels[low]) and (counts[low] > 1 or levels[low] == -1):
+        low += 1
+    found = Sentinels([], [])
+    outside = np.r_[:low, high + 1 : len(levels)]
+    for index in outside[np.abs(levels[outside] - levels[low] / 2 - levels[high] / 2).argsort()]:
+        level, readings = float(levels[index]), levels[low : high + 1]
+        if _is_certain(level, readings):
+            found.certain.append(level)
+        elif _is_doubtful(level, readings, values == level):
+            found.doubtful.append(level)
+        elif index in (low - 1, high + 1):
+            low, high = min(low, index), max(high, index)
+    return found
+
+
+def run_starts(rows: Flags) -> Counts:
+    """Returns the first row of each run of true rows."""
+    return np.flatnonzero(np.diff(rows.astype(np.int8), prepend=0) > 0)
+
+
+def _is_certain(level: float, readings: Series) -> bool:
+    distance, width = _distance(level, readings), readings[-1] - readings[0]
+    if abs(level) >= _HUGE:
+        return bool(distance > 1e6 * np.abs(readings).max())
+    if len(readings) <= _MOST_STATES and distance < 0.75 * abs(level):
+        return False
+    if _is_unlikely(np.array(level)):
+        # However wide their range, readings that stay near or above 0 do not reach -9999.
+        beyond_zero = level < 0 and readings[0] > level / 4
+        return beyond_zero or (distance > _FAR * width and distance > abs(level) / 4)
+    on_and_off = level > 0 and len(readings) == 1
+    very_far = distance > _VERY_FAR * width and distance > abs(level) / 2
+    return bool(_is_among(np.array(level), _RARE_READINGS)) and very_far and not on_and_off
+
+
+def _is_doubtful(level: float, readings: Series, rows: Flags) -> bool:
+    distance, width = _distance(level, readings), readings[-1] - readings[0]
+    if distance < abs(level) / 5 or abs(level) >= _HUGE:
+        return False
+    # A dimmer that keeps returning to 255, or a price that rose to 99, has one state more.
+    if len(readings) <= _MOST_STATES and (len(run_starts(rows)) > 2 or distance < abs(level) / 2):
+        return False
+    if not _is_listed(np.array(level)):
+        # Any negative number may be a sentinel, but it may also be a battery's full power.
+        far = _FAR if readings[0] >= 0 else _FAR_FOR_A_NEGATIVE
+        return len(readings) > _MOST_STATES and distance > far * width and rows.mean() < 0.2
+    # The highest of many counts is now and then 85 or 255 by chance.
+    by_chance = rows.sum() == 1 and (readings == np.rint(readings)).all()
+    return distance > (_VERY_FAR if by_chance else _FAR) * width
+
+
+def _distance(level: float, readings: Series) -> float:
+    return float(max(readings[0] - level, level - readings[-1]))
+
+
+def _is_listed(values: Series) -> Flags:
+    rounded = values.astype(np.float32)
+    return _LISTED.take(_LISTED.searchsorted(rounded), mode="clip") == rounded
+
+
+def _is_unlikely(values: Series) -> Flags:
+    return _is_among(values, _UNLIKELY_READINGS) | _is_huge(values)
+
+
+def _is_among(values: Series, numbers: Series) -> Flags:
+    rounded = values[..., None].astype(np.float32)
+    return ((values[..., None] == numbers) | (rounded == numbers.astype(np.float32))).any(axis=-1)
+
+
+def _is_huge(values: Series) -> Flags:
+    """Fill values such as 1e30, and the largest FLOAT and DOUBLE."""
+    sizes = np.abs(values)
+    largest_doubles = (sizes >= _LARGEST_DOUBLES) & (sizes < np.inf)
+    return ((sizes >= _HUGE) & (sizes <= 1.001 * FLOAT32_MAX)) | largest_doubles
+
+
+def _is_negative_whole(values: Series) -> Flags:
+    return (values < 0) & (values == np.rint(values))
