@@ -30,10 +30,10 @@ FROM fleet_forecast(
            WHERE {{slice}} AND time > {{now}} - 14d) ORDER BY (site, meter, time),
   model_id => '{MODEL}', targets => 'kw', covariates => 'temperature',
   output_start_time => {{now}}, align_to => 1d, max_staleness => 2d,
-  output_length => 24, quantiles => '0.1,0.9', details => true)"""
+  horizon => 1d, quantiles => '0.1,0.9', details => true)"""
 _BAD_METERS = 2
 _PICTURE, _REPORT = Path("fleet-forecast.png"), "nightly.html"
-_TABLES = (
+TABLES = (
     "readings (site STRING TAG, meter STRING TAG, kw DOUBLE FIELD, temperature DOUBLE FIELD)",
     "forecasts (site STRING TAG, meter STRING TAG, succeeded STRING TAG, issued TIMESTAMP FIELD, "
     "kw DOUBLE FIELD, kw_p10 DOUBLE FIELD, kw_p90 DOUBLE FIELD, status STRING FIELD, "
@@ -62,7 +62,7 @@ def forecast_the_fleet(cluster: LocalCluster) -> bool:
 
 def _in_iotdb(cluster: LocalCluster, history: pd.DataFrame) -> pd.DataFrame:
     with contextlib.closing(cluster.table_session()) as session:
-        creations = (f"CREATE TABLE {table}" for table in _TABLES)
+        creations = (f"CREATE TABLE {table}" for table in TABLES)
         for statement in f"CREATE DATABASE {DATABASE}", f"USE {DATABASE}", *creations:
             session.execute_non_query_statement(statement)
         store(session, "readings", history, ["site", "meter"])

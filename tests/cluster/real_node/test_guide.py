@@ -132,7 +132,7 @@ def test_a_later_failure_is_not_hidden_and_harms_no_stored_forecast(sql, nightly
 def two_days_ago(job):
     """As if it had run two days ago, so that its forecasts have their readings."""
     return job.replace("output_start_time => {now}", "output_start_time => {now} - 2d").replace(
-        "output_length => 24", "output_length => 48"
+        "horizon => 1d", "horizon => 2d"
     )
 
 

@@ -262,10 +262,10 @@ def test_the_context_is_as_long_as_asked_and_a_short_one_is_noted(forecast):
     assert forecast(data, 1, context_length=100_000)["points"][0] == 8192
 
 
-def test_an_option_that_the_model_ignores_is_noted(forecast):
+def test_an_option_that_the_model_does_not_have_is_refused(forecast):
     hours = times("2026-01-01", 100)
-    note = forecast(series(hours, wave(hours)), 1, NAIVE, model_options="season=24")["note"][0]
-    assert "ignores the option season. It takes strategy, sp" in note
+    with pytest.raises(REFUSED, match=r"has no option season\. It takes strategy.*mean sp\?"):
+        forecast(series(hours, wave(hours)), 1, NAIVE, model_options="season=24")
 
 
 def test_a_known_covariate_needs_its_whole_future(forecast):

@@ -44,7 +44,8 @@ class WallOrder:
         def on_the_wall(counts: Counts, distances: Counts) -> Counts:
             step = steps.repeat(counts)
             times = last_times.repeat(counts) + distances * step
-            return distances + (clock.wall(times) - times - offsets.repeat(counts)) // step
+            shifts: Counts = clock.wall(times) - times - offsets.repeat(counts)
+            return distances + shifts // step
 
         def in_utc(counts: Counts, distances: Counts) -> Counts:
             step = steps.repeat(counts)

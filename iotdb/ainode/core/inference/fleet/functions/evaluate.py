@@ -198,11 +198,12 @@ class FleetEvaluate:
         offsets = lengths.cumsum() - lengths
         places = np.where(padding, 0, offsets[:, None] + steps)
         starts = (before + offsets).tolist()
+        length_argument = "horizon" if self._resample_options.extent.duration else "output_length"
         for target, values in enumerate(
             resampled.read(slice(self._options.columns.targets), *span)
         ):
             actual = np.where(padding, np.nan, values[before + places])
-            if reason := _unusable(values[:before], actual):
+            if reason := _unusable(values[:before], actual, length_argument):
                 report.fail(series, reason, [target])
             if report.failed[target, series]:
                 continue
@@ -281,11 +282,11 @@ def _listed(invocation: Invocation) -> Iterator[tuple[str, str]]:
         raise BadArgument(f"models must name a model to compare with {BASELINE}.")
 
 
-def _unusable(before: Series, actual: Series) -> str | None:
+def _unusable(before: Series, actual: Series, length_argument: str) -> str | None:
     if np.count_nonzero(~np.isnan(before)) < 2:
         return (
             "The series has fewer than two values before its first window. "
-            "Lower backtest, or forecast less far."
+            f"Lower backtest or {length_argument}."
         )
     if np.isnan(actual).all():
         return "The series has no value in the windows that are scored."
