@@ -342,6 +342,13 @@ def test_the_released_node_is_named_as_the_cause(tmp_path):
         forecast(old, "arima", readings([1.0, 2.0]))
 
 
+def test_a_node_without_horizon_refuses_it_by_name(tmp_path):
+    env = checkout("0126582", tmp_path / "released")
+    refusal = "has no argument horizon. Use one release"
+    with LocalNode(tmp_path, {}, env=env) as old, pytest.raises(FleetError, match=refusal):
+        forecast(old, "arima", readings([1.0, 2.0]), horizon="1d", output_length=None)
+
+
 def test_stock_ainode_is_named_as_the_cause(stock_python, tmp_path):
     code = (
         "from iotdb.ainode.core.rpc.handler import AINodeRPCServiceHandler as Handler\n"

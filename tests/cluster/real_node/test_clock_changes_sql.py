@@ -31,7 +31,10 @@ def sql(cluster, node):
 
 
 @pytest.mark.parametrize(("day", "hours"), [("2025-03-30", 23), ("2025-10-26", 25)])
-def test_the_nightly_job_has_all_of_the_day_at_its_local_hours(cluster, sql, day, hours):
+def test_the_nightly_job_has_all_of_the_day_at_its_local_hours(
+    cluster, sql, monkeypatch, day, hours
+):
+    monkeypatch.setenv("TZ", BERLIN)
     now = pd.Timestamp(day) - pd.Timedelta("2h")
     readings = meters(hourly=office(until(now, 14)), quarterly=office(until(now, 14, "15min")))
     sql.execute("DELETE FROM forecasts")
@@ -39,7 +42,7 @@ def test_the_nightly_job_has_all_of_the_day_at_its_local_hours(cluster, sql, day
     # The job is that of an evening long ago, so it must not see the later rows.
     job = STATEMENT.replace("{slice}", "{slice} AND time < {now}")
     job = job.replace("{now}", now.tz_localize(BERLIN).isoformat())
-    said = run_statement(cluster, job, DATABASE, "readings", "--time-zone", BERLIN)
+    said = run_statement(cluster, job, DATABASE, "readings")
     assert said.returncode == 0, said.stdout
     stored = sql("SELECT * FROM forecasts")
     assert stored.groupby("meter").size().to_dict() == {"hourly": hours, "quarterly": 4 * hours}

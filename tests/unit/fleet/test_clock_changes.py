@@ -141,6 +141,8 @@ def test_scores_follow_the_local_clock(node):
     data = meters(a=(times, opening_hours(times) + noise(times)))
     scores = node.evaluate(data, "repeater(sp=168)", horizon="1d", details=True)
     assert scores["mae"][0] < 2 and "local clock" in scores["note"][0]
+    model, baseline = node.evaluate(data, "repeater(sp=24)", horizon="1d")["mae"]
+    assert baseline == pytest.approx(model)
 
 
 def working_days(times):
@@ -203,3 +205,16 @@ def test_midnights_that_moved_with_another_zones_clock_go_on_doing_so(node, zone
     expected = pd.date_range(end, periods=14, freq="D", tz=zone)
     assert result["time"].tolist() == expected.tolist()
     assert result["kw"].tolist() == working_days(expected).tolist()
+
+
+@pytest.mark.parametrize("zone", [BERLIN, "America/Chicago"])
+@pytest.mark.parametrize("end", ["2025-11-05", "2025-11-15", "2025-12-20"])
+def test_a_schedule_that_moved_with_another_zones_clock_is_not_blurred(node, zone, end):
+    def open_hours(end, days):
+        hours = until(end, days, zone=zone)
+        return hours[(hours.dayofweek < 5) & (hours.hour >= 8) & (hours.hour < 18)]
+
+    times = open_hours(end, 70)
+    result = node.forecast(seen_from("UTC", times, noise(times)), horizon="7d", details=True)
+    assert result["time"].tolist() == open_hours(pd.Timestamp(end) + pd.Timedelta("7d"), 7).tolist()
+    assert ("in Europe/Berlin" if zone == BERLIN else "in America/New_York") in result["note"][0]

@@ -5,12 +5,15 @@ import tracemalloc
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from ainode_batching.client import FleetError
 from iotdb.ainode.core.inference.api.errors import TooManyRows
 from iotdb.ainode.core.inference.fleet import limits
+from iotdb.ainode.core.inference.fleet.timegrid.wall_clock import Duration
 from iotdb.ainode.core.inference.wire import frame
-from support.fleets import DAY, HOUR, MINUTE
+from support.fleets import DAY, HOUR, MINUTE, fleet_of, ms, run
 from support.repeating_node import RepeatingNode, meters, until
 
 BERLIN = "Europe/Berlin"
@@ -244,3 +247,27 @@ def test_the_node_holds_no_more_than_it_reserved(node, series):
     finally:
         tracemalloc.stop()
     assert peak < accepted.held_bytes < limits.MAX_OPEN_BYTES // 8
+
+
+@given(
+    offsets=st.lists(st.lists(st.integers(0, 400), max_size=40), min_size=1, max_size=4),
+    step=st.sampled_from([1, 433, 15 * MINUTE, HOUR, DAY, 30 * DAY, 10**16]),
+    duration=st.sampled_from(
+        [Duration(1), Duration(HOUR), Duration(DAY), Duration(0, 1), Duration(limits.MAX_STEP)]
+    ),
+    backtest=st.sampled_from([0, 1, 5]),
+    start=st.sampled_from([None, 0, 300]),
+)
+def test_any_times_give_rising_times_or_a_reason_in_any_frame(
+    offsets, step, duration, backtest, start
+):
+    first = ms("2025-10-24") * (step < 10**16)
+    series = [first + step * np.array(numbers, np.int64) for numbers in offsets]
+    arguments = {"zone": BERLIN, "duration": duration, "backtest": backtest}
+    arguments["start_time"] = start and first + step * start
+    together = run(fleet_of(*series, **arguments), 2880).forecasts
+    alone = [run(fleet_of(times, **arguments), 2880).forecasts for times in series]
+    assert set(np.flatnonzero(together.row_counts == 0)) == set(together.failures)
+    assert all((np.diff(forecasts.times) > 0).all() for forecasts in alone)
+    np.testing.assert_equal(together.times, np.hstack([forecasts.times for forecasts in alone]))
+    np.testing.assert_equal(together.values, np.hstack([forecasts.values for forecasts in alone]))

@@ -87,7 +87,10 @@ class WindowCutter:
         ]
         begins, ends, counts = np.array(known).transpose(1, 0, 2)
         self._fail_unusable(resampled, numbers, read, counts)
-        for at, targets in self._groups(~self._report.failed[:, series], lengths):
+        any_local_steps = table.local_steps[:, numbers].max(axis=0)
+        # By the wall clock, the model may have to forecast an hour that the clock skips.
+        skipped = np.where(any_local_steps, table.clock.hour // any_local_steps.clip(1), 0)
+        for at, targets in self._groups(~self._report.failed[:, series], lengths + skipped):
             first, end = begins[targets, at].min(axis=0), ends[targets, at].max(axis=0)
             # Nothing lies beyond a final gap to draw a line to, so the model forecasts across it.
             stops = (

@@ -18,6 +18,7 @@ from .. import limits
 from ..forecast import accuracy
 from ..forecast.forecaster import Forecaster
 from ..forecast.models import options_for_models, validation_call
+from ..forecast.wall_order import naive_by_the_wall_clock
 from ..quality.status import USUAL_NOTE_BYTES, StatusReport
 from ..request import horizon
 from ..request.arguments import READING_PARAMETERS, ArgumentReader
@@ -188,7 +189,9 @@ class FleetEvaluate:
         resampled = group.resampled
         report = resampler.report
         series = int(resampled.ids[member])
-        first_row = resampler.table.first_rows[series * self._windows]
+        table = resampler.table
+        (numbers,) = table.numbers(np.array([series]))
+        first_row = table.first_rows[numbers[0]]
         lengths = group.lengths[member]
         before = max(0, int(resampled.starts[member] - resampled.begins[member]))
         span = np.array([[member], [resampled.starts[member] - before], [before + lengths.sum()]])
@@ -216,9 +219,12 @@ class FleetEvaluate:
                     scores[target, place] = accuracy.metrics(
                         actual, forecasts, model.options.quantiles, scale
                     )
-            naive = accuracy.seasonal_naive(values, starts, len(steps), season).clip(
-                *self._options.bounds
-            )
+            naive = accuracy.seasonal_naive(values, starts, len(steps), season)
+            for window in np.flatnonzero(table.local_steps[target, numbers] * (season > 1)):
+                naive[window, : lengths[window]] = naive_by_the_wall_clock(
+                    values[: starts[window]], season, table, target, numbers[window]
+                )
+            naive = naive.clip(*self._options.bounds)
             scores[target, -1] = accuracy.metrics(actual, naive[None], (), scale)
 
     def _result(

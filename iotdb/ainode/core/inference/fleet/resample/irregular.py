@@ -67,7 +67,7 @@ def _resample_on_clock(
     plain = np.ones(len(stamps), bool)
     for grid, members in calendar_grids(stamps, even, earlier, options):
         plain[members] = False
-        _note_calendar(block.ids[members], grid, report)
+        _note_calendar(block.ids[members], grid, options, report)
         regular, steps = np.ones(len(members), bool), np.full(len(members), grid.step)
         plan = GridPlan(grid, grid, regular, steps // 4, steps, ~regular, ~regular)
         yield from _resample(block.select(members), stamps.select(members), plan, options, report)
@@ -224,12 +224,16 @@ def _on_schedule(schedule: WeeklyGrid, asked: TimeGrid, step: int, start: int | 
     return WeeklyGrid(clock, phases, step) if len(phases) * step < 7 * clock.day else asked
 
 
-def _note_calendar(series: Counts, grid: TimeGrid, report: StatusReport) -> None:
+def _note_calendar(
+    series: Counts, grid: TimeGrid, options: ResampleOptions, report: StatusReport
+) -> None:
     if isinstance(grid, WeeklyGrid):
+        zone = "" if grid.clock.zone is options.clock.zone else f", in {grid.clock.zone}"
         report.note(
             series,
-            f"It keeps to a weekly schedule ({schedule_text(grid)}), and is forecast on that. "
-            "calendar => 'continuous' reads it on even steps, and fill says what the others mean.",
+            f"It keeps to a weekly schedule ({schedule_text(grid)}{zone}), and is forecast on "
+            f"that. {options.spell('calendar', 'continuous')} reads it on even steps, and fill "
+            "says what the others mean.",
         )
     elif isinstance(grid, MonthlyGrid) and "0" in grid.weekdays:
         report.note(

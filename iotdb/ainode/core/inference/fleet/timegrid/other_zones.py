@@ -12,6 +12,8 @@ from .grid import TimeGrid
 from .times import Times
 from .wall_clock import WallClock, clock_of
 
+# Nearly all clocks that change do so on the days of one of these.
+ZONES_OF_CLOCK_CHANGES = "Europe/Berlin", "America/New_York", "Australia/Sydney"
 # A zone for each set of midnights that move with the seasons, and its hours ahead of UTC in winter.
 _ZONES_THAT_CHANGE = {
     "Europe/Berlin": 1,

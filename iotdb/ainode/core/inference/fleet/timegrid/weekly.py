@@ -14,9 +14,10 @@ from numpy.typing import NDArray
 
 from ...api.ragged import Counts, Flags
 from .grid import WORKING_DAYS, EvenGrid, WeeklyGrid, follows_the_clock
+from .other_zones import ZONES_OF_CLOCK_CHANGES
 from .step import TIMES_FOR_PHASE, anchors_of
 from .times import Times, runs
-from .wall_clock import WallClock
+from .wall_clock import WallClock, clock_of
 
 Bits: TypeAlias = NDArray[np.float64]
 
@@ -56,13 +57,25 @@ def weekly_grids(times: Times, even: EvenGrid, clock: WallClock) -> dict[WeeklyG
     changed = clock.wall(times.firsts) - times.firsts != clock.wall(times.lasts) - times.lasts
     best: dict[int, tuple[float, _Found]] = {}
     in_zone, in_utc = ~settled | even.local, np.where(settled, ~even.local, changed)
-    for tried_clock, tried in (clock, in_zone), (clock.utc, in_utc):
-        indices = np.flatnonzero(tried)
+
+    def try_clock(tried_clock: WallClock, indices: Counts, margin: float = 0) -> None:
         for index, saved, found in _schedules(
             times.select(indices), even.select(indices), tight[indices], tried_clock
         ):
-            if saved > best.get(member := int(members[indices[index]]), (0,))[0]:
-                best[member] = saved, found
+            member = int(members[indices[index]])
+            if saved - margin > best.get(member, (0,))[0]:
+                best[member] = saved - margin, found
+
+    try_clock(clock, np.flatnonzero(in_zone))
+    try_clock(clock.utc, np.flatnonzero(in_utc))
+    # A schedule that follows another zone's clock moves by an hour on this one, which blurs it.
+    scheduled = members.searchsorted(sorted(best))
+    for zone in ZONES_OF_CLOCK_CHANGES if best else ():
+        other = clock_of(zone, clock.second)
+        ends = np.array([times.firsts[scheduled], times.lasts[scheduled]])
+        changes = np.diff(other.wall(ends) - ends, axis=0)[0] != 0
+        if other is not clock:
+            try_clock(other, scheduled[changes], _MARGIN_BITS)
     groups: dict[_Found, list[int]] = {}
     for member, (_, found) in sorted(best.items()):
         groups.setdefault(found, []).append(member)

@@ -25,6 +25,7 @@ from ...fleet.resample.gaps import interpolated
 from ...fleet.resample.irregular import calendar_grids
 from ...fleet.timegrid.grid import EvenGrid
 from ...fleet.timegrid.monthly import split_months
+from ...fleet.timegrid.other_zones import ZONES_OF_CLOCK_CHANGES
 from ...fleet.timegrid.step import common_gaps, first_rates, infer_even_grid
 from ...fleet.timegrid.times import Times
 from ...fleet.timegrid.wall_clock import WallClock
@@ -39,8 +40,6 @@ _LEAST_SHARE_ADJACENT = 1 / 3
 # As milliseconds these lie after the year 5000; as the next finer unit, in 1973.
 _FIRST_MICROSECONDS = 10**14
 _FIRST_NANOSECONDS = 10**17
-# Nearly all clocks that change do so on the days of one of these.
-_ZONES_OF_CLOCK_CHANGES = "Europe/Berlin", "America/New_York", "Australia/Sydney"
 
 
 def most_steps(rows: int, columns: int) -> int:
@@ -99,7 +98,7 @@ def _keeps_to_a_calendar(series: Times, grid: EvenGrid, in_utc: ResampleOptions)
     earlier_steps = first_rates(series, grid.steps)
     # In UTC, a local schedule moves by an hour when its clock changes, which can hide it.
     samples_s = np.linspace(series.firsts[0], series.lasts[0], 5) / in_utc.ticks_per_second
-    changing_zones = [zone for zone in _ZONES_OF_CLOCK_CHANGES if _clock_changes(zone, samples_s)]
+    changing_zones = [zone for zone in ZONES_OF_CLOCK_CHANGES if _clock_changes(zone, samples_s)]
     for zone in "UTC", *changing_zones:
         clock_options = replace(in_utc, zone=zone)
         for offset in _likely_offsets(series.ticks, clock_options.clock):
