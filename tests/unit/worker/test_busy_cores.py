@@ -22,6 +22,10 @@ def room(cpus, ours, others):
         (2, 1.95, 0.05, 2, 2),
         (2, 0, 0, 2, 2),
         (2, 1.3, 0.7, 1, 2),
+        # A DataNode's short bursts leave time to spare. The same share on full cores does not.
+        (2, 1.25, 0.6, 2, 2),
+        (2, 1.4, 0.6, 1, 2),
+        (2, 0.85, 1, 1, 2),
         (2, 0.29, 1.71, 1, 1),
         (2, 0, 2, 1, 1),
         (32, 0, 4, 28, 32),

@@ -12,6 +12,9 @@ from typing import NamedTuple
 import psutil
 
 _PERIOD_S = 0.25
+_LEAST_IDLE_CORES = 0.03
+# A DataNode works in short bursts. A thread gains even from a core that is this busy with them.
+_BURSTY_SHARE = 0.7
 _BUSY_STATES = "user", "nice", "system", "irq", "softirq", "steal"
 
 
@@ -48,10 +51,13 @@ class Room(NamedTuple):
         cpus, seconds = before.busy_s.keys() & after.busy_s.keys(), after.wall_s - before.wall_s
         busy = sum(after.busy_s[cpu] - before.busy_s[cpu] for cpu in cpus) / seconds
         others = busy - (after.own_s - before.own_s) / seconds
-        # Where they shared a core with us, others wanted up to twice the time that they got.
-        threads = max(1, round(len(cpus) - min(busy, 2 * others)))
+        if len(cpus) - busy < _LEAST_IDLE_CORES:
+            # Others shared a core with us, and wanted up to twice the time that they got.
+            threads = round(len(cpus) - min(busy, 2 * others))
+        else:
+            threads = math.floor(len(cpus) - others + _BURSTY_SHARE)
         # Where Linux shares the time out by thread, too few lanes would be left too little.
-        return cls(threads, max(len(cpus) // 2, math.ceil(2 * (len(cpus) - others))))
+        return cls(max(1, threads), max(len(cpus) // 2, math.ceil(2 * (len(cpus) - others))))
 
 
 class Cores:
