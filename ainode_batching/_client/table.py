@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import unicodedata
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -16,6 +15,7 @@ from iotdb.ainode.core.inference.wire.frame import NULL, Frame, Texts
 
 from .columns import as_doubles
 from .grouping import Groups, rising_order
+from .key_checks import check_keys
 from .timeline import Timeline
 
 # Of a series that has been given up, the node needs only a sample.
@@ -47,7 +47,9 @@ class Table:
         self._keys = {key.name: key.array.take(self._groups.first_rows()) for key in keys}
         self.offsets = self._groups.offsets()
         self.series = len(self.offsets) - 1
-        self.doubts = [*self._timeline.warnings, *filter(None, map(_spellings, self._keys.items()))]
+        key_findings = check_keys(self._keys, groups, self._timeline.ticks)
+        self._bad_keys = key_findings.statuses
+        self.doubts = [*self._timeline.warnings, *key_findings.warnings]
 
     def block(self, series: range, abandoned_for: str | None) -> bytes:
         """With each series' rows in order of time, which the node reads fastest."""
@@ -60,6 +62,9 @@ class Table:
         if abandoned_for:
             rows = np.r_[rows][-min(_SAMPLE_ROWS, self.layout["most_rows"]) :]
             offsets, head = np.array([0, len(rows)]), head | {"abandoned": {0: abandoned_for}}
+        elif self._bad_keys and (failed := self._bad_keys.keys() & series):
+            abandoned = {number - series.start: self._bad_keys[number] for number in failed}
+            head = head | {"abandoned": abandoned}
         _check_size(offsets[-1], self.layout["most_rows"], "rows")
         columns = [column[rows] for column in self._doubles]
         doubles = columns[0][None] if len(columns) == 1 else np.array(columns)
@@ -89,19 +94,6 @@ class Table:
         for name, kind in self.layout["outputs"]:
             result[self._labels.get(name, name)] = readers[kind]()
         return pd.DataFrame(result, copy=False)
-
-
-def _spellings(key: tuple[Any, Any]) -> str | None:
-    """Of a key column, two values that a person would take for one."""
-    name, values = key
-    if values.dtype.kind != "O":
-        return None
-    seen: dict[str, str] = {}
-    for text in dict.fromkeys(each for each in np.asarray(values) if isinstance(each, str)):
-        first = seen.setdefault(unicodedata.normalize("NFKC", text).strip().casefold(), text)
-        if first != text:
-            return f"The key {name} holds both {first!a} and {text!a}, which are different series."
-    return None
 
 
 def _check_size(count: int, limit: int, what: str) -> None:

@@ -572,7 +572,14 @@ def test_a_forgotten_key_is_named(node, data, targets):
     assert status.startswith("The column meter changes within this series. Add it to keys")
 
 
-def test_a_column_that_takes_turns_is_warned_of(node):
+def test_a_column_that_takes_turns_at_uneven_times_is_a_forgotten_key(node):
+    data = two_meters()
+    data.loc[30:, "time"] += pd.Timedelta("10min")
+    (status,) = node.forecast(data).status
+    assert status.startswith("The column meter changes within")
+
+
+def test_a_column_that_takes_turns_at_even_steps_is_warned_of(node):
     data = two_meters()
     data.loc[30:, "time"] += pd.Timedelta("30min")
     with pytest.warns(FleetWarning, match="The column meter changes within"):
@@ -580,10 +587,10 @@ def test_a_column_that_takes_turns_is_warned_of(node):
 
 
 @pytest.mark.parametrize(("form", "stray"), [("%Y%m%d", 0), ("%Y%m%d", 99991231), ("%y%m%d", 0)])
-def test_dates_written_as_numbers_are_refused_but_a_count_is_not(node, form, stray):
+def test_dates_written_as_numbers_fail_but_a_count_does_not(node, form, stray):
     numbers = [*pd.date_range("2026-01-01", periods=60).strftime(form).astype(int), stray]
-    with pytest.raises(FleetError, match=f"format='{form}'"):
-        node.forecast(meters(["a"], numbers))
+    (status,) = node.forecast(meters(["a"], numbers)).status
+    assert f"format='{form}'" in status
     assert node.forecast(meters(["a"], range(2_000_001, 2_000_100))).time[0] == 2_000_100
 
 
@@ -642,13 +649,68 @@ def test_times_in_fractions_of_a_second(node, first):
     ]
 
 
+def test_seconds_since_1970_are_read_as_seconds(node):
+    data = meters(times=1_767_225_600 + 3600 * np.arange(6))
+    with pytest.warns(FleetWarning, match="read as seconds"):
+        result = node.forecast(data, keys="meter", details=True)
+    assert set(result.step) == {"1h"}
+    assert result.equals(node.forecast(data, keys="meter", details=True, time_unit="s"))
+    assert node.forecast(data, keys="meter", details=True, time_unit="ms").step[0] != "1h"
+
+
 @pytest.mark.parametrize(
-    ("first", "step", "remedy"),
-    [(1_767_225_600, 3600, "time_unit='s'"), (46_034, 0.25, "unit='D'")],
+    ("times", "arguments"),
+    [
+        (pd.date_range("2026-01-01", periods=50, freq="h"), {}),
+        (pd.date_range("2026-01-01", periods=50, freq="B"), {}),
+        (pd.date_range("2020-01-01", periods=50, freq="MS"), {}),
+        (pd.date_range("2026-01-01", periods=50, freq="D"), {"output_interval": "1w"}),
+    ],
 )
-def test_times_that_are_no_milliseconds_are_warned_of(node, first, step, remedy):
-    with pytest.warns(FleetWarning, match=remedy):
-        node.forecast(meters(times=first + step * np.arange(6)), keys="meter")
+def test_a_spreadsheets_days_fail_with_a_remedy_that_works(node, times, arguments):
+    days = (times - pd.Timestamp("1899-12-30")) / pd.Timedelta("1D")
+    data = pd.read_csv(io.StringIO(meters(["a"], days).to_csv(index=False, float_format="%.6f")))
+    (status,) = node.forecast(data, keys="meter", **arguments).status
+    remedy = re.search("Convert them with (.*), or set time_unit='ms'", status)[1]
+    assert list(eval(remedy, {"pandas": pd, "times": data.time})) == list(times)
+    assert set(node.forecast(data, keys="meter", time_unit="ms").status) == {"ok"}
+
+
+@pytest.mark.filterwarnings("error")
+def test_an_even_count_goes_on_whether_or_not_it_is_a_spreadsheets_days(node):
+    result = node.forecast(meters(["a"], range(46_000, 46_050)), keys="meter")
+    assert list(result.time) == [46_050, 46_051]
+
+
+def hourly_meters(keys):
+    return meters(keys, pd.date_range("2026-01-01", periods=30, freq="h"))
+
+
+@pytest.mark.parametrize("other", ["SÜD", "süd ", "su\u0308d"])
+@pytest.mark.parametrize("rows", [range(20, 30), [7, 19]])
+def test_a_series_whose_key_changes_its_spelling_fails(node, other, rows):
+    data = hourly_meters(["süd", "nord"])
+    data.loc[rows, "meter"] = other
+    statuses = node.forecast(data, keys="meter").groupby("meter").status.first()
+    assert statuses.pop("nord") == "ok"
+    assert len(statuses) == 2 and statuses.str.startswith("The key meter holds both").all()
+    assert set(node.forecast(data.astype({"meter": "category"}), keys="meter").status) == {"ok"}
+
+
+@pytest.mark.parametrize("empty", [None, "", " "])
+@pytest.mark.parametrize("keys", [["meter"], ["site", "meter"]])
+@pytest.mark.parametrize("rows", [range(22, 30), [3, 4, 35, 36], [*range(1, 30), *range(31, 60)]])
+def test_rows_that_lost_their_key_fail(node, empty, keys, rows):
+    data = hourly_meters(["a", "b"]).assign(site="north")
+    data.loc[rows, "meter"] = empty
+    result = node.forecast(data, keys=keys)
+    (status,) = result.status[~result.meter.isin(["a", "b"])]
+    assert status.startswith("The key meter is empty in these rows")
+
+
+def test_a_whole_series_may_have_an_empty_key(node):
+    assert set(node.forecast(hourly_meters(["a", None]), keys="meter").status) == {"ok"}
+    assert set(node.forecast(hourly_meters([7, None]), keys="meter").status) == {"ok"}
 
 
 @pytest.mark.parametrize("other", ["SÜD", "süd ", "su\u0308d"])

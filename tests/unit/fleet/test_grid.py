@@ -88,11 +88,10 @@ def test_duplicates_are_averaged_and_null_ones_left_out():
 
 
 def test_every_row_sent_twice_does_not_shorten_the_step():
-    result = run(fleet_of(np.concatenate([hourly(20), hourly(20) + MINUTE])), 1)
-    assert result.inputs == [[list(range(10, 30))]]
-    assert (
-        np.diff(run(fleet_of(np.concatenate([hourly(20), hourly(20) + MINUTE]))).times)[0] == HOUR
-    )
+    times = np.concatenate([hourly(20), hourly(20) + MINUTE])
+    result = run(fleet_of((times, np.tile(np.arange(20), 2))), 2)
+    assert result.inputs == counting(20)
+    assert np.diff(result.times) == HOUR
 
 
 def test_nulls_and_missing_rows_are_gaps_or_interpolated():

@@ -61,13 +61,6 @@ def test_each_target_has_its_own_unfinished_step():
     assert run(fleet).inputs == [[[24] * 4, [24, 24, 24, None]]]
 
 
-def test_a_sum_over_missing_rows_is_in_doubt():
-    times = np.delete(hourly(120), [30, 31])
-    arguments = {"interval_ticks": DAY, "aggregate": "sum"}
-    assert run(fleet_of((times, np.ones(118)), **arguments)).doubts == {"sums"}
-    assert not run(fleet_of((times, np.ones(118)), fill="zero", **arguments)).doubts
-
-
 def test_a_sum_is_divided_among_shorter_steps():
     series = hourly(9), np.full(9, 8.0)
     assert set(read(series, interval_ticks=15 * MINUTE, aggregate="sum")) == {2}
@@ -197,13 +190,6 @@ def test_ordinary_data_has_no_note(values):
     assert result.notes == ["", ""] and not result.doubts
 
 
-def test_rows_at_no_fixed_times_or_at_one_time_are_in_doubt():
-    assert run(fleet_of(events(200, 10))).doubts == {"fill"}
-    twice = hourly(100).repeat(2), WAVE
-    assert run(fleet_of(twice)).doubts == {"repeats"}
-    assert not run(fleet_of(twice, aggregate="mean")).doubts
-
-
 @pytest.mark.parametrize("hours", [13, 120])
 def test_a_sensor_that_slowed_down_is_read_at_its_new_rate(hours):
     times = [*(T0 - MINUTE * np.arange(3000, 0, -1)), *hourly(hours)]
@@ -305,13 +291,14 @@ def test_a_backtest_with_align_to_ends_at_the_last_whole_day():
     assert result.times == hourly(96)[72:].tolist()
 
 
-def test_a_stale_target_fails_alone_and_is_in_doubt_without_a_limit():
+def test_a_stale_target_fails_alone():
     values = [WAVE, np.where(np.arange(200) < 80, WAVE, NAN)]
     arguments = {"targets": 2, "start_time": T0 + 200 * HOUR}
     result = run(fleet_of((hourly(200), values), max_staleness=Duration(2 * DAY), **arguments))
     reason = "Target 2: Its last value is 5d old at the start, and max_staleness is 2d."
     assert result.forecasts.failures == {0: reason} and result.inputs == [[WAVE.tolist()]]
-    assert run(fleet_of((hourly(200), values), **arguments)).doubts == {"stale"}
+    status = run(fleet_of((hourly(200), values), **arguments)).forecasts.failures[0]
+    assert status.startswith("Target 2: 2 has had no value for 5d")
 
 
 @pytest.mark.parametrize("model", [ANY_MODEL, NO_GAPS])
@@ -441,22 +428,8 @@ def test_a_day_that_lacks_most_rows_is_a_gap_also_for_a_covariate():
     )
 
 
-def test_rows_that_are_there_twice_are_in_doubt_for_a_sum():
-    times = np.sort([*hourly(96), *hourly(24)])
-    assert run(fleet_of((times, np.ones(120)), interval_ticks=DAY, aggregate="sum")).doubts == {
-        "twice"
-    }
-
-
 @pytest.mark.parametrize(("aggregate", "day"), [("mean", 1), ("min", 0), ("max", 2)])
 def test_missing_hours_are_zeros_within_a_day(aggregate, day):
     times = hourly(240)[np.arange(240) % 24 < 12]
     arguments = {"interval_ticks": DAY, "fill": "zero", "aggregate": aggregate}
     assert set(read((times, np.full(120, 2)), **arguments)) == {day}
-
-
-@pytest.mark.parametrize(("step", "silent"), [(HOUR, 168), (DAY, 21), (MINUTE, 600)])
-def test_a_long_silence_is_in_doubt_whatever_the_horizon(step, silent):
-    series = T0 + step * np.arange(200), WAVE
-    assert run(fleet_of(series, start_time=T0 + step * (200 + silent)), 96).doubts == {"stale"}
-    assert not run(fleet_of(series, start_time=T0 + step * 202, align_to=A_DAY)).doubts

@@ -12,6 +12,8 @@ MAX_REPLY_VALUES = 4_000_000
 MAX_VALUES_OF_UNKNOWN_REPLY = 1_000_000
 """With `horizon`, unless one series has more. A frame reserves all of it, so it is smaller."""
 MAX_COLUMNS = 512
+MAX_CATEGORIES = 10_000
+"""The different values of a text covariate in one series."""
 MAX_QUANTILES = 32
 MAX_BACKTEST = 1_000
 MAX_GRID_VALUES = 4_000_000

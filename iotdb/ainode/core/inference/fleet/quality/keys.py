@@ -2,53 +2,61 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import numpy as np
 
-from ...api.ragged import Counts, spans
-from ...wire.frame import Frame, Texts
+from ...api.ragged import Counts, Flags
 from ..timegrid.times import NO_GAP, Times
+from .status import StatusReport
+from .texts import TextColumn
 
 _FEW_SERIES = 4
+# With more, the rows at one time still fail the series, though its status names no column.
+_MOST_KEYS = 100_000
 
 
-def changes_within(labels: Texts, rows: Frame) -> Counts:
-    """The series in which the column changes."""
-    return np.unique(_changes(labels, rows)[0])
-
-
-def side_by_side(labels: Texts, rows: Frame) -> tuple[Counts, Counts]:
-    """The series in which it tells apart rows at about one time, and those where it takes turns."""
-    series, lasts = _changes(labels, rows)
+def check_unused_column(
+    labels: TextColumn, name: str | None, times: Times, sql: bool, report: StatusReport
+) -> Iterator[None]:
+    """In SQL the column must not change within a series. A DataFrame often has more columns than
+    it needs, so there it must not tell rows apart. It yields for a pause.
+    """
+    series, rows = labels.changes()
     if not len(series):
-        return series, series
-    times = Times.from_ticks(rows.integers[0], rows.offsets)
+        return
+    changes = f"The column {name} changes within this series. Add it to"
+    if sql:
+        reason = f"{changes} ORDER BY if it tells series apart, or leave it out of data."
+        report.fail_many(np.unique(series), reason)
+        return
+    reason = f"{changes} keys if it tells series apart, or else set aggregate."
+    change_counts = np.bincount(series, minlength=len(times))
+    crowded = _changes_at_one_time(times, series, rows)
+    takes_turns = (change_counts >= 10) & (5 * change_counts >= 4 * times.counts)
+    for suspect in np.flatnonzero(crowded | takes_turns).tolist():
+        # A key comes back at time after time, as a measurement or a remark does not.
+        most_keys = min(times.counts[suspect], change_counts[suspect] + 3) // 2
+        limit = min(most_keys, _MOST_KEYS) if crowded[suspect] else 0
+        distinct = len((yield from labels.distinct(suspect, max(limit, _FEW_SERIES))))
+        if distinct <= limit or (
+            distinct <= _FEW_SERIES and not _is_evenly_spaced(times[suspect][0])
+        ):
+            report.fail(suspect, reason)
+        elif distinct <= _FEW_SERIES:
+            # Each turn has steps of its own, and so its own forecast, with or without the key.
+            report.note(np.array([suspect]), reason, warning="key")
+
+
+def _changes_at_one_time(times: Times, series: Counts, rows: Counts) -> Flags:
+    """Whether the column often changes between rows at one time, or at about one time."""
     gaps = np.where(times.gaps == NO_GAP, 0, times.gaps)
-    around = np.maximum(gaps[lasts - 1], gaps.take(lasts + 1, mode="clip"))
-    same, close, changes = (
-        np.bincount(series, weights, len(times))
-        for weights in (gaps[lasts] == 0, gaps[lasts] <= around // 8, None)
-    )
-    crowded = (close >= 2) & (
-        (same >= np.minimum(5, times.counts / 10)) | (3 * close >= times.counts)
-    )
-    found = np.flatnonzero(crowded | ((changes >= 10) & (5 * changes >= 4 * times.counts)))
-    # A key comes back at time after time, as a measurement or a remark does not.
-    texts, bounds = _hashes(labels), np.cumsum(labels.counts).searchsorted(rows.offsets, "right")
-    distinct = np.array([len({*texts[bounds[n] : bounds[n + 1]]}) for n in found.tolist()], int)
-    sure = crowded[found] & (2 * distinct <= np.minimum(times.counts[found], changes[found] + 3))
-    return found[sure], found[~sure & (distinct <= _FEW_SERIES)]
+    around = np.maximum(gaps[rows - 1], gaps.take(rows + 1, mode="clip"))
+    same = np.bincount(series, gaps[rows] == 0, len(times))
+    close = np.bincount(series, gaps[rows] <= around // 8, len(times))
+    return (close >= 2) & ((same >= np.minimum(5, times.counts / 10)) | (3 * close >= times.counts))
 
 
-def _changes(labels: Texts, rows: Frame) -> tuple[Counts, Counts]:
-    """For each: its series, and the row before it."""
-    ends = np.cumsum(labels.counts)
-    series = rows.offsets.searchsorted(ends, "right") - 1
-    inside = rows.offsets[series] != ends
-    return series[inside], ends[inside] - 1
-
-
-def _hashes(labels: Texts) -> list[float]:
-    """One for each run, which is far quicker than its text."""
-    sizes, data = labels.sizes.clip(0), np.frombuffer(labels.data, np.uint8)
-    weights = np.sqrt(np.pi + spans(0, sizes))
-    return np.bincount(np.arange(len(sizes)).repeat(sizes), data * weights, len(sizes)).tolist()
+def _is_evenly_spaced(ticks: Counts) -> bool:
+    gaps = np.diff(ticks)
+    return bool(np.mean(np.abs(np.diff(gaps)) <= gaps[1:] // 4) >= 0.5)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -42,9 +42,9 @@ class StatusReport:
             reasons.setdefault(target, reason)
             self.failed[target, series] = True
 
-    def fail_many(self, series: Counts, reason: str) -> None:
+    def fail_many(self, series: Counts, reason: str, targets: Sequence[int] | None = None) -> None:
         for series_id in series.tolist():
-            self.fail(series_id, reason)
+            self.fail(series_id, reason, targets)
 
     def copy_failures(self, other: StatusReport, series: Counts) -> None:
         """Fails each target of these series that has failed in the other report."""

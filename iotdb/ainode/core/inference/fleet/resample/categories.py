@@ -2,21 +2,34 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from ...api import Series
 from ...api.ragged import Counts
-from ...wire.frame import Texts
+from ..limits import MAX_CATEGORIES
+from ..quality.status import StatusReport
+from ..quality.texts import NULL_RANK, TextColumn
+from ..request.series import SeriesRows
 
-_NULL = 2**24
-"""It is a category of its own, and the last. A frame has fewer texts."""
 
-
-def numbered(texts: Texts) -> Series:
-    """Each row's category, as its place in the order of the texts."""
-    values = texts.values()
-    places = {text: n for n, text in enumerate(sorted({*values} - {None}, key=str))}
-    return np.array([places.get(text, _NULL) for text in values], float).repeat(texts.counts)
+def read_categories(
+    texts: TextColumn, name: str, fleet: SeriesRows, column: int, report: StatusReport
+) -> Iterator[None]:
+    """Fills a column with the rank of each row's text in its series. It yields for a pause."""
+    for series in range(len(fleet)):
+        rows = slice(fleet.times.begins[series], fleet.times.ends[series])
+        distinct = yield from texts.distinct(series, MAX_CATEGORIES)
+        if len(distinct) <= MAX_CATEGORIES:
+            fleet.values[column, rows] = yield from texts.ranks(series, distinct)
+        else:
+            fleet.values[column, rows] = NULL_RANK
+            report.fail(
+                series,
+                f"The text covariate {name} has more than {MAX_CATEGORIES:,} different values, "
+                "which is the limit. Leave it out, or convert it if it holds numbers.",
+            )
 
 
 def encode(past: Series, future: Series, targets: Series, points: Counts, horizons: Counts) -> None:
@@ -28,8 +41,8 @@ def encode(past: Series, future: Series, targets: Series, points: Counts, horizo
     windows = np.arange(len(points))
     owners, later_owners = windows.repeat(points), windows.repeat(horizons)
     seen, ahead = ~np.isnan(past), ~np.isnan(future)
-    keys, places = np.unique(owners[seen] * 2.0 * _NULL + past[seen], return_inverse=True)
-    key_owners = (keys // (2 * _NULL)).astype(np.int64)
+    keys, places = np.unique(owners[seen] * 2.0 * NULL_RANK + past[seen], return_inverse=True)
+    key_owners = (keys // (2 * NULL_RANK)).astype(np.int64)
     if len(targets) == 1:
         known = ~np.isnan(targets[0])
         values = np.where(known, targets[0], 0)
@@ -44,7 +57,7 @@ def encode(past: Series, future: Series, targets: Series, points: Counts, horizo
             np.arange(len(keys)) - key_owners.searchsorted(key_owners),
         )
     past[seen] = codes[places]
-    wanted = later_owners[ahead] * 2.0 * _NULL + future[ahead]
+    wanted = later_owners[ahead] * 2.0 * NULL_RANK + future[ahead]
     at = keys.searchsorted(wanted)
-    others = np.where(future[ahead] == _NULL, np.nan, unseen[later_owners[ahead]])
+    others = np.where(future[ahead] == NULL_RANK, np.nan, unseen[later_owners[ahead]])
     future[ahead] = np.where(np.append(keys, -1)[at] == wanted, np.append(codes, 0)[at], others)

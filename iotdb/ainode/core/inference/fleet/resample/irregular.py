@@ -10,8 +10,9 @@ import numpy as np
 from ...api.ragged import Counts, Flags
 from ...wire.frame import NULL
 from ..limits import MAX_STEP, MAX_TIME
-from ..quality import data_warnings
 from ..quality.missing import any_known
+from ..quality.repeated_times import check_repeated_times
+from ..quality.silences import check_silences
 from ..quality.status import StatusReport
 from ..request.options import ResampleOptions
 from ..request.series import SeriesRows
@@ -64,6 +65,8 @@ def _resample_on_clock(
     even = usual.grid
     earlier = first_rates(stamps, even.steps) * (not options.filled)
 
+    check_repeated_times(block, even.steps, options, report)
+
     plain = np.ones(len(stamps), bool)
     for grid, members in calendar_grids(stamps, even, earlier, options):
         plain[members] = False
@@ -80,7 +83,6 @@ def _resample_on_clock(
         )
         plain &= ~split
     _note_rates(block.ids, earlier * plain, even.steps, options, report)
-    data_warnings.check_rows(block, stamps, even.steps, plain & (earlier == 0), options, report)
     if len(members := np.flatnonzero(plain)):
         plan = GridPlan(even, even, *usual[1:], earlier > 0, earlier > even.steps).select(members)
         yield from _resample(block.select(members), stamps.select(members), plan, options, report)
@@ -111,6 +113,10 @@ def _resample(
     options: ResampleOptions,
     report: StatusReport,
 ) -> Iterator[GridGroup]:
+    grid = source_plan.source
+    check_silences(
+        block, stamps, grid, source_plan.regular, source_plan.rate_changed, options, report
+    )
     for members, plan in _plans(source_plan, stamps, options):
         yield from resample_block(block.select(members), plan, options, report)
 

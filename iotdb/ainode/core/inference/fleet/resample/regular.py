@@ -7,6 +7,7 @@ import numpy as np
 from ...api.ragged import Counts
 from ..limits import MAX_TIME
 from ..quality.missing import known_between
+from ..quality.silences import FEW_MISSING
 from ..request.options import ResampleOptions
 from ..request.series import SeriesRows
 from ..timegrid.grid import EvenGrid, TimeGrid, follows_the_clock
@@ -51,6 +52,11 @@ def resample_regular(fleet: SeriesRows, options: ResampleOptions) -> GridGroup:
         # One column's NULL is a step without a row.
         for column in fleet.values:
             regular &= known_between(column[None], known_begins, known_ends)[2] == counts
+    elif options.fill is None and len(targets) > 1:
+        # One target's NULLs may stand for zeros, or for no change.
+        for target in targets:
+            firsts, lasts, target_counts = known_between(target[None], known_begins, known_ends)
+            regular &= target_counts >= (1 - FEW_MISSING) * (lasts - firsts)
     regular &= np.abs(grid.anchors + 1.0 * grid.steps * stops) + 1.0 * grid.steps * reach < MAX_TIME
     lengths = options.extent.window_lengths(output_grid, stops, starts)
     regular &= (lengths <= options.extent.horizon).all(axis=1)

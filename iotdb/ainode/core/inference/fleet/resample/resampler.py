@@ -7,8 +7,8 @@ from collections.abc import Generator, Iterator
 import numpy as np
 
 from ...wire.frame import NULL
-from ..quality import data_warnings
 from ..quality.missing import known_between
+from ..quality.staleness import check_staleness
 from ..quality.status import StatusReport
 from ..quality.values import note_totals, without_sentinels
 from ..request.options import ResampleOptions
@@ -79,7 +79,7 @@ class Resampler:
         fleet = self._fleet = yield from without_sentinels(self._fleet, options, self.report)
         note_totals(fleet, options, self.report)
         for target in range(options.columns.targets):
-            data_warnings.check_staleness(fleet, target, options, self.report)
+            check_staleness(fleet, target, options, self.report)
             yield None
         others = ~np.asarray(self.report.failed.all(axis=0))
         regular = resample_regular(fleet, options)

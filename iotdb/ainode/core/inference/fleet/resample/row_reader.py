@@ -7,13 +7,14 @@ from collections.abc import Iterator
 import numpy as np
 
 from ...wire.frame import Frame
-from ..quality import keys
-from ..quality.numbered_dates import refuse_numbered_dates
+from ..quality.keys import check_unused_column
+from ..quality.numbered_dates import check_numbered_dates
 from ..quality.status import StatusReport
+from ..quality.texts import TextColumn
 from ..request.arguments import ArgumentReader
 from ..request.invocation import number
 from ..request.series import SeriesRows
-from . import categories
+from .categories import read_categories
 
 
 class RowReader:
@@ -31,13 +32,12 @@ class RowReader:
         return SeriesRows.from_arrays(frame.integers[0], values, frame.offsets)
 
     def read(self, frame: Frame, fleet: SeriesRows, report: StatusReport) -> Iterator[None]:
-        """Fills in the values, and yields after each column. Raises InvalidRequest."""
+        """Fills in the values, and yields after each column."""
         invocation = self._arguments.invocation
-        if invocation.times and invocation.times.numbers:
-            refuse_numbered_dates(fleet.times.ticks, invocation.times)
+        yield from check_numbered_dates(fleet.times, invocation, report)
         if fleet.values is not frame.doubles:
             yield from self._copy_values(frame, fleet)
-        yield from self._check_keys(frame, report)
+        yield from self._read_texts(frame, fleet, report)
         for series, reason in invocation.abandoned.items():
             report.fail(series, reason)
 
@@ -52,23 +52,18 @@ class RowReader:
             missing = np.isin(values, nulls) & (not arguments.roles.is_boolean(column))
             fleet.values[index] = np.where(missing, np.nan, values)
             yield None
-        category_texts = frame.texts[: len(arguments.categories)]
-        for index, texts in enumerate(category_texts, len(arguments.doubles)):
-            fleet.values[index] = categories.numbered(texts)
-            yield None
 
-    def _check_keys(self, frame: Frame, report: StatusReport) -> Iterator[None]:
+    def _read_texts(self, frame: Frame, fleet: SeriesRows, report: StatusReport) -> Iterator[None]:
+        """The text covariates come first, and then the columns that may be forgotten keys."""
         arguments = self._arguments
-        label_texts = frame.texts[len(arguments.categories) :]
-        for column, labels in zip(arguments.labels, label_texts, strict=True):
-            name = arguments.roles.names[column]
-            changes = f"The column {name} changes within this series. Add it to"
-            if arguments.invocation.sql:
-                advice = "ORDER BY if it tells series apart, or leave it out of data."
-                report.fail_many(keys.changes_within(labels, frame), f"{changes} {advice}")
-            else:
-                sure, maybe = keys.side_by_side(labels, frame)
-                advice = "keys if it tells series apart, or else set aggregate."
-                report.fail_many(sure, f"{changes} {advice}")
-                report.note(maybe, f"{changes} {advice}", warning="key")
+        columns = (TextColumn(texts, frame.offsets) for texts in frame.texts)
+        for column in range(len(arguments.doubles), arguments.columns.count):
+            name = arguments.columns.name(column)
+            yield from read_categories(next(columns), name, fleet, column, report)
+            yield None
+        sql = arguments.invocation.sql
+        for label, texts in zip(arguments.labels, columns, strict=True):
+            yield from check_unused_column(
+                texts, arguments.roles.names[label], fleet.times, sql, report
+            )
             yield None

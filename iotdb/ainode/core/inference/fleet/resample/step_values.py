@@ -128,7 +128,7 @@ class _Steps:
             if how != "last":
                 self._drop_thin_steps(values, steps)
             if how == "sum":
-                self._check_sums(values, steps)
+                self._scale_sums(values, steps)
         return steps
 
     def _covariate(self, column: int, values: Series) -> Series:
@@ -177,16 +177,19 @@ class _Steps:
         steps[thin] = np.nan
         self._note(cells.owners[thin], "A step that lacks most of its rows was read as a gap.")
 
-    def _check_sums(self, values: Series, steps: Series) -> None:
+    def _scale_sums(self, values: Series, steps: Series) -> None:
+        """Divides a sum among shorter steps, and makes up for the rows that a longer one lost."""
         cells = self._cells
         upsampled = self._plan.upsampled[cells.owners]
         steps[upsampled] *= self._expected[upsampled]
-        short = (cells.counts(values) < self._expected) & ~np.isnan(steps) & self._steady
+        counts = cells.counts(values)
+        short = (counts < self._expected) & ~np.isnan(steps) & self._steady
+        short[cells.spares] = False
+        steps[short] *= self._expected[short] / counts[short]
         self._note(
             cells.owners[short],
-            "Some steps lack rows, so their sums may be too low. If a missing row means none, "
-            "set \"fill\" => 'zero'; if not, aggregate => 'mean' is safe.",
-            warning="sums",
+            "Some steps lack rows, so their sums were scaled up to the whole step. "
+            f"If a missing row means none, set {self._options.spell('fill', 'zero')}.",
         )
 
     def _note(self, members: Counts, text: str, warning: str | None = None) -> None:

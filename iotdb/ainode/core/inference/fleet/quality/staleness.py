@@ -1,0 +1,93 @@
+"""Fails the targets that went silent too long before the forecast's start."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ...api import Series
+from ...api.ragged import Counts, Flags
+from ..limits import MAX_TIME
+from ..request.options import ResampleOptions
+from ..request.series import SeriesRows
+from ..timegrid.times import Times
+from ..timegrid.wall_clock import Duration, WallClock
+from .status import StatusReport
+
+# A silence is long after _MANY_INTERVALS, or after both _FEW_INTERVALS and _DAYS.
+_MANY_INTERVALS = 300
+_FEW_INTERVALS = 7
+_DAYS = 3
+_LONG_WEEKEND_DAYS = 4
+
+
+def check_staleness(
+    fleet: SeriesRows, target: int, options: ResampleOptions, report: StatusReport
+) -> None:
+    """`max_staleness` is the limit. Without it, each series' own intervals set one."""
+    if options.start is None or options.start_time is None:
+        return
+    clock = options.clock
+    ticks = fleet.times.ticks
+    read = ~np.isnan(fleet.values[target]) & (ticks < options.start) & (ticks >= -MAX_TIME)
+    times = fleet.times.where(read)
+    members = np.flatnonzero(times.counts)
+    times = times.select(members)
+    ids = fleet.ids[members]
+    lasts = np.maximum.reduceat(times.ticks, times.begins)
+
+    if limit := options.max_staleness:
+        ages = options.start - lasts
+        for member in np.flatnonzero(ages > limit.size(clock)).tolist():
+            reason = (
+                f"Its last value is {_age_text(ages[member], clock)} old at the start, "
+                f"and max_staleness is {limit.text(clock)}."
+            )
+            report.fail(int(ids[member]), reason, [target])
+        return
+
+    ages = options.start_time - lasts
+    name = options.columns.name(target)
+    for member in _long_silent(times, lasts, ages, clock):
+        silence = f"{name} has had no value for {_age_text(ages[member], clock)}"
+        if options.filled or options.detecting:
+            report.note(ids[[member]], f"{silence}. max_staleness makes such a series fail.")
+        else:
+            reason = (
+                f"{silence} before output_start_time. To forecast it across that gap, set a longer "
+                f"max_staleness. If silence is data, set {options.spell('fill', 'zero')} "
+                f"or {options.spell('fill', 'previous')}."
+            )
+            report.fail(int(ids[member]), reason, [target])
+
+
+def _long_silent(times: Times, lasts: Counts, ages: Counts, clock: WallClock) -> list[int]:
+    """The series whose silence is long, and longer than their nights and weekends."""
+    # A stray early time lengthens the mean interval, so the rows near the end have their say too.
+    recent = times.where(times.ticks >= (lasts - ages.clip(0)).repeat(times.counts))
+    missed_rows = ages * np.fmax(_row_rates(times, lasts), _row_rates(recent, lasts))
+    silent = []
+    for member in np.flatnonzero(_is_long(ages, missed_rows, clock)).tolist():
+        intervals = np.diff(np.sort(times[member][0]))
+        intervals = np.sort(intervals[intervals > 0])
+        # One interval that outlasts a long weekend was an outage, but two are a habit.
+        had_outage = intervals[-1] > _LONG_WEEKEND_DAYS * clock.day
+        habitual = intervals[-2:][0] if had_outage else intervals[-1]
+        age = ages[member]
+        if age > 2 * habitual and _is_long(age, age / intervals[len(intervals) // 2], clock):
+            silent.append(member)
+    return silent
+
+
+def _row_rates(times: Times, lasts: Counts) -> Series:
+    """The rows in a tick, or NaN for a series that has only one time."""
+    spans = lasts - np.minimum.reduceat(times.ticks, times.begins)
+    return np.where(spans > 0, (times.counts - 1) / spans, np.nan)
+
+
+def _is_long(ages: Counts, missed_rows: Series, clock: WallClock) -> Flags:
+    days_long = (missed_rows > _FEW_INTERVALS) & (ages > _DAYS * clock.day)
+    return days_long | (missed_rows > _MANY_INTERVALS)
+
+
+def _age_text(ticks: int, clock: WallClock) -> str:
+    return Duration(int(ticks)).rounded(clock).text(clock)

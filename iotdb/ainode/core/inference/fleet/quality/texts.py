@@ -1,0 +1,81 @@
+"""Numbers the texts of a column within each series, a bounded amount of work at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Generator
+
+import numpy as np
+
+from ...api.ragged import Counts
+from ...wire.frame import Texts
+
+NULL_RANK = 2**24
+"""NULL counts as a text of its own, and the last."""
+
+# The node's other threads cannot run while Python compares texts.
+_RUNS_BETWEEN_PAUSES = 5_000
+
+
+class TextColumn:
+    """A frame's column of text. A run of equal texts may reach from one series into the next."""
+
+    def __init__(self, texts: Texts, offsets: Counts) -> None:
+        self._texts = texts
+        self._offsets = offsets
+        self._row_ends = np.cumsum(texts.counts)
+        self._byte_ends = np.cumsum(texts.sizes.clip(0))
+        self._runs_since_pause = 0
+
+    def changes(self) -> tuple[Counts, Counts]:
+        """For each change within a series: that series, and the row before the change."""
+        series = self._offsets.searchsorted(self._row_ends, "right") - 1
+        inside = self._offsets[series] != self._row_ends
+        return series[inside], self._row_ends[inside] - 1
+
+    def distinct(self, series: int, limit: int) -> Generator[None, None, set[bytes | None]]:
+        """The texts of a series. It stops early once it has more than the limit."""
+        found: set[bytes | None] = set()
+        for runs in self._pieces(series):
+            found.update((yield from self._read(runs)))
+            if len(found) > limit:
+                break
+        return found
+
+    def ranks(self, series: int, texts: set[bytes | None]) -> Generator[None, None, Counts]:
+        """For each row of a series, the place of its text in the order of these texts."""
+        ordered = sorted(text for text in texts if text is not None)
+        rank_of: dict[bytes | None, int] = {text: rank for rank, text in enumerate(ordered)}
+        rank_of[None] = NULL_RANK
+        ranks: list[int] = []
+        for runs in self._pieces(series):
+            ranks += map(rank_of.__getitem__, (yield from self._read(runs)))
+        runs = self._runs(series)
+        ends = np.minimum(self._row_ends[runs.start : runs.stop], self._offsets[series + 1])
+        return np.repeat(np.array(ranks, np.int64), np.diff(ends, prepend=self._offsets[series]))
+
+    def _runs(self, series: int) -> range:
+        begin, end = self._offsets[series : series + 2].tolist()
+        if begin == end:
+            return range(0)
+        first, last = self._row_ends.searchsorted([begin, end - 1], "right").tolist()
+        return range(first, last + 1)
+
+    def _pieces(self, series: int) -> list[range]:
+        runs = self._runs(series)
+        starts = range(0, len(runs), _RUNS_BETWEEN_PAUSES)
+        return [runs[start : start + _RUNS_BETWEEN_PAUSES] for start in starts]
+
+    def _read(self, runs: range) -> Generator[None, None, list[bytes | None]]:
+        # Each series also has a fixed cost, of about this many runs.
+        self._runs_since_pause += len(runs) + 50
+        if self._runs_since_pause > _RUNS_BETWEEN_PAUSES:
+            self._runs_since_pause = 0
+            yield None
+        sizes = self._texts.sizes[runs.start : runs.stop]
+        ends = self._byte_ends[runs.start : runs.stop]
+        begin = ends[0] - max(sizes[0], 0)
+        data = bytes(self._texts.data[begin : ends[-1]])
+        return [
+            None if size < 0 else data[end - size : end]
+            for size, end in zip(sizes.tolist(), (ends - begin).tolist(), strict=True)
+        ]
