@@ -87,10 +87,8 @@ class WindowCutter:
         ]
         begins, ends, counts = np.array(known).transpose(1, 0, 2)
         self._fail_unusable(resampled, numbers, read, counts)
-        any_local_steps = table.local_steps[:, numbers].max(axis=0)
-        # By the wall clock, the model may have to forecast an hour that the clock skips.
-        skipped = np.where(any_local_steps, table.clock.hour // any_local_steps.clip(1), 0)
-        for at, targets in self._groups(~self._report.failed[:, series], lengths + skipped):
+        jointly = self._jointly(table, numbers)
+        for at, targets in self._groups(~self._report.failed[:, series], jointly):
             first, end = begins[targets, at].min(axis=0), ends[targets, at].max(axis=0)
             # Nothing lies beyond a final gap to draw a line to, so the model forecasts across it.
             stops = (
@@ -153,12 +151,19 @@ class WindowCutter:
             reason = f"Backtest window {nth + 1} of {self._options.extent.backtest}: {reason}"
         self._report.fail(series, reason, None if targets is None else targets.tolist())
 
-    def _groups(self, sound: Flags, lengths: Counts) -> Iterator[tuple[Counts, Counts]]:
+    def _jointly(self, table: WindowTable, numbers: Counts) -> Flags:
+        """Whether the model takes each window's targets together. Its length may decide."""
+        if self._options.columns.targets == 1:
+            return np.zeros(len(numbers), bool)
+        # By the wall clock, the model may have to forecast an hour that the clock skips.
+        local_steps = table.local_steps[:, numbers].max(axis=0)
+        skipped = np.where(local_steps, table.clock.hour // local_steps.clip(1), 0)
+        lengths = table.lengths[numbers] + skipped
+        distinct = np.unique(lengths).tolist()
+        return np.isin(lengths, [*filter(self._facts.forecasts_jointly, distinct)])
+
+    def _groups(self, sound: Flags, jointly: Flags) -> Iterator[tuple[Counts, Counts]]:
         """Windows that can share a call, and their targets."""
-        jointly = np.zeros(len(lengths), bool)
-        if len(sound) > 1:
-            distinct = np.unique(lengths).tolist()
-            jointly = np.isin(lengths, [*filter(self._facts.forecasts_jointly, distinct)])
         if not jointly.all():
             targets, at = np.nonzero(sound & ~jointly)
             yield at, targets[None]

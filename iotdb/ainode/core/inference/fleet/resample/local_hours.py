@@ -157,7 +157,8 @@ def _follows_people(past: _Past, clock: WallClock) -> Flags:
 def _weekends_differ(past: _Past, clock: WallClock) -> Flags:
     # The series of a fleet mostly share their last day, and reading the clock is slow.
     last_days, places = np.unique(clock.wall(past.times - 1) // clock.day, return_inverse=True)
-    days = last_days[:, None] + np.arange(1 - _DAYS_FOR_WEEKENDS, 1)
+    days_held = (past.times - past.first_times).max() // clock.day + 2
+    days = last_days[:, None] + np.arange(1 - days_held.clip(1, _DAYS_FOR_WEEKENDS), 1)
     wall = days[..., None] * clock.day + clock.hour * np.arange(24)
     times = clock.times(wall.reshape(len(days), -1))
     weekdays = (days - clock.monday // clock.day) % 7

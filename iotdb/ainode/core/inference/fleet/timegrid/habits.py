@@ -13,7 +13,8 @@ from ...api.ragged import Counts, Flags
 
 # As days from Monday. Saturday is often a working day, or half of one.
 _WEEKENDS = (5, 6), (6,), (4, 5)
-_PARTS_OF_A_DAY = 8
+# Three hours at a time are less noisy than one.
+_HOURS_OF_PARTS = np.eye(8).repeat(3, axis=0)
 _LEAST_WORKING_DAYS = 3
 # A difference this small, beside the variance of the whole week, is rounding or drift.
 _LEAST_SHARE_OF_VARIANCE = 1e-3
@@ -29,16 +30,18 @@ def weekends_differ(days: Series, weekdays: Counts) -> Flags:
 
     `days` is [series, days, 24] on the local clock, and `weekdays` is [series, days].
     """
-    parts = _mean(days.reshape(*days.shape[:2], _PARTS_OF_A_DAY, -1), axis=3)
+    known = ~np.isnan(days)
+    parts = np.where(known, days, 0) @ _HOURS_OF_PARTS / (known @ _HOURS_OF_PARTS)
     # A household's Sunday has the usual total, but a later morning.
     shapes = parts - _mean(parts, axis=2)[..., None]
     flat = parts.reshape(len(parts), -1)
     smallest = _LEAST_SHARE_OF_VARIANCE * _mean((flat - _mean(flat, axis=1)[:, None]) ** 2, axis=1)
     differ = np.zeros(len(days), bool)
     for weekend in _WEEKENDS:
-        days_off = np.isin(weekdays, weekend)
         for values in parts, shapes:
-            differ |= _groups_differ(values, days_off, smallest)
+            if len(rest := np.flatnonzero(~differ)):
+                days_off = np.isin(weekdays[rest], weekend)
+                differ[rest] = _groups_differ(values[rest], days_off, smallest[rest])
     return differ
 
 
