@@ -52,7 +52,7 @@ def _plain_codes(values: Any) -> tuple[Counts, bool]:
     whether any is empty or has two spellings.
     """
     if values.dtype.kind != "O":
-        codes = pd.factorize(values)[0]
+        codes = pd.Series(values).factorize()[0]
         return codes, bool((codes < 0).any())
     codes, distinct = pd.factorize(np.append(np.asarray(values, object), np.array([None])))
     plain_texts = np.empty(len(distinct) + 1, object)
