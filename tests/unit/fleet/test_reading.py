@@ -370,7 +370,9 @@ def test_no_backtest_window_depends_on_a_later_value(reading, interval):
         for window, start in enumerate(whole.times[::5]):
             # A counter's reading at the start closes the step before it.
             earlier = times <= start if reading["counter"] else times < start
-            other = backtest(np.where(earlier, values, random.random(len(times)) * 1e4))
+            # Without `counter`, a total that turned wild would fail in a later window.
+            later = random.random(len(times)) * 1e4 if reading["counter"] else 1.01 * values
+            other = backtest(np.where(earlier, values, later))
             assert other.inputs[: window + 1] == whole.inputs[: window + 1]
 
 

@@ -53,6 +53,28 @@ def test_each_score_is_what_its_definition_gives():
     assert result.loc["seasonal_naive", ["pinball", "coverage"]].isna().all()
 
 
+@pytest.mark.parametrize(
+    "season",
+    [
+        10 + np.sin(np.arange(720) * np.pi / 12),
+        np.sin((490_000 + np.arange(720)) * np.pi / 12),
+        (1000.5 + np.sin(np.arange(720) * np.pi / 12) + wave(720) * 1e-7).astype(np.float32),
+        0.1 * np.arange(720) - 0.1 * (np.arange(720) - 7),
+    ],
+    ids=["a formula", "of a large time", "in a FLOAT column", "a constant"],
+)
+def test_mase_is_null_if_a_season_is_exact_up_to_rounding(season):
+    result = evaluate(table(a=season + (np.arange(720) > 700)))
+    assert result["mase"].isna().all() and (result["mae"] > 0.2).all()
+
+
+@pytest.mark.parametrize(
+    "kw", [wave(720) * 1e-20, wave(720) + 1e12, np.rint(wave(720)) + 1e7, wave(720, noise=1e-4)]
+)
+def test_mase_does_not_take_small_changes_for_rounding(kw):
+    assert evaluate(table(a=kw))["mase"].between(0.5, 1.5).all()
+
+
 def test_the_scale_comes_from_all_the_history_whatever_a_model_reads():
     kw = np.append(wave(4000, noise=20), wave(4000)[16:])
     short, long = (evaluate(table(a=kw), context_length=n)["mase"].iloc[-1] for n in (48, 2880))
@@ -170,6 +192,11 @@ def test_a_sensor_that_goes_silent():
     assert alarms(result) == [505] and dead["time"].tolist()[-3:] == [*map(hour, (499, 505, 520))]
     assert dead["event_start"].iloc[-1] == hour(505) and dead["kw"][-2:].isna().all()
     assert "give output_start_time" in detect(data, since=hour(510))["status"].iloc[-1]
+
+
+def test_a_sensor_that_comes_back_after_a_long_silence_does_not_fail():
+    result = detect(table(a=changed(wave(1200), slice(300, 1000), np.nan)))
+    assert alarms(result)[0] == 305 and set(result["status"]) == {"ok"}
 
 
 @pytest.mark.parametrize(

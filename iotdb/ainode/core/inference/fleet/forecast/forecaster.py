@@ -19,6 +19,7 @@ from ..resample.window_table import WindowTable
 from ..timegrid.times import runs
 from ..timegrid.wall_clock import WallClock
 from .quantiles import QuantileOutputs
+from .running_totals import use_as_totals
 from .wall_order import WallOrder
 from .windows import WindowCutter, Windows
 
@@ -152,9 +153,10 @@ class Forecaster:
         else:
             if order:
                 values = order.from_the_model(values)
-            values = values[:, windows.asked]
-            wanted = self._outputs.from_answer(values.reshape(together, -1, values.shape[1]))
-            self._store(wanted, windows)
+            values = values.reshape(together, -1, values.shape[1])
+            if not np.isnan(windows.last_readings).all():
+                values = use_as_totals(values, windows.horizons, windows.last_readings)
+            self._store(self._outputs.from_answer(values[..., windows.asked]), windows)
         if self._options.details:
             read = [self._facts.points_read(points, {}) for points in windows.points.tolist()]
             np.maximum.at(self.points, numbers, read)

@@ -12,11 +12,13 @@ from ...api.ragged import Counts, Flags, Ragged, spans, starts_of
 from ...api.request import FLOAT32_MAX
 from ..quality.missing import known_between
 from ..quality.status import StatusReport
-from ..request.options import ForecastOptions
+from ..request.options import ForecastOptions, spell
 from ..resample import categories
 from ..resample.gaps import interpolated
 from ..resample.resampled import Resampled
 from ..resample.window_table import WindowTable
+from . import running_totals
+from .running_totals import RunningTotals
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,8 @@ class Windows:
     """The time of that step."""
     local_steps: Counts
     """The step in ticks, if the model must see the window by the wall clock, or else 0."""
+    last_readings: Series
+    """Like `targets`: where a running total stands whose use the model reads, or else NaN."""
 
     @property
     def asked(self) -> Counts | slice:
@@ -87,15 +91,16 @@ class WindowCutter:
         ]
         begins, ends, counts = np.array(known).transpose(1, 0, 2)
         self._fail_unusable(resampled, numbers, read, counts)
+        totals = self._running_totals(resampled, numbers, begins, ends, starts + lengths)
         jointly = self._jointly(table, numbers)
         for at, targets in self._groups(~self._report.failed[:, series], jointly):
             first, end = begins[targets, at].min(axis=0), ends[targets, at].max(axis=0)
-            # Nothing lies beyond a final gap to draw a line to, so the model forecasts across it.
-            stops = (
-                np.where(resampled.upsampled[members[at]], end, starts[at])
-                if self._takes_gaps
-                else end
-            )
+            # One target of a window may stop before another.
+            unread_use = totals.mean_use[targets, at] * (end - ends[targets, at])
+            # The model forecasts across a final gap if nothing lies beyond it to draw a line to,
+            # or if its use counts towards a total.
+            across = resampled.upsampled[members[at]] | totals.found[targets, at].any(axis=0)
+            stops = np.where(across, end, starts[at]) if self._takes_gaps else end
             points = stops - first
             local_steps = table.local_steps[targets, numbers[at]].max(axis=0)
             # Less than a day shows a model no daily pattern.
@@ -111,6 +116,7 @@ class WindowCutter:
                 first_rows=first_rows[at],
                 start_times=table.times[first_rows[at]],
                 local_steps=local_steps,
+                last_readings=totals.last_readings[targets, at] + unread_use,
             )
             self._fail_out_of_reach(windows)
             yield windows
@@ -119,6 +125,8 @@ class WindowCutter:
         """What the model reads, and the covariates' future."""
         options, points = self._options, windows.points
         values, future = self._past(resampled, windows), None
+        if (is_total := ~np.isnan(windows.last_readings)).any():
+            values = running_totals.totals_as_use(values, points, is_total)
         together, text = (
             len(windows.targets),
             slice(options.columns.covariates - options.columns.categories, None),
@@ -150,6 +158,33 @@ class WindowCutter:
         if self._options.extent.backtest:
             reason = f"Backtest window {nth + 1} of {self._options.extent.backtest}: {reason}"
         self._report.fail(series, reason, None if targets is None else targets.tolist())
+
+    def _running_totals(
+        self, resampled: Resampled, numbers: Counts, begins: Counts, ends: Counts, until: Counts
+    ) -> RunningTotals:
+        """Finds the windows whose target is a total that was reset, and notes or fails them."""
+        options = self._options
+        if not options.finds_running_totals:
+            return RunningTotals.none(begins.shape)
+        targets = resampled.values[: options.columns.targets]
+        totals = running_totals.find_running_totals(targets, begins, ends, until)
+        for target in np.flatnonzero(totals.found.any(axis=1)).tolist():
+            name = options.columns.name(target)
+            use = spell("counter", True, options.sql)
+            for index in self._firsts(numbers, totals.unsettled[target]):
+                reading = f"{totals.last_readings[target, index]:.15g}"
+                reason = (
+                    f"{name} is a running total that has just jumped to {reading}, by a reset or "
+                    f"by a fault. If that is no reading, set "
+                    f"{spell('null_values', reading, options.sql)}; {use} forecasts its use."
+                )
+                self.fail(numbers[index], np.array([target]), reason)
+            self._report.note(
+                numbers[totals.found[target]] // options.extent.windows,
+                f"{name} is a running total that was reset, so its forecast is the last reading "
+                f"plus the use to come. {use} gives the use.",
+            )
+        return totals
 
     def _jointly(self, table: WindowTable, numbers: Counts) -> Flags:
         """Whether the model takes each window's targets together. Its length may decide."""

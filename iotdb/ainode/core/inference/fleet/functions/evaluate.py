@@ -195,37 +195,38 @@ class FleetEvaluate:
         lengths = group.lengths[member]
         before = max(0, int(resampled.starts[member] - resampled.begins[member]))
         span = np.array([[member], [resampled.starts[member] - before], [before + lengths.sum()]])
-        # Windows may differ in length. The shorter ones are padded with steps that have no value.
-        steps = np.arange(lengths.max())
-        padding = steps >= lengths[:, None]
-        offsets = lengths.cumsum() - lengths
-        places = np.where(padding, 0, offsets[:, None] + steps)
-        starts = (before + offsets).tolist()
+        offsets = group.window_offsets[member]
+        # A shorter window is padded with the rows that follow it, which are not scored.
+        steps = offsets[:, None] + np.arange(lengths.max())
+        rows = first_row + np.minimum(steps, lengths.sum() - 1)
         length_argument = "horizon" if self._resample_options.extent.duration else "output_length"
-        for target, values in enumerate(
-            resampled.read(slice(self._options.columns.targets), *span)
-        ):
-            actual = np.where(padding, np.nan, values[before + places])
-            if reason := _unusable(values[:before], actual, length_argument):
+        targets = resampled.read(slice(self._options.columns.targets), *span)
+        for target, values in enumerate(targets):
+            if reason := _unusable(values[:before], values[before:], length_argument):
                 report.fail(series, reason, [target])
             if report.failed[target, series]:
                 continue
-            scale = accuracy.scales(values, starts, season)
+            windows = values, before + offsets, lengths, season
+            backtest = as_read = accuracy.Backtest.from_values(*windows)
+            if self._options.finds_running_totals:
+                backtest = as_read.despite_resets(*windows)
+            if backtest is not as_read:
+                name = self._options.columns.name(target)
+                note = f"{name} is a running total, and was scored as if it had not been reset."
+                report.note(np.array([series]), note)
             for place, (model, forecaster) in enumerate(
                 zip(self._models, forecasters, strict=True)
             ):
                 if not forecaster.report.failed[target, series]:
-                    forecasts = forecaster.values[target, :-1][:, first_row + places]
-                    scores[target, place] = accuracy.metrics(
-                        actual, forecasts, model.options.quantiles, scale
-                    )
-            naive = accuracy.seasonal_naive(values, starts, len(steps), season)
-            for window in np.flatnonzero(table.local_steps[target, numbers] * (season > 1)):
+                    forecasts = forecaster.values[target, :-1][:, rows]
+                    scores[target, place] = backtest.metrics(forecasts, model.options.quantiles)
+            naive = backtest.naive
+            by_the_clock = season > 1 and backtest is as_read
+            for window in np.flatnonzero(table.local_steps[target, numbers] * by_the_clock):
                 naive[window, : lengths[window]] = naive_by_the_wall_clock(
-                    values[: starts[window]], season, table, target, numbers[window]
+                    values[: before + offsets[window]], season, table, target, numbers[window]
                 )
-            naive = naive.clip(*self._options.bounds)
-            scores[target, -1] = accuracy.metrics(actual, naive[None], (), scale)
+            scores[target, -1] = backtest.metrics(naive.clip(*self._options.bounds)[None], ())
 
     def _result(
         self, scores: Series, seasons: Any, resampler: Resampler, reports: list[StatusReport]

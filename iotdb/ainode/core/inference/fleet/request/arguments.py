@@ -100,6 +100,8 @@ class ArgumentReader:
             quantiles=call.levels("quantiles"),
             mean=call.choice("point", ["median", "mean"]) == "mean",
             bounds=call.bounds("bounds"),
+            finds_running_totals=not call.flag("counter"),
+            sql=call.sql,
         )
 
     def _context(self, default: int) -> int:

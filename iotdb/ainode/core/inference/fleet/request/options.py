@@ -20,6 +20,15 @@ FILLS = "gap", "previous", "zero"
 _LARGEST_LIKELY_COUNT = 10_000
 
 
+def spell(argument: str, value: str | bool, sql: bool) -> str:
+    """Writes an argument as the caller would type it, for a status or a note."""
+    if not sql:
+        return f"{argument}={value!r}"
+    # `fill` is a keyword of IoTDB.
+    name = '"fill"' if argument == "fill" else argument
+    return f"{name} => {str(value).lower() if isinstance(value, bool) else repr(value)}"
+
+
 @dataclass(frozen=True)
 class ColumnSpec:
     """The columns of each series: first the targets, then the covariates."""
@@ -198,12 +207,7 @@ class ResampleOptions:
         return self.fill in ("previous", "zero")
 
     def spell(self, argument: str, value: str | bool) -> str:
-        """Writes an argument as the caller would type it, for a status or a note."""
-        if not self.sql:
-            return f"{argument}={value!r}"
-        # `fill` is a keyword of IoTDB.
-        name = '"fill"' if argument == "fill" else argument
-        return f"{name} => {str(value).lower() if isinstance(value, bool) else repr(value)}"
+        return spell(argument, value, self.sql)
 
 
 @dataclass(frozen=True)
@@ -220,6 +224,10 @@ class ForecastOptions:
     """Whether the point forecast is the mean. Otherwise it is the median."""
     bounds: tuple[float, float] = (-math.inf, math.inf)
     """The lowest and the highest value that a forecast may have."""
+    finds_running_totals: bool = True
+    """Whether a total that was reset is forecast as its last reading plus its use."""
+    sql: bool = False
+    """Whether the caller writes SQL. Otherwise it writes Python."""
 
     def __post_init__(self) -> None:
         limits.check(len(self.quantiles), limits.MAX_QUANTILES, "quantiles")

@@ -164,7 +164,7 @@ def _largest_before(rates: Series, series: Counts) -> Series:
     keys = np.maximum.accumulate((series << 32) | rates.view(np.int32))
     largest = np.roll(keys.astype(np.int32).view(np.float32), 1)
     largest[np.diff(series, prepend=-1) != 0] = 0
-    return largest
+    return largest.astype(float)
 
 
 def _between(begins: Counts, ends: Counts, size: int) -> Flags:

@@ -18,6 +18,7 @@ from ...resample.window_table import WindowTable
 
 HORIZON = 16
 _SHORTEST_CONTEXT, _WINDOWS_AT_ONCE = 32, 256
+_LARGEST_INPUT = 1e30
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,8 @@ class RollingForecaster:
 
     def __init__(self, options: ForecastOptions, facts: ModelFacts, max_horizon: int) -> None:
         # To the forecaster, each window is a series with a backtest of one.
-        self._options = replace(options, extent=replace(options.extent, backtest=1), details=False)
+        extent = replace(options.extent, backtest=1)
+        self._options = replace(options, extent=extent, details=False, finds_running_totals=False)
         self._facts, self._max_horizon = facts, max_horizon
         # Few lengths, so that few windows change when the data's beginning moves on.
         shortest = max(_SHORTEST_CONTEXT, facts.min_points)
@@ -70,16 +72,24 @@ class RollingForecaster:
         expected, reasons = np.full((targets, length + HORIZON), np.nan), dict[int, str]()
         every = history.windows[history.windows >= self._contexts[0]]
         every = every[np.logical_or.reduceat(history.has_value, every)]
-        stop = resampled.starts[member]
+        # Positions count from the history's first step.
+        span = np.array([[member], [resampled.starts[member] - length], [length]])
+        values = resampled.read(slice(None), *span)
+        # An extreme is judged, but a model could not compute with it.
+        values[np.abs(values) > _LARGEST_INPUT] = np.nan
+        values[:targets][np.isnan(history.values)] = np.nan
+        # Just after a long silence there is nothing to forecast from, which is no failure.
+        known_before = np.append(0, any_known(values[:targets]).cumsum())
+        contexts = self._contexts[self._contexts.searchsorted(every, "right") - 1]
+        every = every[known_before[every] - known_before[every - contexts] >= 2]
         for starts in np.split(every, range(_WINDOWS_AT_ONCE, len(every), _WINDOWS_AT_ONCE)):
             if not (count := len(starts)):
                 break
-            places = stop - length + starts
-            begins = places - self._contexts[self._contexts.searchsorted(starts, "right") - 1]
-            ends = np.full(count, min(resampled.ends[member], stop))
+            begins = starts - self._contexts[self._contexts.searchsorted(starts, "right") - 1]
+            ends = np.full(count, length)
             upsampled = resampled.upsampled[member].repeat(count)
             forecaster = self._forecaster(count)
-            windows = Resampled(np.arange(count), resampled.values, begins, ends, places, upsampled)
+            windows = Resampled(np.arange(count), values, begins, ends, starts, upsampled)
             table = WindowTable(count, ResampleOptions(self._options.columns, self._options.extent))
             table.allot(windows.ids, np.full((count, 1), HORIZON))
             yield from forecaster.forecast(windows, table, check)

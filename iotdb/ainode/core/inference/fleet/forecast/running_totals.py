@@ -1,0 +1,201 @@
+"""Forecasts a running total that was reset as its last reading plus the use that is to come.
+
+A model that reads such a total itself takes the reset for a swing, and forecasts the way back.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ...api import Series
+from ...api.ragged import Counts, Flags, spans, starts_of
+from ..resample.rises import Rises, find_rises
+from ..timegrid.times import runs
+
+_LEAST_CLIMBS = 9
+_CLIMBS_FOR_EACH_FALL = 8
+# A smaller fall, in mean rises, is noise on a trend.
+_LEAST_RESET = 5
+_MOST_VALUES = 200_000
+# Months differ in length by this much.
+_CYCLE_SLACK = 0.11
+# How alike the errors of two steps' use are. Real loads err on one side for hours at a time.
+_ERROR_CORRELATION = 0.5
+
+
+@dataclass(frozen=True)
+class RunningTotals:
+    """What was found in some ranges of steps. Each array has one item for each range."""
+
+    last_readings: Series
+    """NaN unless the range holds a running total that is forecast by its use."""
+    mean_use: Series
+    """In one step."""
+    unsettled: Flags
+    """Whether it ends in a fall or a jump that may last, or may be a fault that will pass."""
+    reset_is_due: Flags
+    """Whether it is reset at even intervals, and will be again during its forecast."""
+
+    @classmethod
+    def none(cls, shape: tuple[int, ...]) -> RunningTotals:
+        return cls(*np.full((2, *shape), np.nan), *np.zeros((2, *shape), bool))
+
+    @property
+    def found(self) -> Flags:
+        return ~np.isnan(self.last_readings)
+
+
+def find_running_totals(
+    targets: Series, begins: Counts, ends: Counts, until: Counts
+) -> RunningTotals:
+    """Looks at each range alone. `begins` and `ends` are [targets, ranges], as is the result.
+
+    A range begins and ends with a value, and its forecast is to end at the position `until`.
+    """
+    result = RunningTotals.none(begins.shape)
+    for target, values in enumerate(targets):
+        candidates = _rarely_falling(values, begins[target], ends[target])
+        for run in runs((ends[target] - begins[target])[candidates], _MOST_VALUES):
+            ranges = target, candidates[run]
+            lengths = ends[ranges] - begins[ranges]
+            steps_ahead = until[candidates[run]] - ends[ranges]
+            part = _examine(values[spans(begins[ranges], lengths)], lengths, steps_ahead)
+            for name, array in vars(part).items():
+                getattr(result, name)[ranges] = array
+    return result
+
+
+def _examine(totals: Series, lengths: Counts, steps_ahead: Counts) -> RunningTotals:
+    """Of series that lie side by side."""
+    use, rises = _use(totals, lengths)
+    owners = np.arange(len(lengths)).repeat(lengths)
+    lasts = lengths.cumsum() - 1
+    due = _reset_is_due(totals, lengths, rises.resets, lasts + steps_ahead)
+    # The model can see a cycle of resets, so it is left to forecast the next one.
+    by_use = _were_reset(totals, owners) & ~due
+    known = ~np.isnan(use)
+    # A single 0 is just what a reset gives.
+    just_reset = (totals[lasts] == 0) & (totals[rises.previous[lasts]] > 0)
+    return RunningTotals(
+        last_readings=np.where(by_use, totals[lasts], np.nan),
+        mean_use=np.bincount(owners, np.where(known, use, 0)) / np.bincount(owners, known),
+        unsettled=by_use & np.isnan(rises.amounts[lasts]) & ~just_reset,
+        reset_is_due=due,
+    )
+
+
+def totals_as_use(values: Series, points: Counts, is_total: Flags) -> Series:
+    """Returns a copy of the model's inputs. `is_total` is [targets, windows]."""
+    values = values.copy()
+    for target, windows in zip(values, is_total, strict=False):
+        for run in runs(points[windows], _MOST_VALUES):
+            lengths = points[windows][run]
+            positions = spans(starts_of(points)[windows][run], lengths)
+            use, _ = _use(target[positions], lengths)
+            # No reading lies before the first, and not every model takes a gap there.
+            firsts = starts_of(lengths)
+            use[firsts] = use[firsts + 1]
+            target[positions] = use
+    return values
+
+
+def use_as_totals(answer: Series, horizons: Counts, last_readings: Series) -> Series:
+    """Adds up a model's answer, [targets, 1 + levels, steps], from each window's last reading."""
+    answer = answer.copy()
+    starts = starts_of(horizons)
+    for target, window in np.argwhere(~np.isnan(last_readings)).tolist():
+        steps = slice(starts[window], starts[window] + horizons[window])
+        use = answer[target, :, steps].clip(0)
+        # The errors of many steps partly cancel, so a band grows more slowly than their sum.
+        offsets = use - use[0]
+        together = offsets.cumsum(axis=1)
+        apart = np.square(offsets).cumsum(axis=1)
+        variances = _ERROR_CORRELATION * together**2 + (1 - _ERROR_CORRELATION) * apart
+        rises = use[0].cumsum() + np.sign(together) * np.sqrt(variances)
+        answer[target, :, steps] = last_readings[target, window] + np.maximum.accumulate(rises, 1)
+    return answer
+
+
+def without_resets(totals: Series) -> Series:
+    """Returns one running total as it would have gone on without its resets and its faults."""
+    _, rises = _use(totals, np.array([len(totals)]))
+    known = ~np.isnan(rises.amounts)
+    steps = np.arange(len(totals)) - rises.previous
+    mean_use = rises.amounts[known].sum() / steps[known].sum()
+    continued = np.where(known, rises.amounts, mean_use * steps).cumsum()
+    was_read = steps > 0
+    was_read[rises.previous[was_read]] = True
+    return np.where(was_read, continued, np.nan)
+
+
+def _rarely_falling(values: Series, begins: Counts, ends: Counts) -> Counts:
+    """The ranges that fall at least once, and rarely. It clears most series in two passes."""
+    missing = np.isnan(values)
+    if missing.any():
+        known = np.flatnonzero(~missing)
+        values, begins, ends = values[known], known.searchsorted(begins), known.searchsorted(ends)
+    falls = np.flatnonzero(values[1:] < values[:-1])
+    counts = falls.searchsorted(ends - 1) - falls.searchsorted(begins)
+    return np.flatnonzero((counts > 0) & (_CLIMBS_FOR_EACH_FALL * counts < ends - begins))
+
+
+def _use(totals: Series, lengths: Counts) -> tuple[Series, Rises]:
+    """Returns the use in each step of totals that lie side by side."""
+    owners, steps = np.arange(len(lengths)).repeat(lengths), spans(0, lengths)
+    rises = find_rises(totals, owners, steps.astype(float))
+    known = ~np.isnan(rises.amounts)
+    covered = np.where(known, steps - steps[rises.previous], 0)
+    usual = np.bincount(owners, covered) / np.bincount(owners, known)
+    # The mean over a long gap says little about the step at its end.
+    use = np.where(covered <= 2 * usual[owners], rises.amounts / covered, np.nan)
+    # A reset may have wiped out a part of its step's use.
+    use[rises.resets] = np.nan
+    return use, rises
+
+
+def _were_reset(totals: Series, owners: Counts) -> Flags:
+    """Whether each series rises often, and hardly ever falls but by a lot."""
+    count = owners[-1] + 1
+    known = ~np.isnan(totals)
+    totals, owners = totals[known], owners[known]
+    changes = np.where(np.diff(owners, prepend=-1), 0, np.diff(totals, prepend=0))
+
+    def total(weights: Series | Flags) -> Series:
+        return np.bincount(owners, weights, count).astype(float)
+
+    climbs, falls = total(changes > 0), total(changes < 0)
+    # The way back from a dropout is as large as the fall, and would hide it.
+    largest_fall = np.zeros(count)
+    np.maximum.at(largest_fall, owners, -changes)
+    ordinary = (changes > 0) & (changes < largest_fall[owners] / 2)
+    mean_rise = total(np.where(ordinary, changes, 0)) / total(ordinary)
+    resets = total(-changes > _LEAST_RESET * mean_rise[owners])
+    return (
+        (resets > 0)
+        & (100 * (falls - resets) <= total(known[known]))
+        & (climbs >= np.maximum(_LEAST_CLIMBS, _CLIMBS_FOR_EACH_FALL * falls))
+        & (2 * total(ordinary) > climbs)
+        & (total((totals < 0) | np.isinf(totals)) == 0)
+    )
+
+
+def _reset_is_due(totals: Series, lengths: Counts, resets: Counts, until: Counts) -> Flags:
+    """Whether each series is reset at even intervals, the next time before the position `until`."""
+    begins, ends = starts_of(lengths), lengths.cumsum()
+    firsts, stops = resets.searchsorted(begins), resets.searchsorted(ends)
+    due = np.zeros(len(lengths), bool)
+    for series in np.flatnonzero(stops - firsts >= 2).tolist():
+        positions = resets[firsts[series] : stops[series]]
+        cycles = np.diff(positions)
+        cycle = np.median(cycles)
+        slack = _CYCLE_SLACK * cycle + 1
+        even = np.mean(np.abs(cycles - cycle) <= slack) > 0.6
+        # The parts before the first reset and after the last must fit into a cycle too.
+        fits = max(positions[0] - begins[series], ends[series] - positions[-1]) <= cycle + slack
+        if len(cycles) == 1:
+            tops = np.fmax.reduceat(totals[: positions[1]], [begins[series], positions[0]])
+            even = tops.max() < 1.5 * tops.min()
+        due[series] = even and fits and until[series] >= positions[-1] + cycle - slack
+    return due
