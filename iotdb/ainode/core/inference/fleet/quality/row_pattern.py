@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,13 +15,16 @@ from ...api.ragged import Counts, Flags
 from ..timegrid.grid import EvenGrid, TimeGrid, WeeklyGrid
 from ..timegrid.times import NO_GAP, Times
 
+LEAST_ROWS = 5
+"""Fewer rows show no pattern."""
+
 # No one silence counts for more than this share of the rows, so that outages make no pattern.
 _OUTAGE_SHARE = 0.02
 
 
 @dataclass(frozen=True)
 class RowPattern:
-    """Several series that each have two rows or more, at rising times and without NULL.
+    """Several series that each have LEAST_ROWS rows or more, at rising times and without NULL.
 
     An interval runs from a row to the next. An array with one for each row has 0 at a series' last.
     """
@@ -40,6 +44,13 @@ class RowPattern:
             self.grid.select(members),
             self.strides[members],
         )
+
+    def among(self, candidates: Flags, test: Callable[[RowPattern], Flags]) -> Flags:
+        """The candidates that pass a test, which is not run on the others."""
+        passed = np.zeros(len(candidates), bool)
+        if len(members := np.flatnonzero(candidates)):
+            passed[members] = test(self.select(members))
+        return passed
 
     def total(self, per_row: Series) -> Series:
         return np.add.reduceat(per_row, self.times.begins)
@@ -71,6 +82,15 @@ class RowPattern:
         return self.times.counts - 1
 
     @functools.cached_property
+    def steps(self) -> Counts:
+        """The ticks from one row to the next if none is missing."""
+        return self.grid.step * self.strides
+
+    @functools.cached_property
+    def lowest(self) -> Series:
+        return np.minimum.reduceat(self.values, self.times.begins)
+
+    @functools.cached_property
     def has_next(self) -> Flags:
         return self.times.gaps != NO_GAP
 
@@ -81,7 +101,7 @@ class RowPattern:
     @functools.cached_property
     def durations(self) -> Series:
         """The length of each interval, in steps."""
-        durations = self.times.gaps / self.for_rows(self.grid.step * self.strides)
+        durations = self.times.gaps / self.for_rows(self.steps)
         durations[self.times.ends - 1] = 0
         return durations
 

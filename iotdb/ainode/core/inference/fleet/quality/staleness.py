@@ -9,6 +9,7 @@ from ...api.ragged import Counts, Flags
 from ..limits import MAX_TIME
 from ..request.options import ResampleOptions
 from ..request.series import SeriesRows
+from ..timegrid.step import MOST_STRAYS
 from ..timegrid.times import Times
 from ..timegrid.wall_clock import Duration, WallClock
 from .status import StatusReport
@@ -62,11 +63,14 @@ def check_staleness(
 
 def _long_silent(times: Times, lasts: Counts, ages: Counts, clock: WallClock) -> list[int]:
     """The series whose silence is long, and longer than their nights and weekends."""
+    spans = lasts - np.minimum.reduceat(times.ticks, times.begins)
     # A stray early time lengthens the mean interval, so the rows near the end have their say too.
-    recent = times.where(times.ticks >= (lasts - ages.clip(0)).repeat(times.counts))
-    missed_rows = ages * np.fmax(_row_rates(times, lasts), _row_rates(recent, lasts))
+    recent_rows = times.count(times.ticks >= (lasts - ages.clip(0)).repeat(times.counts))
+    missed_rows = np.maximum(ages / spans * (times.counts - 1), recent_rows)
+    outlasts_rows = recent_rows >= times.counts - MOST_STRAYS
+    suspects = (_is_long(ages, missed_rows, clock) | outlasts_rows) & (spans > 0)
     silent = []
-    for member in np.flatnonzero(_is_long(ages, missed_rows, clock)).tolist():
+    for member in np.flatnonzero(suspects).tolist():
         intervals = np.diff(np.sort(times[member][0]))
         intervals = np.sort(intervals[intervals > 0])
         # One interval that outlasts a long weekend was an outage, but two are a habit.
@@ -76,12 +80,6 @@ def _long_silent(times: Times, lasts: Counts, ages: Counts, clock: WallClock) ->
         if age > 2 * habitual and _is_long(age, age / intervals[len(intervals) // 2], clock):
             silent.append(member)
     return silent
-
-
-def _row_rates(times: Times, lasts: Counts) -> Series:
-    """The rows in a tick, or NaN for a series that has only one time."""
-    spans = lasts - np.minimum.reduceat(times.ticks, times.begins)
-    return np.where(spans > 0, (times.counts - 1) / spans, np.nan)
 
 
 def _is_long(ages: Counts, missed_rows: Series, clock: WallClock) -> Flags:

@@ -17,7 +17,7 @@ TIMES_FOR_PHASE = 32
 SIMILAR_GAPS, _STEADY_GAPS = 1.49, 1.03
 _GAPS_FOR_STEP = 511
 _GAPS_FOR_A_RATE = 12
-_MOST_STRAYS = 3
+MOST_STRAYS = 3
 _NEAREST_STRAY_STEPS = 100
 _SPARSEST = 64
 """Steps for each row, of a series whose rows lie on whole steps but are mostly missing."""
@@ -64,9 +64,9 @@ def first_rates(times: Times, common: Counts) -> Counts:
 def without_strays(times: Times, common: Counts, farthest: Counts, late: bool) -> Times:
     """Drops a few times at either end that lie far from all the others."""
     begins, ends = times.begins, times.ends
-    most = np.minimum(_MOST_STRAYS, (times.counts - 1) // 2)
+    most = np.minimum(MOST_STRAYS, (times.counts - 1) // 2)
     span = np.maximum(times.ticks[ends - 1 - most] - times.ticks[begins + most], common)
-    inward = np.arange(1, _MOST_STRAYS + 1)
+    inward = np.arange(1, MOST_STRAYS + 1)
 
     def strays(places: Counts, spans: float) -> Counts:
         far = np.minimum(np.maximum(spans * span, _NEAREST_STRAY_STEPS * 1.0 * common), farthest)
