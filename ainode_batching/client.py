@@ -94,7 +94,7 @@ def fleet_forecast(
         FleetError: An argument is wrong, or the node cannot be reached or refuses the call.
 
     Warns:
-        FleetWarning: Some series look like counters, hold a sentinel, or are otherwise in doubt.
+        FleetWarning: Some series were forecast but may have been misread, as for lack of a key.
     """
     return _call("fleet_forecast", locals())
 
@@ -197,11 +197,13 @@ def fleet_detect(
     return _call("fleet_detect", locals())
 
 
-def _call(function: str, given: dict[str, Any]) -> Any:
-    """`given` is all of a public function's arguments."""
-    arguments = dict(given)
-    own = [arguments.pop(name) for name in ("frame", "address", "keys")]
-    more = [arguments.pop(name) for name in ("time_unit", "tls", "progress")]
+def _call(function: str, parameters: dict[str, Any]) -> Any:
+    """`parameters` has all the arguments of a public function. The node gets most of them."""
+    arguments = dict(parameters)
+    data = arguments.pop("frame")
+    for_the_client = {
+        name: arguments.pop(name) for name in ("address", "keys", "time_unit", "tls", "progress")
+    }
     for name in arguments.keys() & {"horizon", "output_interval", "align_to", "max_staleness"}:
         arguments[name] = duration_text(name, arguments[name])
     for name in arguments.keys() & {"output_start_time", "since"}:
@@ -210,4 +212,4 @@ def _call(function: str, given: dict[str, Any]) -> Any:
         arguments["model_id"] = str(arguments["model_id"])
     if arguments["timecol"] is not None:
         arguments["timecol"] = [arguments["timecol"]]
-    return call_function(function, own[0], own[1], own[2], arguments, *more)
+    return call_function(function, data, arguments=arguments, **for_the_client)

@@ -82,7 +82,7 @@ def _doubles(column: pd.Series, null_texts: Sequence[str]) -> Series:
         return column.to_numpy(np.float64, na_value=np.nan)
     # One stray value is enough for read_csv to make a whole column text.
     codes, distinct = pd.factorize(column)
-    texts = pd.Series([str(each).strip() for each in distinct], dtype=object)
+    texts = pd.Series([str(value).strip() for value in distinct], dtype=object)
     numbers, nulls = pd.to_numeric(texts, errors="coerce"), texts.isin(["", *null_texts])
     if len(strays := texts[numbers.isna() & ~nulls]):
         raise ValueError(repr(strays.iloc[0][:40]))

@@ -68,12 +68,12 @@ def plot(
         {"text.parse_math": False, "date.converter": "concise", "axes.formatter.useoffset": False}
     ):
         figure = Figure(figsize=(9, 0.4 + 2 * len(drawn)), layout="constrained")
-        for panel, (key, own, target) in zip(
+        for panel, (key, series, target) in zip(
             figure.subplots(len(drawn), squeeze=False)[:, 0], drawn, strict=True
         ):
             if past is not None:
-                panel.plot(*_readings(past, key, own[time], target), **_READINGS)
-            (_draw_events if "is_anomaly" in own else _draw)(panel, own, time, target)
+                panel.plot(*_readings(past, key, series[time], target), **_READINGS)
+            (_draw_events if "is_anomaly" in series else _draw)(panel, series, time, target)
             title = ", ".join("NULL" if pd.isna(n) else printable(str(n), 40) for n in key.values())
             panel.set_title(title, loc="left", fontsize=11)
             panel.set_ylabel(printable(str(target), 24))
@@ -96,7 +96,7 @@ def _frame(table: Any) -> pd.DataFrame:
 
 
 def _column(frame: pd.DataFrame, name: Hashable) -> Hashable:
-    alike = [each for each in frame if str(each).strip().lower() == str(name).strip().lower()]
+    alike = [column for column in frame if str(column).strip().lower() == str(name).strip().lower()]
     if name not in frame and not alike:
         listed = printable(", ".join(map(str, frame)), 300)
         raise FleetError(f"There is no column {name!r} to draw. The columns are {listed}.")
@@ -114,14 +114,14 @@ def _panels(
     beside = re.compile(rf"({'|'.join(re.escape(str(n)) for n in numbers)})_(actual|p[0-9_]+)")
     rows = rows.dropna(subset=[time]).copy()
     rows[time] = _times(rows[time])
-    for key, own in (
+    for key, series in (
         rows.groupby(keys, dropna=False, sort=False, observed=True) if keys else [((), rows)]
     ):
         for target in numbers:
-            if not beside.fullmatch(str(target)) and own[target].notna().any():
-                if own[time][own[target].notna()].duplicated().any():
+            if not beside.fullmatch(str(target)) and series[target].notna().any():
+                if series[time][series[target].notna()].duplicated().any():
                     raise FleetError("A series has two rows at one time. Name its keys with keys.")
-                yield dict(zip(keys, key, strict=True)), own.sort_values(time), target
+                yield dict(zip(keys, key, strict=True)), series.sort_values(time), target
 
 
 def _times(column: pd.Series) -> pd.Series:
@@ -153,29 +153,32 @@ def _readings(
     return times[shown], values[shown]
 
 
-def _draw(panel: Axes, own: pd.DataFrame, time: Hashable, target: Hashable) -> None:
-    times = own[time]
-    if (actual := f"{target}_actual") in own:
-        panel.plot(times, own[actual].astype(float), **_READINGS)
-    marker = "o" if len(own) == 1 else None
-    panel.plot(times, own[target].astype(float), color="C0", marker=marker, label="forecast")
+def _draw(panel: Axes, series: pd.DataFrame, time: Hashable, target: Hashable) -> None:
+    times = series[time]
+    if (actual := f"{target}_actual") in series:
+        panel.plot(times, series[actual].astype(float), **_READINGS)
+    marker = "o" if len(series) == 1 else None
+    panel.plot(times, series[target].astype(float), color="C0", marker=marker, label="forecast")
     quantile = re.compile(rf"{re.escape(str(target))}_p([0-9]+(?:_[0-9]+)?)")
-    found = filter(None, (quantile.fullmatch(str(name)) for name in own))
-    levels = sorted((float(each[1].replace("_", ".")), each[0]) for each in found)
+    found = filter(None, (quantile.fullmatch(str(name)) for name in series))
+    levels = sorted((float(match[1].replace("_", ".")), match[0]) for match in found)
     while len(levels) > 1:
         (low, lower), *levels, (high, upper) = levels
-        band, label = own[[lower, upper]].to_numpy(float).T, f"p{low:g} to p{high:g}"
+        band, label = series[[lower, upper]].to_numpy(float).T, f"p{low:g} to p{high:g}"
         panel.fill_between(times, band[0], band[1], color="C0", alpha=0.2, lw=0, label=label)
     for level, name in levels:
-        panel.plot(times, own[name].astype(float), color="C0", ls=":", label=f"p{level:g}")
+        panel.plot(times, series[name].astype(float), color="C0", ls=":", label=f"p{level:g}")
 
 
-def _draw_events(panel: Axes, own: pd.DataFrame, time: Hashable, target: Hashable) -> None:
-    times, alarms = own[time], own["is_anomaly"].astype("boolean").fillna(False).to_numpy(bool)
-    panel.plot(times, own[target].astype(float), color="0.35", lw=0.8, label="readings")
-    if (expected := f"{target}_expected") in own:
-        panel.plot(times, own[expected].astype(float), color="C0", lw=0.8, label="expected")
+def _draw_events(panel: Axes, series: pd.DataFrame, time: Hashable, target: Hashable) -> None:
+    times, alarms = (
+        series[time],
+        series["is_anomaly"].astype("boolean").fillna(False).to_numpy(bool),
+    )
+    panel.plot(times, series[target].astype(float), color="0.35", lw=0.8, label="readings")
+    if (expected := f"{target}_expected") in series:
+        panel.plot(times, series[expected].astype(float), color="C0", lw=0.8, label="expected")
     for alarm in times[alarms]:
         panel.axvline(alarm, color="C3", lw=1.2, label="alarm", zorder=1)
-    for _, event in times.groupby(own["event_start"]) if "event_start" in own else ():
+    for _, event in times.groupby(series["event_start"]) if "event_start" in series else ():
         panel.axvspan(event.min(), event.max(), color="C3", alpha=0.12, lw=0, label="event")

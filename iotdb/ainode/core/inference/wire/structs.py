@@ -35,9 +35,9 @@ class Struct(TBase):
 
     def __init_subclass__(cls) -> None:
         spec = {}
-        for each in fields(dataclass(cls)):
-            field_id, (thrift_type, arguments) = each.metadata["wire"]
-            spec[field_id] = field_id, thrift_type, each.name, arguments, None
+        for member in fields(dataclass(cls)):
+            field_id, (thrift_type, arguments) = member.metadata["wire"]
+            spec[field_id] = field_id, thrift_type, member.name, arguments, None
         cls.thrift_spec = tuple(map(spec.get, range(max(spec, default=0) + 1)))
 
     @classmethod

@@ -65,7 +65,8 @@ class WindowCutter:
     ) -> None:
         self._options = options
         self._report = report
-        self._min_points, self._max_horizon = facts.min_points, max_horizon
+        self._min_points = facts.min_points
+        self._max_horizon = max_horizon
         # A model that we know nothing about is sent gaps if asked, but may not survive them.
         self._takes_gaps = facts.accepts_gaps and facts.fills_horizon and not facts._fills_gaps
         self._facts = facts
@@ -73,7 +74,7 @@ class WindowCutter:
     def windows(
         self, resampled: Resampled, members: Counts, table: WindowTable
     ) -> Iterator[Windows]:
-        """Of the targets that are sound. The others are left out, so they harm no neighbour."""
+        """Cuts the members' windows. A target that has failed is left out, and harms no other."""
         options = self._options
         numbers = table.numbers(resampled.ids[members])
         first_rows = table.first_rows[numbers]
@@ -83,8 +84,8 @@ class WindowCutter:
         numbers = numbers.ravel()
         first_rows = first_rows.ravel()
         lengths = table.lengths[numbers]
-        low, high = resampled.begins[members], resampled.ends[members]
-        read = np.minimum(np.maximum([starts - options.extent.context, starts], low), high)
+        wanted = np.array([starts - options.extent.context, starts])
+        read = wanted.clip(resampled.begins[members], resampled.ends[members])
         known = [
             known_between(target[None], *read)
             for target in resampled.values[: options.columns.targets]
@@ -123,35 +124,37 @@ class WindowCutter:
 
     def inputs(self, resampled: Resampled, windows: Windows) -> tuple[Ragged, Ragged]:
         """What the model reads, and the covariates' future."""
-        options, points = self._options, windows.points
-        values, future = self._past(resampled, windows), None
+        columns = self._options.columns
+        points = windows.points
+        values = self._past(resampled, windows)
         if (is_total := ~np.isnan(windows.last_readings)).any():
             values = running_totals.totals_as_use(values, points, is_total)
-        together, text = (
-            len(windows.targets),
-            slice(options.columns.covariates - options.columns.categories, None),
-        )
-        if options.columns.covariates:
-            ahead = windows.members, windows.begins + points, windows.horizons
-            future = resampled.read(slice(options.columns.targets, None), *ahead)
-            values = values.copy() if options.columns.categories else values
-            for past, later in zip(values[together:][text], future[text], strict=True):
-                categories.encode(past, later, values[:together], points, windows.horizons)
-            self._check_future(resampled, windows, future)
-            if options.extent.backtest:
-                future[
-                    np.setdiff1d(
-                        range(options.columns.covariates), options.columns.known_covariates
-                    )
-                ] = np.nan
+        future = Ragged.without_rows(windows.horizons)
+        if columns.covariates:
+            # Encoding a category writes to the values, which may still lie in the frame.
+            values = values.copy() if columns.categories else values
+            future = self._future(resampled, windows, values)
         if not self._takes_gaps:
             values = interpolated(values, points)
         elif (upsampled := resampled.upsampled[windows.members]).any():
             values = np.where(upsampled.repeat(points), interpolated(values, points), values)
-        history = Ragged.from_lengths(values, points)
-        if future is None or (options.extent.backtest and not options.columns.known_covariates):
-            return history, Ragged.without_rows(windows.horizons)
-        return history, Ragged.from_lengths(future, windows.horizons)
+        return Ragged.from_lengths(values, points), future
+
+    def _future(self, resampled: Resampled, windows: Windows, past: Series) -> Ragged:
+        """The covariates' future. It encodes the categories, in `past` too."""
+        columns = self._options.columns
+        ends = windows.begins + windows.points
+        covariates = slice(columns.targets, None)
+        future = resampled.read(covariates, windows.members, ends, windows.horizons)
+        targets = past[: len(windows.targets)]
+        for row in range(-columns.categories, 0):
+            categories.encode(past[row], future[row], targets, windows.points, windows.horizons)
+        self._check_future(resampled, windows, future)
+        if self._options.extent.backtest:
+            if not columns.known_covariates:
+                return Ragged.without_rows(windows.horizons)
+            future[np.setdiff1d(range(columns.covariates), columns.known_covariates)] = np.nan
+        return Ragged.from_lengths(future, windows.horizons)
 
     def fail(self, number: int, targets: Counts | None, reason: str) -> None:
         series, nth = divmod(int(number), self._options.extent.windows)

@@ -77,27 +77,25 @@ class FleetForecast:
         fleet = self._row_reader.allocate(rows)
         forecaster = Forecaster(rows.series, self._options, self._facts, self._max_horizon)
         resampler = Resampler(fleet, self._resample_options, forecaster.report)
-        copied = fleet.values.nbytes * (fleet.values is not rows.doubles)
-        return forecaster.working_bytes + resampler.working_bytes + copied, self._steps(
-            rows, fleet, resampler, forecaster
-        )
+        held_bytes = forecaster.working_bytes + resampler.working_bytes
+        if fleet.values is not rows.doubles:
+            held_bytes += fleet.values.nbytes
+        return held_bytes, self._steps(rows, fleet, resampler, forecaster)
 
     def _outputs(self) -> list[Any]:
-        options, roles = self._options, self._arguments.roles
-        suffixes = [
-            "",
-            *map(_quantile_suffix, options.quantiles),
-            *["_actual"] * (options.extent.backtest > 0),
-        ]
-        names = [roles.names[target] for target in self._arguments.targets]
-        outputs = [
-            (f"{roles.names[roles.time]}", "timestamp"),
-            *[("origin", "timestamp")] * (options.extent.backtest > 0),
-            *((f"{name}{suffix}", "double") for name in names for suffix in suffixes),
-            ("status", "text"),
-        ]
+        options = self._options
+        roles = self._arguments.roles
+        outputs = [(f"{roles.names[roles.time]}", "timestamp")]
+        suffixes = ["", *map(_quantile_suffix, options.quantiles)]
+        if options.extent.backtest:
+            outputs.append(("origin", "timestamp"))
+            suffixes.append("_actual")
+        for target in self._arguments.targets:
+            outputs += [(f"{roles.names[target]}{suffix}", "double") for suffix in suffixes]
+        outputs.append(("status", "text"))
         if options.details:
-            outputs += [("origin", "timestamp")] * (not options.extent.backtest)
+            if not options.extent.backtest:
+                outputs.append(("origin", "timestamp"))
             outputs += [("step", "text"), ("points", "integer"), ("note", "text")]
         roles.check_result(name for name, _ in outputs)
         return outputs
@@ -105,7 +103,8 @@ class FleetForecast:
     def _steps(
         self, rows: Frame, fleet: SeriesRows, resampler: Resampler, forecaster: Forecaster
     ) -> Routine[tuple[Frame, Mapping[int, str]]]:
-        report, (check,) = forecaster.report, self.checks
+        report = forecaster.report
+        (check,) = self.checks
         yield from self._row_reader.read(rows, fleet, report)
         yield from forecaster.forecast_all(resampler, check)
         head = report.reply_head(statuses := report.statuses(), self._arguments.stops_on_error)
