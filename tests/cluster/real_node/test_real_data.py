@@ -164,7 +164,7 @@ def test_solar_that_is_stored_on_change(forecast):
     night = forecast(data, 5, output_interval="1h", **held)
     assert np.abs(night["kw"]).max() < 30 and night["note"][0] == ""
     assert forecast(data, 1, output_interval="1d", **held)["kw"][0] == pytest.approx(955, abs=1)
-    assert "\"fill\" => 'previous'" in forecast(data, 1, NAIVE, output_interval="1d")["note"][0]
+    assert "stored on change" in forecast(data, 1, NAIVE, output_interval="1d")["status"][0]
 
 
 def test_a_shorter_interval_follows_the_wave(forecast):
@@ -200,10 +200,10 @@ def test_a_sentinel(forecast):
 
 
 @pytest.mark.parametrize(("rule", "form"), [("D", "%Y%m%d"), ("MS", "%Y%m"), ("h", "%Y%m%d%H")])
-def test_dates_written_as_numbers_are_refused(forecast, rule, form):
+def test_dates_written_as_numbers_fail(forecast, rule, form):
     numbers = times("2020-01-01", 59, rule).strftime(form).astype(int)
-    with pytest.raises(REFUSED, match=f"dates written as numbers.*format='{form}'"):
-        forecast(series(numbers, noise(59, 1)), 1, NAIVE)
+    (status,) = forecast(series(numbers, noise(59, 1)), 1, NAIVE)["status"]
+    assert "dates written as numbers" in status and f"format='{form}'" in status
 
 
 def test_rare_sales_have_ordered_bands_and_a_mean_that_adds_up(forecast):
@@ -295,7 +295,7 @@ def test_a_silent_meter_fails_and_the_others_start_at_midnight(forecast):
     result = forecast(data, 2, max_staleness="2d", **nightly)
     assert clock(result[:2], "%d %H:%M:%S.%f") == ["16 00:00:00.000000", "16 01:00:00.000000"]
     assert result["status"][2] == "Its last value is 5d old at the start, and max_staleness is 2d."
-    assert "max_staleness" in forecast(data, 2, NAIVE, **nightly)["note"][2]
+    assert "max_staleness" in forecast(data, 2, NAIVE, **nightly)["status"][2]
     with pytest.raises(REFUSED, match=r"silent\]?: Its last value is 5d old"):
         forecast(data, 2, NAIVE, max_staleness="2d", on_error="fail", **nightly)
 

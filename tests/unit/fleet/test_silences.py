@@ -107,6 +107,9 @@ NEED_A_FILL = {
     "a thermostat's programme": lambda r: on_change(
         every(HOUR, 700), np.where((np.arange(700) - 6) % 24 < 16, 21, 17)
     ),
+    "solar on change": lambda r: on_change(
+        every(5 * MINUTE, 4000), wave(every(5 * MINUTE, 4000)).clip(0).round(9)
+    ),
     "a machine that rests at 0": machine,
 }
 

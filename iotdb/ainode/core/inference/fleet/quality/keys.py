@@ -38,7 +38,8 @@ def check_unused_column(
         # A key comes back at time after time, as a measurement or a remark does not.
         most_keys = min(times.counts[suspect], change_counts[suspect] + 3) // 2
         limit = min(most_keys, _MOST_KEYS) if crowded[suspect] else 0
-        distinct = len((yield from labels.distinct(suspect, max(limit, _FEW_SERIES))))
+        texts = yield from labels.distinct(range(suspect, suspect + 1), max(limit, _FEW_SERIES))
+        distinct = len(texts)
         if distinct <= limit or (
             distinct <= _FEW_SERIES and not _is_evenly_spaced(times[suspect][0])
         ):

@@ -106,7 +106,10 @@ def _rests_in_silences(pattern: RowPattern) -> Flags:
     """Whether a lone row at the lowest value, such as a machine's 0, comes before each silence."""
     at_rest = pattern.values == pattern.for_rows(pattern.lowest)
     rest_counts = pattern.times.count(at_rest)
-    long = pattern.skipped >= 2
+    # A schedule explains its own silences, unless a 0 begins each.
+    long = (pattern.skipped >= 2) | (
+        (pattern.durations > 2.5) & pattern.for_rows(pattern.lowest == 0)
+    )
     resting = pattern.times.count(at_rest & long)
     repeats = pattern.times.count(at_rest & pattern.has_next & (pattern.changes == 0))
     mostly = (3 * resting > 2 * pattern.times.count(long)) & (3 * resting > 2 * rest_counts)

@@ -1,13 +1,14 @@
-"""Numbers the texts of a column within each series, a bounded amount of work at a time."""
+"""Finds and ranks the texts of some series in a column, a bounded amount of work at a time."""
 
 from __future__ import annotations
 
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 
 import numpy as np
 
 from ...api.ragged import Counts
 from ...wire.frame import Texts
+from ..timegrid.times import runs as bounded_groups
 
 NULL_RANK = 2**24
 """NULL counts as a text of its own, and the last."""
@@ -32,8 +33,14 @@ class TextColumn:
         inside = self._offsets[series] != self._row_ends
         return series[inside], self._row_ends[inside] - 1
 
-    def distinct(self, series: int, limit: int) -> Generator[None, None, set[bytes | None]]:
-        """The texts of a series. It stops early once it has more than the limit."""
+    def groups(self) -> Iterator[range]:
+        """Cuts the series into groups that have few texts in all, or else only one series."""
+        run_counts = np.diff(self._row_ends.searchsorted(self._offsets, "right")) + 1
+        for group in bounded_groups(run_counts, _RUNS_BETWEEN_PAUSES):
+            yield range(group[0], group[-1] + 1)
+
+    def distinct(self, series: range, limit: int) -> Generator[None, None, set[bytes | None]]:
+        """The texts of these series. It stops early once it has more than the limit."""
         found: set[bytes | None] = set()
         for runs in self._pieces(series):
             found.update((yield from self._read(runs)))
@@ -41,8 +48,8 @@ class TextColumn:
                 break
         return found
 
-    def ranks(self, series: int, texts: set[bytes | None]) -> Generator[None, None, Counts]:
-        """For each row of a series, the place of its text in the order of these texts."""
+    def ranks(self, series: range, texts: set[bytes | None]) -> Generator[None, None, Counts]:
+        """For each row of these series, the place of its text in the order of these texts."""
         ordered = sorted(text for text in texts if text is not None)
         rank_of: dict[bytes | None, int] = {text: rank for rank, text in enumerate(ordered)}
         rank_of[None] = NULL_RANK
@@ -50,23 +57,24 @@ class TextColumn:
         for runs in self._pieces(series):
             ranks += map(rank_of.__getitem__, (yield from self._read(runs)))
         runs = self._runs(series)
-        ends = np.minimum(self._row_ends[runs.start : runs.stop], self._offsets[series + 1])
-        return np.repeat(np.array(ranks, np.int64), np.diff(ends, prepend=self._offsets[series]))
+        ends = np.minimum(self._row_ends[runs.start : runs.stop], self._offsets[series.stop])
+        counts = np.diff(ends, prepend=self._offsets[series.start])
+        return np.repeat(np.array(ranks, np.int64), counts)
 
-    def _runs(self, series: int) -> range:
-        begin, end = self._offsets[series : series + 2].tolist()
+    def _runs(self, series: range) -> range:
+        begin, end = self._offsets[[series.start, series.stop]].tolist()
         if begin == end:
             return range(0)
         first, last = self._row_ends.searchsorted([begin, end - 1], "right").tolist()
         return range(first, last + 1)
 
-    def _pieces(self, series: int) -> list[range]:
+    def _pieces(self, series: range) -> list[range]:
         runs = self._runs(series)
         starts = range(0, len(runs), _RUNS_BETWEEN_PAUSES)
         return [runs[start : start + _RUNS_BETWEEN_PAUSES] for start in starts]
 
     def _read(self, runs: range) -> Generator[None, None, list[bytes | None]]:
-        # Each series also has a fixed cost, of about this many runs.
+        # Each call also has a fixed cost, of about this many runs.
         self._runs_since_pause += len(runs) + 50
         if self._runs_since_pause > _RUNS_BETWEEN_PAUSES:
             self._runs_since_pause = 0

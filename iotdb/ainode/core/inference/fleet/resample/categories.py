@@ -17,16 +17,17 @@ from ..request.series import SeriesRows
 def read_categories(
     texts: TextColumn, name: str, fleet: SeriesRows, column: int, report: StatusReport
 ) -> Iterator[None]:
-    """Fills a column with the rank of each row's text in its series. It yields for a pause."""
-    for series in range(len(fleet)):
-        rows = slice(fleet.times.begins[series], fleet.times.ends[series])
+    """Fills a column with numbers that are in the order of its texts. It yields for a pause."""
+    # Only a group of one series can have more texts than the limit.
+    for series in texts.groups():
+        rows = slice(fleet.times.begins[series.start], fleet.times.ends[series.stop - 1])
         distinct = yield from texts.distinct(series, MAX_CATEGORIES)
         if len(distinct) <= MAX_CATEGORIES:
             fleet.values[column, rows] = yield from texts.ranks(series, distinct)
         else:
             fleet.values[column, rows] = NULL_RANK
             report.fail(
-                series,
+                series.start,
                 f"The text covariate {name} has more than {MAX_CATEGORIES:,} different values, "
                 "which is the limit. Leave it out, or convert it if it holds numbers.",
             )

@@ -47,7 +47,7 @@ def common_gaps(times: Times, clock: WallClock, filled: bool) -> Counts:
         common[others], plain[others] = _largest_set(gaps[others], counts[others])
     if len(sparse := np.flatnonzero(filled | ~plain)):
         common[sparse] = _lattice(times.select(sparse), common[sparse], clock, filled)
-    if not filled and recent.shape[1] > _GAPS_FOR_A_RATE:
+    if not filled and recent.shape[1] >= _GAPS_FOR_A_RATE:
         latest = _rate_of(recent[:, -_GAPS_FOR_A_RATE:], SIMILAR_GAPS)
         common = np.where(latest > SIMILAR_GAPS * common, latest, common)
     return common
@@ -88,7 +88,7 @@ def infer_even_grid(times: Times, common: Counts, clock: WallClock, shifts: bool
     all_times, times = times, times.without_close_rows((common // 4 + 1)[times.owners])
     gaps = times.recent_gaps(_GAPS_FOR_STEP)
     steps = _steps_of(gaps, common, clock)
-    if gaps.shape[1] > _GAPS_FOR_A_RATE:
+    if gaps.shape[1] >= _GAPS_FOR_A_RATE:
         # Two rates that lie close together would pass for jitter.
         latest = _rate_of(last := gaps[:, -_GAPS_FOR_A_RATE:], _STEADY_GAPS)
         if len(
