@@ -135,7 +135,8 @@ def _data_nodes(server: Server, database: str) -> list[Server]:
         session.execute_non_query_statement(f"USE {identifier(database)}")
         with contextlib.suppress(StatementExecutionException):
             listed = [(str(h), int(p)) for h, p in query(session, "SHOW AVAILABLE URLS").to_numpy()]
-            own = {(each, server.port) for each in (server.host, socket.gethostbyname(server.host))}
+            resolved = [address[0] for *_, address in socket.getaddrinfo(server.host, server.port)]
+            own = {(host, server.port) for host in (server.host, *resolved)}
             if own.intersection(listed):
                 return [
                     server,

@@ -15,6 +15,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from iotdb.ainode.core.inference.api.address import Address
 from iotdb.ainode.core.inference.tuning import keys
 from iotdb.ainode.core.inference.wire.client import Client, Refused
 
@@ -106,7 +107,7 @@ def _variants(arguments: argparse.Namespace) -> list[dict[str, str]]:
 
 
 def _attach(model: str, device: str, host: str, port: int, clients: int | None) -> Side:
-    name = f"{host}:{port}"
+    name = str(Address(host, port))
     print(f"Loading {model} on {name}")
     give_up_s = time.monotonic() + LOAD_PATIENCE_S
     try:

@@ -1,10 +1,13 @@
 """Every place that takes host:port reads it by the same rules."""
 
 import socket
+from unittest.mock import Mock
 
+import pandas as pd
 import pytest
 
 from ainode_batching._client.arguments import node_address
+from ainode_batching._run import command as run_command
 from ainode_batching._sql.session import CONNECTION_ERRORS, Server
 from ainode_batching.cli import _parser
 from ainode_batching.client import FleetError
@@ -56,6 +59,14 @@ def test_a_port_may_be_left_out_where_it_has_a_default(text, host):
     assert from_command_line(text) == (host, 6667)
     with pytest.raises(ValueError, match="host:port"):
         parse_address(text)
+
+
+@pytest.mark.parametrize("host", ["::1", "127.0.0.1"])
+def test_a_run_finds_the_other_data_nodes_from_either_kind_of_address(host, monkeypatch):
+    urls = pd.DataFrame([(host, 6667), (host, 6668)])
+    monkeypatch.setattr(Server, "open", lambda _: Mock())
+    monkeypatch.setattr(run_command, "query", lambda *_: urls)
+    assert run_command._data_nodes(Server(host), "db") == [Server(host), Server(host, 6668)]
 
 
 def test_a_command_reaches_a_data_node_over_ipv6():

@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from ..api.address import Address
 from ..api.errors import describe
 from .client_logs import silence_client_logs
 from .metrics import PREFIX, Metrics
@@ -26,7 +27,9 @@ def push_forever(
 ) -> NoReturn:
     """A failed push is dropped, never queued. `login` holds the arguments of a Session."""
     silence_client_logs()
-    where, session, failing = "{host}:{port}".format_map(login), None, False
+    where = Address(login["host"], login["port"])
+    session = None
+    failing = False
     while True:
         time.sleep(period_s)
         try:
