@@ -186,17 +186,51 @@ def test_a_counter_that_was_reset(forecast, node):
     result = forecast(data, 24, counter=True)
     np.testing.assert_allclose(result["kw"], wave(hours[:24]) / 20, atol=0.05)
     assert forecast(data, 1, counter=True, output_interval="1d")["kw"][0] == pytest.approx(24)
+    readings = forecast(data, 24, quantiles="0.1,0.9")
+    expected = data["kw"].iloc[-1] + np.cumsum(wave(hours[:24]) / 20)
+    np.testing.assert_allclose(readings["kw"], expected, atol=0.3)
+    assert (readings["kw_p10"] < readings["kw_p90"]).all() and "reset" in readings["note"][0]
     before = node.metric("fleet_doubtful_series_total")
-    assert "counter => true" in forecast(data, 1, NAIVE)["note"][0]
+    swapped = series(hours, total + 1e6 * (np.arange(len(hours)) > 200))
+    assert "jumped" in forecast(swapped, 1, NAIVE, counter=True)["note"][0]
     assert node.metric("fleet_doubtful_series_total") == before + 1
 
 
-def test_a_sentinel(forecast):
+def test_a_counter_that_is_read_each_midnight(forecast):
+    days = times("2026-01-01", 120, "D", "Europe/Berlin")
+    use = np.where(days.dayofweek < 5, 100, 10)
+    result = forecast(series(days, 1000 + use.cumsum() - use), 7, counter=True)
+    assert result["time"][0] == days[-1]
+    expected = np.where(result["time"].dt.dayofweek < 5, 100, 10)
+    np.testing.assert_allclose(result["kw"], expected, atol=5)
+
+
+def test_a_counter_that_reads_zero_overnight(forecast):
+    minutes = times("2026-01-01", 6 * 288, "5min")
+    total = 400 + np.cumsum(wave(minutes) / 200 + noise(len(minutes), 0.005))
+    night = (minutes >= at("2026-01-04 21:00")) & (minutes < at("2026-01-05 09:00"))
+    result = forecast(series(minutes, total * ~night), 2, counter=True, output_interval="1d")
+    np.testing.assert_allclose(result["kw"], 28.8, atol=1.5)
+
+
+def test_sentinels(forecast):
     hours = times("2026-01-01", 200)
-    data = series(hours, np.where(np.arange(200) % 50 == 45, -9999, 1 + noise(200, 0.05)))
-    result = forecast(data, 6, null_values="-9999")
-    assert np.abs(result["kw"] - 1).max() < 0.05 and result["note"][0] == ""
-    assert "null_values => '-9999'" in forecast(data, 1, NAIVE)["note"][0]
+    kw = 10 + noise(200, 0.2)
+    last_four = np.arange(200) >= 196
+    meters = {
+        "a": np.where(last_four, -9999, kw),
+        "b": kw * 0 - 9999,
+        "c": kw + (85 - kw) * last_four,
+    }
+    data = pd.concat(series(hours, values.round(3), meter=name) for name, values in meters.items())
+    a, b, c = (rows for _, rows in forecast(data, 6).groupby("meter"))
+    assert np.abs(a["kw"] - 10).max() < 0.2 and "read as NULL" in a["note"].iloc[0]
+    assert "nothing but -9999" in b["status"].item()
+    assert "holds 85" in c["status"].item() and "null_values" in c["status"].item()
+    settled = forecast(data, 1, NAIVE, null_values="85").set_index("meter")["kw"]
+    assert settled["a"] == settled["c"] == pytest.approx(kw[195], abs=0.001)
+    kept = forecast(data, 1, NAIVE, null_values="none").sort_values("meter")
+    assert kept["kw"].tolist() == [-9999, -9999, 85]
 
 
 @pytest.mark.parametrize(("rule", "form"), [("D", "%Y%m%d"), ("MS", "%Y%m"), ("h", "%Y%m%d%H")])

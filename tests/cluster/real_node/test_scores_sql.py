@@ -41,6 +41,22 @@ def whole(function, arguments):
     return f"SELECT * FROM {function}({DATA.format(slice='true')}, {arguments})"
 
 
+def test_sentinels_and_rounding_do_not_bend_mase_and_fleet_detect_judges_sentinels(sql):
+    clean = meter("clean", 0)
+    faulty = clean.assign(meter="faulty", kw=clean["kw"].mask(clean.index.isin([200, 201]), -9999))
+    steps = np.arange(len(HOURS))
+    exact = clean.assign(meter="exact", kw=10 + np.sin(steps * np.pi / 12) + (steps > 380))
+    sql.store("odd", pd.concat([clean, faulty, exact]), ["meter"])
+    data = "data => (SELECT time, meter, kw FROM odd) ORDER BY (meter, time)"
+    scores = sql(f"SELECT * FROM fleet_evaluate({data}, models => 'chronos2', output_length => 24)")
+    mase = scores.pivot(index="model", columns="meter", values="mase").astype(float)
+    np.testing.assert_allclose(mase["faulty"], mase["clean"], atol=0.02)
+    assert mase["exact"].isna().all() and mase["clean"].between(0.5, 1.5).all()
+    judged = sql(f"SELECT * FROM fleet_detect({data}, model_id => 'naive_forecaster')")
+    alarms = judged[judged["is_anomaly"] & (judged["meter"] == "faulty")]
+    assert alarms["kw"].iloc[0] == -9999 and set(judged["status"]) == {"ok"}
+
+
 def plain(frame):
     """Each pipe has types of its own."""
     return (

@@ -778,16 +778,16 @@ def test_other_data_is_refused_by_its_full_name(node):
         node.forecast(polars.LazyFrame({"time": [1]}))
 
 
-def test_doubts_give_one_warning_that_names_a_series_and_the_remedy(node):
+def test_doubts_give_one_warning_that_names_a_series_and_the_cause(node):
     data = meters(range(100), pd.date_range("2026-01-01", periods=30, freq="h"))
-    data["kw"] = np.where(data.meter < 40, np.arange(3000), np.arange(3000) % 3)
-    data.loc[2999, "kw"] = -9999
+    jumps = (data.meter < 40) & (np.arange(3000) % 30 > 20)
+    data["kw"] = np.arange(3000) + 1e5 * jumps
     with pytest.warns(FleetWarning) as caught:
-        node.forecast(data, keys="meter")
+        node.forecast(data, keys="meter", counter=True)
     (warning,) = caught
     assert warning.filename == __file__
     assert re.match(
-        r"41 of 100 series .*meter=0: .*counter => true.*meter=99: .*null_values",
+        r"40 of 100 series .*meter=0: .*jumped",
         str(warning.message),
     )
 

@@ -1,6 +1,7 @@
 """The next readings of a running total that was reset, with no arguments."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from support.fleets import HOUR, fleet_of, ms, run
@@ -83,9 +84,31 @@ def test_only_the_total_among_several_targets_is_added_up():
     np.testing.assert_allclose(result["rate"], np.tile(USE[ROWS:][:24], 2))
 
 
-def test_a_total_that_starts_again_each_day_is_forecast_to_do_so():
-    totals = np.resize(DAILY_USE.cumsum(), ROWS + 24)
-    np.testing.assert_allclose(forecast(table(a=totals[:ROWS]))["kw"], totals[ROWS:])
+@pytest.mark.parametrize(
+    ("cycle", "end"),
+    [
+        ("D", "2026-03-20 05:00"),
+        ("D", "2026-03-28 05:00"),
+        ("W", "2026-03-22 12:00"),
+        ("M", "2026-03-20"),
+        ("M", "2026-03-31 12:00"),
+    ],
+)
+def test_a_total_that_starts_again_at_fixed_times_is_forecast_to_do_so(cycle, end):
+    times = pd.date_range("2026-01-10", "2026-04-05", freq="h", tz="Europe/Berlin", name="time")
+    periods = times.tz_localize(None).to_period(cycle)
+    totals = pd.Series(2.0, times, name="kw").groupby(periods).cumsum()
+    data = totals[times < end].reset_index().assign(meter="a")
+    np.testing.assert_allclose(forecast(data, output_length=48)["kw"], totals[times >= end][:48])
+    scores = evaluate(totals.reset_index().assign(meter="a"), backtest=7)
+    assert scores["mae"][0] == 0
+
+
+def test_a_model_reads_many_rough_cycles_as_they_are():
+    totals = np.concatenate([np.arange(length) for length in [30, 32, 29, 33, 31, 28, 32, 20]])
+    fleet = fleet_of((TIMES[: len(totals)], totals))
+    assert run(fleet, 24).inputs == [[totals.tolist()]]
+    assert run(fleet, 2).forecasts.values[0] == pytest.approx([20, 21], abs=0.01)
 
 
 @pytest.mark.parametrize(("rows", "reads"), [(12, 0), (1, 1500)])

@@ -191,7 +191,14 @@ def test_a_sensor_that_goes_silent():
     dead = result[result["meter"] == "dead"]
     assert alarms(result) == [505] and dead["time"].tolist()[-3:] == [*map(hour, (499, 505, 520))]
     assert dead["event_start"].iloc[-1] == hour(505) and dead["kw"][-2:].isna().all()
-    assert "give output_start_time" in detect(data, since=hour(510))["status"].iloc[-1]
+
+
+@pytest.mark.parametrize("since", [510, 500_000])
+def test_a_sensor_that_was_silent_by_since_is_in_an_event(since):
+    result = detect(table(dead=WAVE[:500]), since=hour(since))
+    assert result[["time", "event_start", "status"]].to_numpy().tolist() == [
+        [hour(since), hour(505), "ok"]
+    ]
 
 
 def test_a_sensor_that_comes_back_after_a_long_silence_does_not_fail():

@@ -9,7 +9,8 @@ import numpy as np
 
 from ...api import Series
 from ...api.ragged import Counts
-from .running_totals import find_running_totals, without_resets
+from .reset_cycles import StepTimes
+from .running_totals import find_running_totals, was_reset, without_resets
 
 METRICS = "mae", "rmse", "mase", "bias", "pinball", "coverage"
 
@@ -40,23 +41,24 @@ class Backtest(NamedTuple):
         return cls(actual, naive, _scales(values, starts, season))
 
     def despite_resets(
-        self, values: Series, starts: Counts, lengths: Counts, season: int
+        self, values: Series, step_times: StepTimes, lengths: Counts, season: int
     ) -> Backtest:
         """Scores a running total as if it had gone on, unless its resets can be foreseen."""
+        starts = step_times.starts
         known = np.flatnonzero(~np.isnan(values))
-        # The last range is the whole series, and each other is what came before a window.
-        stops = np.append(starts, len(values))
-        ends = known[known.searchsorted(stops) - 1][None] + 1
-        until = stops + np.append(lengths, 0)
-        totals = find_running_totals(values[None], np.full_like(ends, known[0]), ends, until)
-        if not totals.found[0, -1]:
+        if not was_reset(values):
+            return self
+        ends = known[known.searchsorted(starts) - 1][None] + 1
+        begins = np.full_like(ends, known[0])
+        totals = find_running_totals(values[None], begins, ends, starts + lengths, step_times)
+        foreseen = totals.reset_is_due[0, :, None]
+        if foreseen.all():
             return self
         continued = without_resets(values)
         read = np.flatnonzero(~np.isnan(continued))
         origins = read[read.searchsorted(starts) - 1]
         shifts = (values - continued)[origins, None]
         actual, naive, scales = Backtest.from_values(continued, starts, lengths, season)
-        foreseen = totals.reset_is_due[0, :-1, None]
         return Backtest(
             np.where(foreseen, self.actual, actual + shifts),
             np.where(foreseen, self.naive, naive + shifts),

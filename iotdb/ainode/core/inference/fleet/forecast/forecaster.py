@@ -155,7 +155,9 @@ class Forecaster:
                 values = order.from_the_model(values)
             values = values.reshape(together, -1, values.shape[1])
             if not np.isnan(windows.last_readings).all():
-                values = use_as_totals(values, windows.horizons, windows.last_readings)
+                values = use_as_totals(
+                    values, windows.horizons, windows.last_readings, windows.restarts
+                )
             self._store(self._outputs.from_answer(values[..., windows.asked]), windows)
         if self._options.details:
             read = [self._facts.points_read(points, {}) for points in windows.points.tolist()]

@@ -8,19 +8,20 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
+import numpy.typing as npt
 
 from ...api import Series
 from ...api.ragged import Counts, Flags, spans, starts_of
 from ..resample.rises import Rises, find_rises
 from ..timegrid.times import runs
+from ..timegrid.wall_clock import WallClock
+from .reset_cycles import StepTimes, find_restarts, rough_reset_is_due
 
 _LEAST_CLIMBS = 9
 _CLIMBS_FOR_EACH_FALL = 8
 # A smaller fall, in mean rises, is noise on a trend.
 _LEAST_RESET = 5
 _MOST_VALUES = 200_000
-# Months differ in length by this much.
-_CYCLE_SLACK = 0.11
 # How alike the errors of two steps' use are. Real loads err on one side for hours at a time.
 _ERROR_CORRELATION = 0.5
 
@@ -37,10 +38,14 @@ class RunningTotals:
     """Whether it ends in a fall or a jump that may last, or may be a fault that will pass."""
     reset_is_due: Flags
     """Whether it is reset at even intervals, and will be again during its forecast."""
+    restarts: npt.NDArray[np.object_]
+    """The `Restarts` of a total that is reset at fixed times, or else None."""
 
     @classmethod
     def none(cls, shape: tuple[int, ...]) -> RunningTotals:
-        return cls(*np.full((2, *shape), np.nan), *np.zeros((2, *shape), bool))
+        last_readings, mean_use = np.full((2, *shape), np.nan)
+        unsettled, reset_is_due = np.zeros((2, *shape), bool)
+        return cls(last_readings, mean_use, unsettled, reset_is_due, np.empty(shape, object))
 
     @property
     def found(self) -> Flags:
@@ -48,7 +53,7 @@ class RunningTotals:
 
 
 def find_running_totals(
-    targets: Series, begins: Counts, ends: Counts, until: Counts
+    targets: Series, begins: Counts, ends: Counts, until: Counts, step_times: StepTimes
 ) -> RunningTotals:
     """Looks at each range alone. `begins` and `ends` are [targets, ranges], as is the result.
 
@@ -58,32 +63,56 @@ def find_running_totals(
     for target, values in enumerate(targets):
         candidates = _rarely_falling(values, begins[target], ends[target])
         for run in runs((ends[target] - begins[target])[candidates], _MOST_VALUES):
-            ranges = target, candidates[run]
+            indices = candidates[run]
+            ranges = target, indices
             lengths = ends[ranges] - begins[ranges]
-            steps_ahead = until[candidates[run]] - ends[ranges]
-            part = _examine(values[spans(begins[ranges], lengths)], lengths, steps_ahead)
-            for name, array in vars(part).items():
-                getattr(result, name)[ranges] = array
+            totals = values[spans(begins[ranges], lengths)]
+            resets = _examine(totals, lengths, result, ranges)
+            firsts = starts_of(lengths)
+            bounds = resets.searchsorted(np.append(firsts, len(totals)))
+            for n in np.flatnonzero((np.diff(bounds) >= 2) & result.found[ranges]).tolist():
+                at = target, int(indices[n])
+                wall_times = step_times.wall_times(at[1], np.arange(begins[at], until[at[1]]))
+                series_resets = resets[bounds[n] : bounds[n + 1]] - firsts[n]
+                series = values[begins[at] : ends[at]]
+                _foresee(series, series_resets, wall_times, step_times.clock, result, at)
     return result
 
 
-def _examine(totals: Series, lengths: Counts, steps_ahead: Counts) -> RunningTotals:
-    """Of series that lie side by side."""
+def _examine(
+    totals: Series, lengths: Counts, result: RunningTotals, ranges: tuple[int, Counts]
+) -> Counts:
+    """Fills in the result for series that lie side by side, and returns where they were reset."""
     use, rises = _use(totals, lengths)
     owners = np.arange(len(lengths)).repeat(lengths)
     lasts = lengths.cumsum() - 1
-    due = _reset_is_due(totals, lengths, rises.resets, lasts + steps_ahead)
-    # The model can see a cycle of resets, so it is left to forecast the next one.
-    by_use = _were_reset(totals, owners) & ~due
+    found = _were_reset(totals, owners)
     known = ~np.isnan(use)
     # A single 0 is just what a reset gives.
     just_reset = (totals[lasts] == 0) & (totals[rises.previous[lasts]] > 0)
-    return RunningTotals(
-        last_readings=np.where(by_use, totals[lasts], np.nan),
-        mean_use=np.bincount(owners, np.where(known, use, 0)) / np.bincount(owners, known),
-        unsettled=by_use & np.isnan(rises.amounts[lasts]) & ~just_reset,
-        reset_is_due=due,
-    )
+    result.last_readings[ranges] = np.where(found, totals[lasts], np.nan)
+    result.mean_use[ranges] = np.bincount(owners, np.nan_to_num(use)) / np.bincount(owners, known)
+    result.unsettled[ranges] = found & np.isnan(rises.amounts[lasts]) & ~just_reset
+    return rises.resets
+
+
+def _foresee(
+    totals: Series,
+    resets: Counts,
+    wall_times: Counts,
+    clock: WallClock,
+    result: RunningTotals,
+    at: tuple[int, int],
+) -> None:
+    """Fills in what is known of the next resets of one total."""
+    if restarts := find_restarts(totals, resets, wall_times, clock):
+        result.restarts[at] = restarts
+        result.reset_is_due[at] = len(restarts.steps_to_end) > 0
+    elif rough_reset_is_due(resets, len(totals), len(wall_times) - len(totals)):
+        # A model can learn so many cycles from the readings themselves.
+        result.reset_is_due[at] = True
+        result.last_readings[at] = np.nan
+        result.unsettled[at] = False
 
 
 def totals_as_use(values: Series, points: Counts, is_total: Flags) -> Series:
@@ -101,21 +130,42 @@ def totals_as_use(values: Series, points: Counts, is_total: Flags) -> Series:
     return values
 
 
-def use_as_totals(answer: Series, horizons: Counts, last_readings: Series) -> Series:
+def use_as_totals(
+    answer: Series, horizons: Counts, last_readings: Series, restarts: npt.NDArray[np.object_]
+) -> Series:
     """Adds up a model's answer, [targets, 1 + levels, steps], from each window's last reading."""
     answer = answer.copy()
-    starts = starts_of(horizons)
+    ends = horizons.cumsum()
     for target, window in np.argwhere(~np.isnan(last_readings)).tolist():
-        steps = slice(starts[window], starts[window] + horizons[window])
-        use = answer[target, :, steps].clip(0)
-        # The errors of many steps partly cancel, so a band grows more slowly than their sum.
-        offsets = use - use[0]
-        together = offsets.cumsum(axis=1)
-        apart = np.square(offsets).cumsum(axis=1)
-        variances = _ERROR_CORRELATION * together**2 + (1 - _ERROR_CORRELATION) * apart
-        rises = use[0].cumsum() + np.sign(together) * np.sqrt(variances)
-        answer[target, :, steps] = last_readings[target, window] + np.maximum.accumulate(rises, 1)
+        steps = answer[target, :, ends[window] - horizons[window] : ends[window]]
+        coming = restarts[target, window]
+        first, *cycles = np.split(
+            steps, horizons[window] - coming.steps_to_end if coming else [], 1
+        )
+        first[:] = last_readings[target, window] + _accumulated(first)
+        for cycle in cycles:
+            cycle[:, 0] = 0
+            cycle[:] = coming.reading + _accumulated(cycle)
     return answer
+
+
+def _accumulated(use: Series) -> Series:
+    """The running sums of a point forecast, and of the quantiles in the rows below it."""
+    use = use.clip(0)
+    # The errors of many steps partly cancel, so a band grows more slowly than their sum.
+    offsets = use - use[0]
+    together = offsets.cumsum(axis=1)
+    apart = np.square(offsets).cumsum(axis=1)
+    variances = _ERROR_CORRELATION * together**2 + (1 - _ERROR_CORRELATION) * apart
+    sums = use[0].cumsum() + np.sign(together) * np.sqrt(variances)
+    return np.maximum.accumulate(sums, axis=1)
+
+
+def was_reset(values: Series) -> bool:
+    """Whether one series is a running total that was reset."""
+    if not len(_rarely_falling(values, np.array([0]), np.array([len(values)]))):
+        return False
+    return bool(_were_reset(values, np.zeros(len(values), np.int64))[0])
 
 
 def without_resets(totals: Series) -> Series:
@@ -179,23 +229,3 @@ def _were_reset(totals: Series, owners: Counts) -> Flags:
         & (2 * total(ordinary) > climbs)
         & (total((totals < 0) | np.isinf(totals)) == 0)
     )
-
-
-def _reset_is_due(totals: Series, lengths: Counts, resets: Counts, until: Counts) -> Flags:
-    """Whether each series is reset at even intervals, the next time before the position `until`."""
-    begins, ends = starts_of(lengths), lengths.cumsum()
-    firsts, stops = resets.searchsorted(begins), resets.searchsorted(ends)
-    due = np.zeros(len(lengths), bool)
-    for series in np.flatnonzero(stops - firsts >= 2).tolist():
-        positions = resets[firsts[series] : stops[series]]
-        cycles = np.diff(positions)
-        cycle = np.median(cycles)
-        slack = _CYCLE_SLACK * cycle + 1
-        even = np.mean(np.abs(cycles - cycle) <= slack) > 0.6
-        # The parts before the first reset and after the last must fit into a cycle too.
-        fits = max(positions[0] - begins[series], ends[series] - positions[-1]) <= cycle + slack
-        if len(cycles) == 1:
-            tops = np.fmax.reduceat(totals[: positions[1]], [begins[series], positions[0]])
-            even = tops.max() < 1.5 * tops.min()
-        due[series] = even and fits and until[series] >= positions[-1] + cycle - slack
-    return due

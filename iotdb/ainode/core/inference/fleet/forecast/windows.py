@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
+import numpy.typing as npt
 
 from ...api import ModelFacts, Series
 from ...api.ragged import Counts, Flags, Ragged, spans, starts_of
@@ -18,6 +19,7 @@ from ..resample.gaps import interpolated
 from ..resample.resampled import Resampled
 from ..resample.window_table import WindowTable
 from . import running_totals
+from .reset_cycles import StepTimes
 from .running_totals import RunningTotals
 
 
@@ -47,6 +49,8 @@ class Windows:
     """The step in ticks, if the model must see the window by the wall clock, or else 0."""
     last_readings: Series
     """Like `targets`: where a running total stands whose use the model reads, or else NaN."""
+    restarts: npt.NDArray[np.object_]
+    """Like `targets`: the `Restarts` of such a total, if it is reset at fixed times."""
 
     @property
     def asked(self) -> Counts | slice:
@@ -92,7 +96,10 @@ class WindowCutter:
         ]
         begins, ends, counts = np.array(known).transpose(1, 0, 2)
         self._fail_unusable(resampled, numbers, read, counts)
-        totals = self._running_totals(resampled, numbers, begins, ends, starts + lengths)
+        step_times = StepTimes(starts, table.times[first_rows], table.steps[series], table.clock)
+        totals = self._running_totals(
+            resampled, numbers, begins, ends, starts + lengths, step_times
+        )
         jointly = self._jointly(table, numbers)
         for at, targets in self._groups(~self._report.failed[:, series], jointly):
             first, end = begins[targets, at].min(axis=0), ends[targets, at].max(axis=0)
@@ -118,6 +125,7 @@ class WindowCutter:
                 start_times=table.times[first_rows[at]],
                 local_steps=local_steps,
                 last_readings=totals.last_readings[targets, at] + unread_use,
+                restarts=totals.restarts[targets, at],
             )
             self._fail_out_of_reach(windows)
             yield windows
@@ -163,14 +171,20 @@ class WindowCutter:
         self._report.fail(series, reason, None if targets is None else targets.tolist())
 
     def _running_totals(
-        self, resampled: Resampled, numbers: Counts, begins: Counts, ends: Counts, until: Counts
+        self,
+        resampled: Resampled,
+        numbers: Counts,
+        begins: Counts,
+        ends: Counts,
+        until: Counts,
+        step_times: StepTimes,
     ) -> RunningTotals:
         """Finds the windows whose target is a total that was reset, and notes or fails them."""
         options = self._options
         if not options.finds_running_totals:
             return RunningTotals.none(begins.shape)
         targets = resampled.values[: options.columns.targets]
-        totals = running_totals.find_running_totals(targets, begins, ends, until)
+        totals = running_totals.find_running_totals(targets, begins, ends, until, step_times)
         for target in np.flatnonzero(totals.found.any(axis=1)).tolist():
             name = options.columns.name(target)
             use = spell("counter", True, options.sql)

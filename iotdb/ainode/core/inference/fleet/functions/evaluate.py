@@ -18,6 +18,7 @@ from .. import limits
 from ..forecast import accuracy
 from ..forecast.forecaster import Forecaster
 from ..forecast.models import options_for_models, validation_call
+from ..forecast.reset_cycles import StepTimes
 from ..forecast.wall_order import naive_by_the_wall_clock
 from ..quality.status import USUAL_NOTE_BYTES, StatusReport
 from ..request import horizon
@@ -199,6 +200,9 @@ class FleetEvaluate:
         # A shorter window is padded with the rows that follow it, which are not scored.
         steps = offsets[:, None] + np.arange(lengths.max())
         rows = first_row + np.minimum(steps, lengths.sum() - 1)
+        starts = before + offsets
+        step_ticks = table.steps[series].repeat(len(starts))
+        step_times = StepTimes(starts, table.times[first_row + offsets], step_ticks, table.clock)
         length_argument = "horizon" if self._resample_options.extent.duration else "output_length"
         targets = resampled.read(slice(self._options.columns.targets), *span)
         for target, values in enumerate(targets):
@@ -206,10 +210,9 @@ class FleetEvaluate:
                 report.fail(series, reason, [target])
             if report.failed[target, series]:
                 continue
-            windows = values, before + offsets, lengths, season
-            backtest = as_read = accuracy.Backtest.from_values(*windows)
+            backtest = as_read = accuracy.Backtest.from_values(values, starts, lengths, season)
             if self._options.finds_running_totals:
-                backtest = as_read.despite_resets(*windows)
+                backtest = as_read.despite_resets(values, step_times, lengths, season)
             if backtest is not as_read:
                 name = self._options.columns.name(target)
                 note = f"{name} is a running total, and was scored as if it had not been reset."
@@ -224,7 +227,7 @@ class FleetEvaluate:
             by_the_clock = season > 1 and backtest is as_read
             for window in np.flatnonzero(table.local_steps[target, numbers] * by_the_clock):
                 naive[window, : lengths[window]] = naive_by_the_wall_clock(
-                    values[: before + offsets[window]], season, table, target, numbers[window]
+                    values[: starts[window]], season, table, target, numbers[window]
                 )
             scores[target, -1] = backtest.metrics(naive.clip(*self._options.bounds)[None], ())
 

@@ -30,13 +30,15 @@ class WindowTable:
         """The rows of each window. It is 0 for a series that has not been resampled."""
         self.origins = np.zeros(window_count, np.int64)
         """In a backtest: the time of the step before each window."""
+        self.steps = np.zeros(series_count, np.int64)
+        """The ticks that one step of each series stands for."""
         self.local_steps = np.zeros((options.columns.targets, window_count), np.int64)
         """The step in ticks where a target follows the local clock across a change, or else 0."""
         self._backtest = options.extent.backtest
 
     @property
     def size_bytes(self) -> int:
-        return self.times.nbytes + 3 * self.lengths.nbytes + self.local_steps.nbytes
+        return self.times.nbytes + 4 * self.lengths.nbytes + self.local_steps.nbytes
 
     def numbers(self, ids: Counts) -> Counts:
         """[series, windows]"""
@@ -62,6 +64,7 @@ class WindowTable:
         """Gives rows to the series, and notes their times. Raises TooManyRows."""
         ids = group.resampled.ids
         rows = self.allot(ids, group.lengths)
+        self.steps[ids] = group.grid.step
         counts = group.lengths.sum(axis=1)
         self.times[rows] = group.grid.repeat(counts).times(spans(group.start_slots, counts))
         if self._backtest:

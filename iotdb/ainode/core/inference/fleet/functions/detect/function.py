@@ -149,7 +149,8 @@ class FleetDetect:
             report.fail(series, f"The series spans more than {most:,} steps. {advice}")
         if report.failed[:, series].all():
             return None
-        history = History.from_group(group, member, report.failed[:, series])
+        until = self._since if self._resample_options.start is None else None
+        history = History.from_group(group, member, report.failed[:, series], until)
         needed, counts = self._rolling.first_step + _CALIBRATING_VALUES, history.has_value.cumsum()
         calibrated = counts - history.has_value >= needed
         wanted = history.times >= (NULL if self._since is None else self._since)
@@ -158,10 +159,6 @@ class FleetDetect:
             report.fail(
                 series, f"The series has {has} values, and its first {needed} only calibrate."
             )
-            return None
-        if not wanted.any() and self._resample_options.start is None:
-            advice = "To judge a silence, give output_start_time, such as now()."
-            report.fail(series, f"The series has no value from since on. {advice}")
             return None
         expected, reasons = yield from self._rolling.expected(
             history, resampled, member, self.checks[0]

@@ -33,9 +33,12 @@ class History:
     """The steps at which a window begins. They are the same wherever the data begins."""
     has_value: Flags
     """Whether some target has a value in each step."""
+    first_position: int
+    """Where its first step lies in the resampled values."""
 
     @classmethod
-    def from_group(cls, group: GridGroup, member: int, failed: Flags) -> History:
+    def from_group(cls, group: GridGroup, member: int, failed: Flags, until: int | None) -> History:
+        """A series that ends before the time `until` is taken to be silent up to it."""
         resampled, grid = group.resampled, group.grid.select(np.array([member]))
         begin, stop = resampled.begins[member], resampled.starts[member]
         values = resampled.read(
@@ -44,8 +47,16 @@ class History:
         values[failed] = np.nan
         values = values[:, np.maximum.accumulate(any_known(values))]
         numbers = group.start_slots[member] + np.arange(-values.shape[1], 0)
+        first_position = int(stop) - len(numbers)
+        if until is not None and len(numbers):
+            last = int(grid.ceil(np.array([until]))[0])
+            # A silence as long as the history raises its alarm, so more steps would add nothing.
+            silent = np.arange(numbers[-1] + 1, min(last, numbers[-1] + len(numbers)) + 1)
+            silent[-1:] = last
+            numbers = np.append(numbers, silent)
+            values = np.pad(values, [(0, 0), (0, len(silent))], constant_values=np.nan)
         windows = np.flatnonzero(grid.since_1970(numbers) % HORIZON == 0)
-        return cls(values, grid.times(numbers), windows, any_known(values))
+        return cls(values, grid.times(numbers), windows, any_known(values), first_position)
 
 
 class RollingForecaster:
@@ -73,7 +84,7 @@ class RollingForecaster:
         every = history.windows[history.windows >= self._contexts[0]]
         every = every[np.logical_or.reduceat(history.has_value, every)]
         # Positions count from the history's first step.
-        span = np.array([[member], [resampled.starts[member] - length], [length]])
+        span = np.array([[member], [history.first_position], [length]])
         values = resampled.read(slice(None), *span)
         # An extreme is judged, but a model could not compute with it.
         values[np.abs(values) > _LARGEST_INPUT] = np.nan
