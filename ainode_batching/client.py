@@ -71,7 +71,8 @@ def fleet_forecast(
         fill: What a step without a row means: gap, previous (stored on change) or zero (events).
             By default it is a gap, but a series that looks like one of the others fails.
         counter: The targets are running totals. Forecast the use in each step.
-        null_values: Sentinels that stand for no reading, such as -9999.
+        null_values: Numbers or texts that stand for no reading. Sentinels such as -9999 are
+            found without it, unless it holds "none".
         bounds: Forecasts stay inside these, such as (0, None) or '0,100'.
         point: median, or mean for a forecast that adds up.
         calendar: auto follows weekly schedules and local hours; continuous has only even steps.
