@@ -11,6 +11,7 @@ from iotdb.ainode.core.inference.api.call import Answer
 from iotdb.ainode.core.inference.api.ragged import Ragged
 from iotdb.ainode.core.inference.families.benchmark import benchmark_of
 from iotdb.ainode.core.inference.families.timesfm.facts import TimesFmFacts
+from iotdb.ainode.core.inference.fleet.timegrid.wall_clock import Duration
 from support.fleets import (
     ANY_MODEL,
     DAY,
@@ -142,7 +143,12 @@ def test_a_backtest_ends_before_the_start(hourly):
         (ms(pd.date_range("2024-01-01", periods=9, freq="SMS")), {}, "a few fixed days"),
         (ms(pd.date_range("2024-01-01", periods=40, freq="SME")), {}, "a few fixed days"),
         (range(20, 30), {"start_time": 10}, "no value before output_start_time"),
-        (range(-(10**15), 9 - 10**15), {"start_time": 10}, "no value in the 2880 steps before"),
+        (range(-(10**15), 9 - 10**15), {"start_time": 10}, "has had no value for"),
+        (
+            range(-4000, -3990),
+            {"start_time": 10, "max_staleness": Duration(DAY)},
+            "no value in the 2880",
+        ),
         (range(-200, -190), {"start_time": 10}, "stopped 200 steps before the forecast"),
         (range(0, 9 * DAY, DAY), {"interval_ticks": 1}, "only one value in the 2880 steps"),
         (range(8), {"backtest": 2}, "Backtest window 1 of 2: The series is too short"),
