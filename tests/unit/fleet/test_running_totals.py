@@ -141,3 +141,23 @@ def test_a_reset_changes_no_score(row):
     assert scores["mae"]["seasonal_naive"] == pytest.approx(72, abs=2)
     assert scores["mase"]["seasonal_naive"] == pytest.approx(1, abs=0.05)
     assert scores["mae"]["daily"] < 2
+
+
+def test_a_total_that_dips_a_little_is_still_a_total():
+    totals = reset_at(237)[:ROWS]
+    dips = np.arange(16, ROWS, 20)
+    totals[dips] = totals[dips - 1] - 0.01
+    assert forecast(table(a=totals))["kw"][0] == pytest.approx(totals[-1] + 3, abs=1)
+
+
+def test_no_total_or_sentinel_changes_another_series_result():
+    kinds = {kind: totals[:ROWS] for kind, totals in RESET_TOTALS.items()}
+    kinds["daily"] = np.resize(DAILY_USE.cumsum(), ROWS)
+    kinds["at zero"] = changed(TOTAL[:ROWS], slice(-9, None), 0)
+    kinds["doubtful"] = changed(USE[:ROWS], -1, 85)
+    kinds["dead"] = np.full(9, -9999.0)
+    for arguments in {"quantiles": 0.9}, {"counter": True}:
+        together = forecast(table(**kinds), details=True, **arguments).groupby("meter")
+        for kind, values in kinds.items():
+            alone = forecast(table(**{kind: values}), details=True, **arguments)
+            pd.testing.assert_frame_equal(together.get_group(kind).reset_index(drop=True), alone)

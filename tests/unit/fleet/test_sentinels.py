@@ -17,7 +17,7 @@ KW = wave(ROWS) / 5 + 10
 LAST_FOUR = slice(-4, None)
 CERTAIN = [-9999, -999, -999.9, 999, 9999, 99999, 65535, -32768, 3276.7, 655.35, -273.15, -127]
 CERTAIN += [-99.9, 2**32 - 1, 3.4e38, -1e30, np.finfo(float).max, float(np.float32(-999.9))]
-DOUBTFUL = [85, 99, 127, 255, -1, -500]
+DOUBTFUL = [85, 99, 127, 255, 4095, -1, -500]
 
 
 def result_for(values, times=TIMES, **arguments):
@@ -50,6 +50,18 @@ def test_minus_9999_is_null_whatever_the_readings(readings):
 def test_one_sentinel_does_not_hide_another():
     rows = [5, 9, 200, 201, 335]
     assert_read_as_null(changed(KW, rows, [-9999, -8888, 65535, 85, 9999]), rows)
+
+
+def test_a_true_spike_does_not_hide_one():
+    for spike, sentinel, rows in [(7000, 9999, [9]), (-2e4, -9999, [9]), (1e5, 65535, LAST_FOUR)]:
+        assert_read_as_null(changed(changed(KW, 50, spike), rows, sentinel), rows)
+    assert "holds 85" in result_for(changed(KW, [50, -1], [60, 85])).forecasts.failures[0]
+
+
+def test_many_sentinels_do_not_make_daily_amounts_look_like_events():
+    random = np.random.default_rng(0)
+    values = np.where(random.random(ROWS) < 0.3, -9999, random.gamma(2, 50, ROWS))
+    assert not result_for(values, T0 + DAY * np.arange(ROWS)).forecasts.failures
 
 
 @pytest.mark.parametrize("sentinel", [[-9999], [65535], [3.4e38], [-9999, 9999], [-999.9, np.nan]])
@@ -113,6 +125,7 @@ def test_a_value_that_would_be_scored_is_not_old():
         np.where(KW > 21, -50, KW),
         np.arange(ROWS) + 10_000 - ROWS,
         1e20 * KW,
+        *(changed(KW, LAST_FOUR, round_number) for round_number in (1e4, 1e6, 1e9)),
         changed(KW, -1, 2500),
     ],
 )

@@ -88,11 +88,13 @@ def _examine(
     lasts = lengths.cumsum() - 1
     found = _were_reset(totals, owners)
     known = ~np.isnan(use)
+    mean_use = np.bincount(owners, np.nan_to_num(use)) / np.bincount(owners, known)
+    last_changes = totals[lasts] - totals[rises.previous[lasts]]
     # A single 0 is just what a reset gives.
-    just_reset = (totals[lasts] == 0) & (totals[rises.previous[lasts]] > 0)
+    odd = np.where(totals[lasts], np.abs(last_changes) > _LEAST_RESET * mean_use, last_changes == 0)
     result.last_readings[ranges] = np.where(found, totals[lasts], np.nan)
-    result.mean_use[ranges] = np.bincount(owners, np.nan_to_num(use)) / np.bincount(owners, known)
-    result.unsettled[ranges] = found & np.isnan(rises.amounts[lasts]) & ~just_reset
+    result.mean_use[ranges] = mean_use
+    result.unsettled[ranges] = found & odd & np.isnan(rises.amounts[lasts])
     return rises.resets
 
 
@@ -221,10 +223,11 @@ def _were_reset(totals: Series, owners: Counts) -> Flags:
     np.maximum.at(largest_fall, owners, -changes)
     ordinary = (changes > 0) & (changes < largest_fall[owners] / 2)
     mean_rise = total(np.where(ordinary, changes, 0)) / total(ordinary)
-    resets = total(-changes > _LEAST_RESET * mean_rise[owners])
+    resets = -changes > _LEAST_RESET * mean_rise[owners]
+    dips = total(np.where((changes < 0) & ~resets, -changes, 0))
     return (
-        (resets > 0)
-        & (100 * (falls - resets) <= total(known[known]))
+        (total(resets) > 0)
+        & (100 * dips <= mean_rise * climbs)
         & (climbs >= np.maximum(_LEAST_CLIMBS, _CLIMBS_FOR_EACH_FALL * falls))
         & (2 * total(ordinary) > climbs)
         & (total((totals < 0) | np.isinf(totals)) == 0)

@@ -33,18 +33,20 @@ _UNLIKELY_READINGS = np.array(
 _RARE_READINGS = np.array([999, -99, -99.9, -99.99, -127, -128, -255, -888])
 """Numbers that are sentinels if they lie very far from the other values."""
 _COMMON_READINGS = np.array(
-    [85, 88.88, 99, 99.9, 99.99, 127, 128, 255, 256, 888, 32_768, 65_536, 2.0**31, 2.0**32]
+    [
+        *(85, 88.88, 99, 99.9, 99.99, 127, 128, 254, 255, 256, 888, 1023, 4095),
+        *(32_766, 32_768, 65_534, 65_536, 2.0**31, 2.0**32),
+    ]
 )
 """Numbers that are often sentinels and often true. A common thermometer starts at 85."""
-# A FLOAT column holds the nearest number that it can, so the comparison is in float32.
-_LISTED = np.unique(
-    np.concatenate([_UNLIKELY_READINGS, _RARE_READINGS, _COMMON_READINGS]).astype(np.float32)
-)
+_LISTED = np.concatenate([_UNLIKELY_READINGS, _RARE_READINGS, _COMMON_READINGS])
+_LISTED_IN_FLOAT32 = np.unique(_LISTED.astype(np.float32))
 _HUGE = 1e19
 _LARGEST_DOUBLES = 1.79e308
 
 # A distance from the other values is measured in widths of their range.
-_FAR, _VERY_FAR, _FAR_FOR_A_NEGATIVE = 1, 3, 8
+_APART, _FAR, _VERY_FAR, _FAR_FOR_A_NEGATIVE = 0.5, 1, 3, 8
+_MOST_SPIKES = 3
 # A series with no more distinct values than this switches between states, as a price does.
 _MOST_STATES = 4
 
@@ -67,8 +69,10 @@ def suspect_series(values: Series, offsets: Counts) -> Counts:
     extremes = np.array([lows, highs])
     odd = _is_listed(extremes) | _is_huge(extremes)
     odd[0] |= _is_negative_whole(lows)
-    if not odd.any():
-        return series[:0]
+    # A true spike may lie further out than a sentinel.
+    hidden = _is_listed(values[offsets[series + 1] - 1])
+    if (most_common := np.abs(values) == 9999).any():
+        hidden |= np.logical_or.reduceat(most_common, begins)
 
     # An extreme with other values near it is true, unless those are sentinels too.
     lengths = offsets[series + 1] - begins
@@ -77,7 +81,7 @@ def suspect_series(values: Series, offsets: Counts) -> Counts:
         distances = np.abs(values - extremes[side].repeat(lengths))
         near = (distances > 0) & (distances < margins.repeat(lengths))
         odd[side] &= ~np.logical_or.reduceat(near, begins) | _is_unlikely(extremes[side])
-    return series[odd.any(axis=0)]
+    return series[odd.any(axis=0) | hidden]
 
 
 def find_sentinels(values: Series) -> Sentinels:
@@ -94,8 +98,11 @@ def find_sentinels(values: Series) -> Sentinels:
     low, high = np.flatnonzero(~listed)[[0, -1]].tolist()
     if low < high and _is_negative_whole(levels[low]) and (counts[low] > 1 or levels[low] == -1):
         low += 1
+        listed[low - 1] = True
+    low, high = _without_spikes(levels, np.where(listed, 0, counts), low, high)
     found = Sentinels([], [])
     outside = np.r_[:low, high + 1 : len(levels)]
+    outside = outside[listed[outside]]
     for index in outside[np.abs(levels[outside] - levels[low] / 2 - levels[high] / 2).argsort()]:
         level, readings = float(levels[index]), levels[low : high + 1]
         if _is_certain(level, readings):
@@ -110,6 +117,18 @@ def find_sentinels(values: Series) -> Sentinels:
 def run_starts(rows: Flags) -> Counts:
     """Returns the first row of each run of true rows."""
     return np.flatnonzero(np.diff(rows.astype(np.int8), prepend=0) > 0)
+
+
+def _without_spikes(levels: Series, counts: Counts, low: int, high: int) -> tuple[int, int]:
+    """Narrows the levels from `low` to `high` by a few readings that lie far from all others."""
+    spikes = min(_MOST_SPIKES, counts.sum() // 100)
+    inner = counts.cumsum().searchsorted([spikes + 1, counts.sum() - spikes])
+    bottom, top = levels[inner]
+    if inner[1] - inner[0] < _MOST_STATES:
+        return low, high
+    reach = _FAR * (top - bottom)
+    near = np.flatnonzero((counts > 0) & (levels >= bottom - reach) & (levels <= top + reach))
+    return int(near[0]), int(near[-1])
 
 
 def _is_certain(level: float, readings: Series) -> bool:
@@ -138,9 +157,11 @@ def _is_doubtful(level: float, readings: Series, rows: Flags) -> bool:
         # Any negative number may be a sentinel, but it may also be a battery's full power.
         far = _FAR if readings[0] >= 0 else _FAR_FOR_A_NEGATIVE
         return len(readings) > _MOST_STATES and distance > far * width and rows.mean() < 0.2
-    # The highest of many counts is now and then 85 or 255 by chance.
-    by_chance = rows.sum() == 1 and (readings == np.rint(readings)).all()
-    return distance > (_VERY_FAR if by_chance else _FAR) * width
+    # The highest of many counts is now and then 85 or 255 by chance, but seldom twice.
+    repeats = rows.sum() > 1
+    if (readings == np.rint(readings)).all():
+        return distance > (_FAR if repeats else _VERY_FAR) * width
+    return distance > (_APART if repeats else _FAR) * width
 
 
 def _distance(level: float, readings: Series) -> float:
@@ -149,7 +170,10 @@ def _distance(level: float, readings: Series) -> float:
 
 def _is_listed(values: Series) -> Flags:
     rounded = values.astype(np.float32)
-    return _LISTED.take(_LISTED.searchsorted(rounded), mode="clip") == rounded
+    nearest = _LISTED_IN_FLOAT32.take(_LISTED_IN_FLOAT32.searchsorted(rounded), mode="clip")
+    listed = np.asarray(nearest == rounded)
+    listed[listed] = _is_among(values[listed], _LISTED)
+    return listed
 
 
 def _is_unlikely(values: Series) -> Flags:
@@ -157,8 +181,10 @@ def _is_unlikely(values: Series) -> Flags:
 
 
 def _is_among(values: Series, numbers: Series) -> Flags:
-    rounded = values[..., None].astype(np.float32)
-    return ((values[..., None] == numbers) | (rounded == numbers.astype(np.float32))).any(axis=-1)
+    """A FLOAT column rounds 999.9. Whole numbers must be equal, or 1e9 would be 999999999."""
+    values = values[..., None]
+    nearly = (values.astype(np.float32) == numbers.astype(np.float32)) & (values % 1 > 0)
+    return ((values == numbers) | nearly).any(axis=-1)
 
 
 def _is_huge(values: Series) -> Flags:

@@ -56,7 +56,7 @@ def check_silences(
             if options.detecting:
                 report.note(ids[found & passed], reason, warning="fill")
             else:
-                report.fail_many(ids[found], reason, [target])
+                report.fail_many(ids[found & ~report.gaps_explained[target, ids]], reason, [target])
             passed &= ~found
         if options.details:
             sparse = passed & (pattern.missing_share > 1 / 3) & ~rate_changed[members]

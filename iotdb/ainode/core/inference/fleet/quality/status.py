@@ -32,6 +32,8 @@ class StatusReport:
         self._details = details
         self.failed = np.zeros((columns.targets, series_count), bool)
         """[targets, series]: whether that target of that series has failed."""
+        self.gaps_explained = np.zeros_like(self.failed)
+        """Like `failed`: whether sentinels show that its missing values are lost readings."""
         self._reasons: dict[int, dict[int, str]] = {}
         self._notes: list[_Note] = []
 

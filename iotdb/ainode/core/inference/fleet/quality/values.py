@@ -21,6 +21,7 @@ _LEAST_RISES = 9
 _RECENT_ROWS = 24
 _LONGEST_GLITCH = 3
 _MOST_GLITCH_SHARE = 0.025
+_LEAST_EXPLAINING_SHARE = 0.05
 
 
 def without_sentinels(
@@ -107,6 +108,8 @@ class _ColumnCheck:
             )
         else:
             self._note(f"{holds}, which was read as NULL. {are_readings} keeps it.")
+            if self._is_target and np.isin(values, sentinels).mean() > _LEAST_EXPLAINING_SHARE:
+                self._report.gaps_explained[self._column, self._series] = True
         return sentinels
 
     def _moves_forecast(self, times: Counts, doubtful: Flags) -> bool:
