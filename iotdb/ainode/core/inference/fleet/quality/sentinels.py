@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...api import Series
-from ...api.ragged import Counts, Flags
+from ...api.ragged import Counts, Flags, spans, starts_of
 from ...api.request import FLOAT32_MAX
 
 
@@ -71,16 +71,19 @@ def suspect_series(values: Series, offsets: Counts) -> Counts:
     odd[0] |= _is_negative_whole(lows)
     # A true spike may lie further out than a sentinel.
     hidden = _is_listed(values[offsets[series + 1] - 1])
-    if (most_common := np.abs(values) == 9999).any():
+    if (most_common := (values == -9999) | (values == 9999)).any():
         hidden |= np.logical_or.reduceat(most_common, begins)
 
     # An extreme with other values near it is true, unless those are sentinels too.
-    lengths = offsets[series + 1] - begins
     margins = (highs - lows) / 8
     for side in np.flatnonzero(odd.any(axis=1)):
-        distances = np.abs(values - extremes[side].repeat(lengths))
-        near = (distances > 0) & (distances < margins.repeat(lengths))
-        odd[side] &= ~np.logical_or.reduceat(near, begins) | _is_unlikely(extremes[side])
+        members = np.flatnonzero(odd[side])
+        lengths = offsets[series[members] + 1] - begins[members]
+        extreme = extremes[side, members]
+        distances = np.abs(values[spans(begins[members], lengths)] - extreme.repeat(lengths))
+        near = (distances > 0) & (distances < margins[members].repeat(lengths))
+        has_near = np.logical_or.reduceat(near, starts_of(lengths))
+        odd[side, members] = ~has_near | _is_unlikely(extreme)
     return series[odd.any(axis=0) | hidden]
 
 
