@@ -17,16 +17,17 @@ def looks_like_events(pattern: RowPattern, candidates: Flags, summed: bool) -> F
     lowest = pattern.lowest
     highest = np.maximum.reduceat(pattern.values, pattern.times.begins)
     total = pattern.total(pattern.values)
+    slots = pattern.grid.nearest(pattern.times.lasts) - pattern.grid.nearest(pattern.times.firsts)
+    steps_per_row = slots / pattern.strides / pattern.interval_counts
+    candidates = candidates & (steps_per_row > 1)
     # Sales may have a few returns.
-    whole_ends = _is_whole(np.array([lowest, highest, total])).all(axis=0)
+    whole_ends = _is_whole(lowest) & _is_whole(highest) & _is_whole(total)
     both_signs = (lowest < 0) & (highest > 0) & whole_ends
     suspects = pattern.among(candidates & both_signs, _has_few_returns)
 
     # Each sign of events needs one of these, which take no further pass over the rows.
     smallest = np.minimum(np.abs(lowest), np.abs(highest))
-    steps_per_row = (pattern.times.lasts - pattern.times.firsts) / pattern.steps
-    steps_per_row /= pattern.interval_counts
-    may_be_counts = _is_whole(highest / lowest) | _is_whole(lowest / highest)
+    may_be_counts = _is_whole((lowest + highest) / smallest)
     may_fade = (steps_per_row >= 1.3) & (2 * smallest < np.abs(total) / pattern.times.counts)
     possible = may_be_counts | may_fade | (steps_per_row >= 1.5) | _are_amounts(pattern, summed)
     suspects |= candidates & possible & ((lowest > 0) | (highest < 0))
@@ -59,7 +60,9 @@ def _lacks_zeros(pattern: RowPattern, summed: bool) -> Flags:
     near_zero = smallest <= np.maximum(0.7 * mean_size, 1)
     often_missing = 3 * pattern.total(pattern.skipped) >= pattern.times.counts
     found = pattern.among(often_missing & (2 * smallest < mean_size), _fades_into_silences)
-    sparse = mostly_silent | (many_missing & near_zero)
+    may_be_counts = _is_whole(np.maximum.reduceat(sizes, pattern.times.begins) / smallest)
+    may_be_sales = may_be_counts | _are_amounts(pattern, summed)
+    sparse = mostly_silent | (many_missing & near_zero & may_be_sales)
     found |= pattern.among(
         sparse, lambda suspects: _has_event_sizes(suspects, mostly_silent[sparse], summed)
     )

@@ -59,10 +59,11 @@ def weekly_grids(times: Times, even: EvenGrid, clock: WallClock) -> dict[WeeklyG
     in_zone, in_utc = ~settled | even.local, np.where(settled, ~even.local, changed)
 
     def try_clock(tried_clock: WallClock, indices: Counts, margin: float = 0) -> None:
+        tried_members = members[indices].tolist()
         for index, saved, found in _schedules(
             times.select(indices), even.select(indices), tight[indices], tried_clock
         ):
-            member = int(members[indices[index]])
+            member = tried_members[index]
             if saved - margin > best.get(member, (0,))[0]:
                 best[member] = saved - margin, found
 
@@ -133,8 +134,10 @@ def _schedules(
                 chosen, phases = members[alike[run]], anchors[alike[run]] % unit
                 saved, on = _best_cells(wall.select(chosen), phases, unit, clock, strays)
                 left[chosen[saved > 0]] = False
-                for n in np.flatnonzero(saved > 0).tolist():
-                    yield chosen[n], saved[n], _Found(clock, unit, int(phases[n]), on[n].tobytes())
+                found = np.flatnonzero(saved > 0)
+                columns = (column[found].tolist() for column in (chosen, saved, phases))
+                for member, bits, phase, cells in zip(*columns, on[found], strict=True):
+                    yield member, bits, _Found(clock, unit, phase, cells.tobytes())
 
     if len(loose := np.flatnonzero(left)):
         rows = wall.select(loose)
