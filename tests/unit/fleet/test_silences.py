@@ -97,6 +97,7 @@ NEED_A_FILL = {
     "alarms at any time": lambda r: (random_times(r, 100, 30), np.ones(100)),
     "an hourly deadband": lambda r: on_change(*temperature(r, HOUR, 0), 0.5),
     "a narrow deadband": lambda r: on_change(*temperature(r, HOUR, 0), 0.1),
+    "a narrow deadband in noise": lambda r: on_change(*temperature(r, HOUR, 0.05), 0.25),
     "a noisy deadband": lambda r: on_change(*temperature(r, HOUR, 0.1), 1),
     "a deadband on minutes": lambda r: on_change(*temperature(r, MINUTE, 0.02), 0.5),
     "a deadband with a heartbeat": lambda r: on_change(*temperature(r, MINUTE, 0.02), 0.5, 90),
@@ -132,6 +133,9 @@ def weekly_profile(random, noise):
 
 SENSORS = {
     "a clean wave": lambda r: temperature(r, HOUR, 0),
+    "a pause each night": lambda r: tuple(
+        column[np.arange(336) % 24 != 18] for column in temperature(r, HOUR, 0.1)
+    ),
     "a weekly profile": lambda r: weekly_profile(r, 3),
     "a clean weekly profile": lambda r: weekly_profile(r, 0.01),
     "a wave that nearly reaches 0": lambda r: (

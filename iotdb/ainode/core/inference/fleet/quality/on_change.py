@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from ...api import Series
-from ...api.ragged import Flags
+from ...api.ragged import Counts, Flags
 from ..timegrid.grid import TimeGrid, WeeklyGrid
 from .row_pattern import LEAST_ROWS, RowPattern
 
@@ -14,21 +14,61 @@ _CHANGES_AT_THE_EDGE = 8
 _EDGE_WIDTH = 1.25
 # A heartbeat comes after more steps than this.
 _LONGEST_PLAIN_INTERVAL = 2.5
+_LEAST_PAUSES = 10
+_NIGHT_HOURS = 8
 
 
 def looks_stored_on_change(pattern: RowPattern) -> Flags:
-    """Two quick counts rule out most series before they are looked at closely."""
+    """Each sign has a quick test, which rules out most series before a close look."""
     times = pattern.times
-    plain_gaps = (_LONGEST_PLAIN_INTERVAL * pattern.steps).astype(np.int64)
+    silences = np.flatnonzero(times.gaps > pattern.for_rows(pattern.steps * 3 // 2))
+    found = pattern.among(_may_omit_repeats(pattern, silences), _omits_repeats)
+    found |= pattern.among(_is_quieter_in(pattern, silences), _pauses_where_it_turns)
+    lowest_rows = times.count(pattern.values == pattern.for_rows(pattern.lowest))
+    return found | pattern.among(lowest_rows >= 3, _rests_in_silences)
+
+
+def _may_omit_repeats(pattern: RowPattern, silences: Counts) -> Flags:
+    """Whether several changes are about as small as the smallest that follows no silence."""
+    times = pattern.times
     changes = pattern.changes.copy()
-    changes[np.flatnonzero(times.gaps > pattern.for_rows(plain_gaps))] = np.inf
+    changes[silences] = np.inf
     edge = _EDGE_WIDTH * np.minimum.reduceat(changes, times.begins)
     # A series' last row has a change of 0, and counts here too.
     small_changes = times.count(pattern.changes < pattern.for_rows(edge)) - 1
-    needed = np.clip(times.counts // 4, LEAST_ROWS - 1, _CHANGES_AT_THE_EDGE)
-    lowest_rows = times.count(pattern.values == pattern.for_rows(pattern.lowest))
-    omits_repeats = pattern.among(small_changes >= needed, _omits_repeats)
-    return omits_repeats | pattern.among(lowest_rows >= 3, _rests_in_silences)
+    return small_changes >= np.clip(times.counts // 4, LEAST_ROWS - 1, _CHANGES_AT_THE_EDGE)
+
+
+def _is_quieter_in(pattern: RowPattern, silences: Counts) -> Flags:
+    """Whether a series changes less over these intervals, which include its last row."""
+    bounds = silences.searchsorted(pattern.times.offset_array)
+    counts = np.diff(bounds) - 1
+    in_silences = np.add.reduceat(pattern.changes[silences], bounds[:-1])
+    elsewhere = (pattern.total(pattern.changes) - in_silences) / (pattern.interval_counts - counts)
+    return (counts >= _LEAST_PAUSES) & (in_silences / counts < 0.85 * elsewhere)
+
+
+def _pauses_where_it_turns(pattern: RowPattern) -> Flags:
+    """A narrow deadband drops only the rows at each peak and trough, twice a day or more."""
+    long = pattern.durations > 1.5
+    brief = long & (pattern.times.gaps < _NIGHT_HOURS * pattern.grid.clock.hour)
+    days = (pattern.times.lasts - pattern.times.firsts) / pattern.grid.clock.day
+    often = pattern.times.count(brief) >= np.maximum(1.5 * days, _LEAST_PAUSES)
+    return often & _stalls(pattern, brief, pattern.has_next & ~long, share=0.5)
+
+
+def _stalls(pattern: RowPattern, long: Flags, short: Flags, share: float) -> Flags:
+    """Across a lost row, a series would move as far as it does in two intervals elsewhere.
+
+    It stalls if it moves less than this share of that, by more than chance.
+    """
+    doubles = short & np.roll(short, -1)
+    double_changes = np.abs(np.roll(pattern.values, -2) - pattern.values)
+    expected = pattern.mean(double_changes, doubles)
+    deviation = np.sqrt(pattern.mean((double_changes - pattern.for_rows(expected)) ** 2, doubles))
+    long_change = pattern.mean(pattern.changes, long)
+    error = deviation * np.sqrt(1 / pattern.times.count(long) + 1 / pattern.times.count(doubles))
+    return (expected - long_change > 4 * error) & (long_change < share * expected)
 
 
 def _omits_repeats(pattern: RowPattern) -> Flags:
@@ -72,13 +112,7 @@ def _is_flat_in_silences(pattern: RowPattern, deadband: Series) -> Flags:
     # A line across the gaps of a series that moves one way is close enough to any reading.
     flat &= (rises >= 0.1) & (rises <= 0.9) & (deadband > short_change / 1000)
 
-    # Across a lost row, a series would move as far as it does in two intervals elsewhere.
-    doubles = short & np.roll(short, -1)
-    double_changes = np.abs(np.roll(pattern.values, -2) - pattern.values)
-    expected = pattern.mean(double_changes, doubles)
-    deviation = np.sqrt(pattern.mean((double_changes - pattern.for_rows(expected)) ** 2, doubles))
-    stalls = expected - long_change > 4 * deviation / np.sqrt(long_counts)
-    stalls &= long_change < 0.8 * expected
+    stalls = _stalls(pattern, long, short, share=0.8)
     wide = deadband >= 0.45 * short_change
     if not _has_opening_hours(pattern.grid):
         # A short cycle of values does not repeat one either, until it has lost many rows.
@@ -99,7 +133,7 @@ def _has_opening_hours(grid: TimeGrid) -> bool:
     if not isinstance(grid, WeeklyGrid):
         return False
     pauses = np.diff(grid.phases, append=grid.phases[0] + 7 * grid.clock.day)
-    return bool(pauses.max() >= 8 * grid.clock.hour)
+    return bool(pauses.max() >= _NIGHT_HOURS * grid.clock.hour)
 
 
 def _rests_in_silences(pattern: RowPattern) -> Flags:
