@@ -91,7 +91,7 @@ def test_detect_gives_the_same_rows_in_sql_and_python(sql, node):
     pd.testing.assert_frame_equal(plain(rows), plain(same), check_dtype=False)
     alarms = rows[rows["is_anomaly"].fillna(False)]
     assert alarms[["meter", "time", "kw"]].to_numpy().tolist() == [["b", HOURS[300], 90]]
-    assert "only calibrate" in rows["status"].iloc[-1]
+    assert "needs more than 96 values" in rows["status"].iloc[-1]
 
 
 @pytest.mark.parametrize("model", ["timer_xl", "sundial", "naive_forecaster"])

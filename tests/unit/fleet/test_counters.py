@@ -9,17 +9,9 @@ import pytest
 from iotdb.ainode.core.inference.fleet.timegrid.wall_clock import Duration
 from support.fleets import DAY, HOUR, MINUTE, SECOND, fleet_of, ms, run
 from support.simple_node import alarms, changed, detect, hour, table
+from support.totals import DAILY_USE, ROWS, T0, TIMES, TOTAL, USE
 
 pytestmark = pytest.mark.usefixtures("simple_node")
-
-T0 = ms("2026-01-05")
-ROWS = 337
-TIMES = T0 + HOUR * np.arange(ROWS)
-DAILY_USE = 3 + np.sin(np.arange(24) * np.pi / 12)
-USE = np.resize(DAILY_USE, ROWS + 72)
-"""In the hour that begins at each row."""
-TOTAL = 2000 + USE.cumsum() - USE
-"""It goes on for three days after the rows."""
 
 
 def use_by_time(times, totals, **arguments):

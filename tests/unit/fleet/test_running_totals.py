@@ -4,19 +4,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from support.fleets import HOUR, fleet_of, ms, run
+from support.fleets import fleet_of, run
 from support.simple_node import changed, evaluate, forecast, hour, table
+from support.totals import DAILY_USE, ROWS, TIMES, TOTAL, USE
 
 pytestmark = pytest.mark.usefixtures("simple_node")
-
-T0 = ms("2026-01-05")
-ROWS = 337
-TIMES = T0 + HOUR * np.arange(ROWS)
-DAILY_USE = 3 + np.sin(np.arange(24) * np.pi / 12)
-USE = np.resize(DAILY_USE, ROWS + 72)
-"""In the hour that begins at each row."""
-TOTAL = 2000 + USE.cumsum() - USE
-"""It goes on for three days after the rows."""
 
 
 def reset_at(*rows):

@@ -268,7 +268,9 @@ def test_a_series_that_cannot_be_judged_says_why(monkeypatch):
     data = table(long=WAVE, new=WAVE[:96], none=[np.nan] * 9, cold=changed(WAVE[:700], 600, -1))
     result = detect(data, model_id="fussy", details=True)
     last = result.groupby("meter").last()["status"]
-    assert "more than 799 steps" in last["long"] and "first 96 only calibrate" in last["new"]
+    assert (
+        "more than 799 steps" in last["long"] and "more than 96 values, but has 96" in last["new"]
+    )
     assert "only NULL" in last["none"] and "no negative value" in last["cold"]
     assert alarms(result) == [600] and (result["meter"] != "cold").sum() == 3
 

@@ -184,13 +184,22 @@ def without_resets(totals: Series) -> Series:
 
 def _rarely_falling(values: Series, begins: Counts, ends: Counts) -> Counts:
     """The ranges that fall at least once, and rarely. It clears most series in two passes."""
-    missing = np.isnan(values)
-    if missing.any():
-        known = np.flatnonzero(~missing)
-        values, begins, ends = values[known], known.searchsorted(begins), known.searchsorted(ends)
-    falls = np.flatnonzero(values[1:] < values[:-1])
-    counts = falls.searchsorted(ends - 1) - falls.searchsorted(begins)
-    return np.flatnonzero((counts > 0) & (_CLIMBS_FOR_EACH_FALL * counts < ends - begins))
+    rare = _CLIMBS_FOR_EACH_FALL * _count_falls(values, begins, ends) < ends - begins
+    if not len(ranges := np.flatnonzero(rare)):
+        return ranges
+    # Only for these is it worth looking across the gaps.
+    known = np.flatnonzero(~np.isnan(values))
+    begins, ends = known.searchsorted(begins[ranges]), known.searchsorted(ends[ranges])
+    falls = _count_falls(values[known], begins, ends)
+    return ranges[(falls > 0) & (_CLIMBS_FOR_EACH_FALL * falls < ends - begins)]
+
+
+def _count_falls(values: Series, begins: Counts, ends: Counts) -> Counts:
+    """In each range. Ranges may overlap, or be empty."""
+    falls = np.append(values[1:] < values[:-1], False).view(np.uint8)
+    edges = np.column_stack([begins, ends - 1]).ravel().clip(0, len(falls) - 1)
+    counts = np.add.reduceat(falls, edges, dtype=np.int32)[::2]
+    return np.where(ends - begins > 1, counts, 0).astype(np.int64)
 
 
 def _use(totals: Series, lengths: Counts) -> tuple[Series, Rises]:

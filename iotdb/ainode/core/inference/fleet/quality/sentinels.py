@@ -175,7 +175,8 @@ def _is_listed(values: Series) -> Flags:
     rounded = values.astype(np.float32)
     nearest = _LISTED_IN_FLOAT32.take(_LISTED_IN_FLOAT32.searchsorted(rounded), mode="clip")
     listed = np.asarray(nearest == rounded)
-    listed[listed] = _is_among(values[listed], _LISTED)
+    if listed.any():
+        listed[listed] = _is_among(values[listed], _LISTED)
     return listed
 
 

@@ -155,10 +155,8 @@ class FleetDetect:
         calibrated = counts - history.has_value >= needed
         wanted = history.times >= (NULL if self._since is None else self._since)
         if not calibrated.any():
-            has = history.has_value.sum()
-            report.fail(
-                series, f"The series has {has} values, and its first {needed} only calibrate."
-            )
+            reason = f"The series needs more than {needed} values, but has {counts[-1:].sum()}."
+            report.fail(series, reason)
             return None
         expected, reasons = yield from self._rolling.expected(
             history, resampled, member, self.checks[0]
