@@ -310,3 +310,11 @@ def test_a_long_weekend_is_no_long_silence_for_an_office(step):
     tuesday = T0 + 29 * DAY + 8 * HOUR
     assert not run(fleet_of(series, start_time=tuesday)).forecasts.failures
     assert run(fleet_of(series, start_time=tuesday + 7 * DAY)).forecasts.failures
+
+
+def test_a_sum_is_not_scaled_up_for_a_few_zeros_that_were_left_out():
+    random = np.random.default_rng(0)
+    calls = without_zeros(HOUR, random.poisson(2.6, 1000))
+    solar = without_zeros(HOUR, hump(random, HOUR, 0.3))
+    failures = run(fleet_of(calls, solar, **SUMMED)).forecasts.failures
+    assert ["fill='zero'" in status for status in failures.values()] == [True, True]

@@ -55,10 +55,11 @@ def _lacks_zeros(pattern: RowPattern, summed: bool) -> Flags:
     silent_share = pattern.silence_counts / pattern.interval_counts
     # This is over a half by three and a half standard errors.
     mostly_silent = silent_share > np.minimum(0.5 + 1.75 / np.sqrt(pattern.interval_counts), 0.99)
-    many_missing = pattern.missing_share >= _MANY_MISSING
+    # A sum would be scaled up for each zero that was left out, so there a few matter too.
+    many_missing = (pattern.missing_share >= _MANY_MISSING) | summed
     smallest = np.minimum.reduceat(sizes, pattern.times.begins)
     near_zero = smallest <= np.maximum(0.7 * mean_size, 1)
-    often_missing = 3 * pattern.total(pattern.skipped) >= pattern.times.counts
+    often_missing = (3 * pattern.total(pattern.skipped) >= pattern.times.counts) | summed
     found = pattern.among(often_missing & (2 * smallest < mean_size), _fades_into_silences)
     may_be_counts = _is_whole(np.maximum.reduceat(sizes, pattern.times.begins) / smallest)
     may_be_sales = may_be_counts | _are_amounts(pattern, summed)
