@@ -99,7 +99,7 @@ def test_month_ends_keep_their_months(forecast):
 
 
 def test_totals_stored_at_the_end_of_the_day_are_all_read(forecast):
-    data = series(times("2026-01-01 23:59", 30, "D"), np.arange(30) % 9)
+    data = series(times("2026-01-01 23:59", 30, "D"), np.arange(30) % 3)
     result = forecast(data, 1, NAIVE, output_start_time=at("2026-01-31"))
     assert (result["kw"][0], result["points"][0], result["step"][0]) == (2, 30, "1d")
     assert (result["time"][0], result["origin"][0]) == (at("2026-01-31"), at("2026-01-30"))
