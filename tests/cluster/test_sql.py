@@ -2,6 +2,7 @@
 
 import contextlib
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -73,39 +74,38 @@ def test_partition_by(cluster, node, assert_as_chronos_alone):
         )
 
 
-def mean_batch(node, work):
-    before = node.metric("batch_size_sum"), node.metric("batch_size_count")
-    results = at_once(work, range(32))
-    return results, (node.metric("batch_size_sum") - before[0]) / (
-        node.metric("batch_size_count") - before[1]
-    )
+def calls_in(node):
+    return node.metric("queue_depth") + node.metric("running_requests")
 
 
 def test_32_connections_give_a_mean_batch_above_8(cluster, node, assert_as_chronos_alone):
-    def work(number):
+    def forecast(number):
         sql = fleet.forecast_sql("chronos2", number, 24)
         with contextlib.closing(cluster.table_session()) as session:
             # On a slow machine, the crowd passes the bound on waiting.
-            return [values(wait_out_overload(lambda: query(session, sql))) for _ in range(8)]
+            return values(wait_out_overload(lambda: query(session, sql)))
 
     node.load("chronos2")
-    results, batch = mean_batch(node, work)
-    assert batch > 8
-    for number, answers in enumerate(results):
-        for answer in answers:
-            assert_as_chronos_alone(number, answer)
+    series_before = node.metric("batch_size_sum")
+    steps_before = node.metric("batch_size_count")
+    # The model is held until all have come, or a quick one would answer each as IoTDB sends it.
+    with ThreadPoolExecutor(32) as sessions, frozen_pools(node):
+        answers = sessions.map(forecast, range(32))
+        eventually(lambda: calls_in(node) == 32)
+    series = node.metric("batch_size_sum") - series_before
+    steps = node.metric("batch_size_count") - steps_before
+    assert series / steps > 8
+    for number, answer in enumerate(answers):
+        assert_as_chronos_alone(number, answer)
 
 
 def test_iotdb_runs_five_call_inference_at_a_time(cluster, node):
-    def in_the_node():
-        return node.metric("queue_depth") + node.metric("running_requests")
-
     def work(number):
         if number:
             return tree(cluster, fleet.inference_sql("timer_xl", number, 24))
         with frozen:
-            eventually(lambda: in_the_node() >= 5)
-            return max(in_the_node() for _ in range(100))
+            eventually(lambda: calls_in(node) >= 5)
+            return max(calls_in(node) for _ in range(100))
 
     node.load("timer_xl")
     with contextlib.ExitStack() as frozen:
