@@ -259,7 +259,7 @@ def test_a_damaged_reply(sql, scripted, damage):
 
 def test_a_node_of_another_version(sql, scripted, monkeypatch):
     monkeypatch.setattr(frame, "VERSION", 3)
-    with pytest.raises(SqlError, match=r"version 2, .* version 3.*install-sql` again"):
+    with pytest.raises(SqlError, match=r"version 2, and the node needs 3.*install-sql"):
         sql(call())
 
 
