@@ -22,8 +22,8 @@ from .window_table import WindowTable
 
 # Grids can be far larger than the frame, so only this much exists at a time.
 _MOST_VALUES = 2_000_000
-# Arrays of this size stay in the cache.
-_BLOCK_VALUES = 50_000
+# Arrays of this size stay in the cache, and a pipe's full chunk makes only two blocks.
+_BLOCK_VALUES = 70_000
 _ARRAYS_OF_ROWS = 12
 _ARRAYS_OF_COUNTER_ROWS = 24
 
