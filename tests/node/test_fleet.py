@@ -191,7 +191,8 @@ def test_an_unknown_model_and_a_damaged_frame_are_refused(node):
     with pytest.raises(FleetError, match="SHOW MODELS"):
         forecast(node, "chronos3", readings([1.0]))
     with node.client() as client, pytest.raises(Refused, match=r"1599.*damaged"):
-        client.call("forecast", ForecastRequest("timer_xl", frame.MAGIC + b"\1\0\0\0", 24))
+        cut_short = frame.MAGIC + frame.VERSION.to_bytes(4, "little")
+        client.call("forecast", ForecastRequest("timer_xl", cut_short, 24))
 
 
 def test_the_plugin_serves_classic_and_user_models_and_refuses_a_detector(plugin):
@@ -230,7 +231,7 @@ def test_killing_the_pool_loses_no_series(plugin, gate):
     lasts = [*range(1, 100), BLOCKS, *range(100, 200)]
     with ThreadPoolExecutor(1) as thread:
         data = readings(*([0.5, 0.5, last] for last in lasts))
-        call = thread.submit(forecast, plugin, "last", data, output_length=1)
+        call = thread.submit(forecast, plugin, "last", data, output_length=1, null_values="none")
         eventually(gate.exists)
         for pool in pools_of(plugin):
             pool.kill()

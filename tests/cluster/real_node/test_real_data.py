@@ -337,8 +337,7 @@ def test_a_silent_meter_fails_and_the_others_start_at_midnight(forecast):
 def test_a_backtest_that_takes_longer_than_the_timeout_ends(forecast, node):
     hours = times("2026-01-01", 1400)
     before = node.log().count("needs more than one request")
-    result = forecast(
-        series(hours, hours.hour), 1, NAIVE, backtest=400, model_options="timeout_ms=1000"
-    )
+    data = series(hours, 7 * hours.hour % 24)
+    result = forecast(data, 1, NAIVE, backtest=400, model_options="timeout_ms=1000")
     assert len(clock(result)) == 400 and list(result["kw"][1:]) == list(result["kw_actual"][:-1])
     assert node.log().count("needs more than one request") > before

@@ -89,7 +89,7 @@ def test_detect_gives_the_same_rows_in_sql_and_python(sql, node):
     rows = sql(whole("fleet_detect", f"model_id => 'chronos2', since => {since}, details => true"))
     same = python(fleet_detect, node, model_id="chronos2", since=since, details=True)
     pd.testing.assert_frame_equal(plain(rows), plain(same), check_dtype=False)
-    alarms = rows[rows["is_anomaly"].fillna(False)]
+    alarms = rows[rows["is_anomaly"].astype("boolean").fillna(False)]
     assert alarms[["meter", "time", "kw"]].to_numpy().tolist() == [["b", HOURS[300], 90]]
     assert "needs more than 96 values" in rows["status"].iloc[-1]
 
