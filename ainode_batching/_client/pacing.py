@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 from iotdb.ainode.core.inference.api.errors import Overloaded, TimedOut, TooManyRows, Unfinished
 from iotdb.ainode.core.inference.wire.client import Refused
-from iotdb.ainode.core.inference.wire.frame import Frame
+from iotdb.ainode.core.inference.wire.frame import DAMAGED, Frame
 from iotdb.ainode.core.inference.wire.pacing import Pacing
 
 from .connection import Disconnected, NodeConnection
@@ -122,6 +122,10 @@ class Pacer:
                 self._waiting.appendleft(sent.series)
             elif refusal.code == TimedOut.code and sent.series:
                 self._after_timeout(sent.series, refusal.message)
+            elif refusal.message.startswith(DAMAGED):
+                # A node that does not know a field of the head can say no more than that.
+                advice = "If the node is older than this package, upgrade the node."
+                raise FleetError(f"{refusal.message} {advice}") from None
             else:
                 raise FleetError(refusal.message) from None
             return None

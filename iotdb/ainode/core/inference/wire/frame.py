@@ -16,6 +16,7 @@ from ..api.ragged import Counts
 
 MAGIC = b"\xffFLT"
 VERSION = 2
+DAMAGED = "The fleet frame is damaged"
 NULL = -(2**63)
 """In a column of integers. It is also what pandas stores for NaT."""
 MAX_HEAD_BYTES = 1024**2
@@ -135,7 +136,7 @@ def _stored(values: ArrayLike, layout: str) -> bytes | memoryview:
 
 
 def damaged(how: str) -> InvalidRequest:
-    return InvalidRequest(f"The fleet frame is damaged: {how}.")
+    return InvalidRequest(f"{DAMAGED}: {how}.")
 
 
 class _FrameReader:
