@@ -150,12 +150,18 @@ class Ragged:
 
     def tails(self, lengths: Indices) -> Ragged:
         """The last points of each series, as many as `lengths` gives for it."""
+        if not len(lengths):
+            return self
         if len(lengths) == 1:
             return Ragged.single(self.values[:, self.offsets[1] - lengths[0] :])
-        # A mask is an eighth the size of the indices.
-        stretches = np.column_stack([np.subtract(self.lengths, lengths), lengths]).ravel()
-        kept = np.tile([False, True], len(lengths)).repeat(stretches)
-        values = self.values[0][kept][None] if len(self.values) == 1 else self.values[:, kept]
+        stretches = zip(self.offsets[1:], lengths, strict=True)
+        if len(self.values) == 1:
+            # Slices of one axis take half as long to make.
+            row = self.values[0]
+            values = np.concatenate([row[end - length : end] for end, length in stretches])[None]
+        else:
+            parts = [self.values[:, end - length : end] for end, length in stretches]
+            values = np.concatenate(parts, axis=1)
         return Ragged.from_lengths(values, lengths)
 
     def copy(self) -> Ragged:

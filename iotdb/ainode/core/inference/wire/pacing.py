@@ -30,8 +30,11 @@ class Pacing:
     """A busy node would otherwise be sent too few series to batch, and become slower still."""
     longest_chunk_s: float = 3.0
     """How long a chunk may take in order to hold `enough_series`."""
-    chunk_values: int = 131_072
-    """A cap for any model, so that the node holds no more for a large fleet than a small one."""
+    chunk_values: int = 262_144
+    """A cap for any model, so that the node holds no more for a large fleet than a small one.
+
+    With half as many, each chunk's fixed costs add a tenth to the node's time for a series.
+    """
     growth: int = 4
     """Bounded, because a chunk may have been quick only since its series failed."""
     first_pause_ms: int = 100

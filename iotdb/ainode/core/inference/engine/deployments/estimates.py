@@ -81,8 +81,10 @@ def _envelope(ticket: Ticket) -> Footprint:
     """Return a footprint that is at least as large as that of any one series."""
     if not ticket.bulk and isinstance(verdict := ticket.verdicts[0], Footprint):
         return verdict
-    footprints = [verdict for verdict in ticket.verdicts if isinstance(verdict, Footprint)]
-    largest = max(map(max, {footprint.passes for footprint in footprints}))
+    # Series of one shape share one footprint, and hashing it would take longer than this does.
+    distinct = dict(zip(map(id, ticket.verdicts), ticket.verdicts, strict=True)).values()
+    footprints = [verdict for verdict in distinct if isinstance(verdict, Footprint)]
+    largest = max([max(footprint.passes) for footprint in footprints])
     held_bytes = max([footprint.held_bytes for footprint in footprints])
     return Footprint(None, 1, (largest,), None, held_bytes)
 

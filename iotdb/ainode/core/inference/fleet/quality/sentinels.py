@@ -71,8 +71,8 @@ def suspect_series(values: Series, offsets: Counts) -> Counts:
     odd[0] |= _is_negative_whole(lows)
     # A true spike may lie further out than a sentinel.
     hidden = _is_listed(values[offsets[series + 1] - 1])
-    if (most_common := (values == -9999) | (values == 9999)).any():
-        hidden |= np.logical_or.reduceat(most_common, begins)
+    if (np.abs(extremes) >= 9999).any():
+        hidden |= np.logical_or.reduceat((values == -9999) | (values == 9999), begins)
 
     # An extreme with other values near it is true, unless those are sentinels too.
     margins = (highs - lows) / 8
