@@ -37,9 +37,6 @@ class FusedKernels(Kernels):
     def in_float32(self) -> Kernels:
         return FusedKernels(Linear)
 
-    def linear_after_relu(self, weight: Tensor, bias: Tensor | None = None) -> Linear:
-        return self.linear(weight, bias)
-
     def operand(self, x: Tensor) -> Operand:
         if self._type == torch.float32:
             return x

@@ -168,7 +168,7 @@ class Worker:
         return isinstance(self._batcher, PackedBatcher) and error == self._batcher.last_pass_error
 
     def _kept_bytes(self) -> int:
-        """oneDNN's cached kernels lie between the freed arrays, so the heap cannot shrink."""
+        """Objects that libraries cache lie between the freed arrays, so the heap cannot shrink."""
         if (used := self._meter.used_bytes()) <= self._share_bytes:
             return used
         self._meter.give_back()

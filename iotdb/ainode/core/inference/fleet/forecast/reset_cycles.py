@@ -9,7 +9,7 @@ import numpy as np
 
 from ...api import Series
 from ...api.ragged import Counts
-from ..timegrid.grid import month_of
+from ..timegrid.grid import first_day, month_of
 from ..timegrid.wall_clock import WallClock
 
 # A cycle without any use ends in no fall.
@@ -83,8 +83,8 @@ def _numbered_cycles(
     # A reset just after a gap may have happened anywhere in it.
     exact = resets[~np.isnan(totals[resets - 1])]
     anchor = wall_times[exact[-1] if len(exact) else resets[-1]]
-    first_day = month_of(anchor // clock.day).astype("M8[M]").astype("M8[D]").astype(np.int64)
-    yield month_of((wall_times - (anchor - first_day * clock.day)) // clock.day)
+    time_into_month = anchor - first_day(month_of(anchor // clock.day)) * clock.day
+    yield month_of((wall_times - time_into_month) // clock.day)
     lengths = [clock.day, 7 * clock.day]
     # Any two resets lie one length apart.
     if len(resets) > 2:

@@ -108,9 +108,7 @@ def naive_by_the_wall_clock(
     order = WallOrder.from_lengths(
         points, table.lengths[[window]], last_time, step, table.clock, sys.maxsize
     )
-    forecasts = seasonal_naive(
-        past[order.past], np.array([len(past)]), int(order.horizons[0]), season
-    )
+    forecasts = seasonal_naive(past[order.past], points, int(order.horizons[0]), season)
     return order.from_the_model(forecasts)[0]
 
 

@@ -23,7 +23,7 @@ from ..forecast.wall_order import naive_by_the_wall_clock
 from ..quality.status import USUAL_NOTE_BYTES, StatusReport
 from ..request import horizon
 from ..request.arguments import READING_PARAMETERS, ArgumentReader
-from ..request.function import OK, Layout, Parameter, Routine
+from ..request.function import OK, Parameter, Routine
 from ..request.invocation import BadArgument, Invocation
 from ..request.options import Extent, ForecastOptions
 from ..request.series import SeriesRows
@@ -92,15 +92,10 @@ class FleetEvaluate:
         outputs += [("step", "text"), ("season", "integer"), ("note", "text")] * options.details
         reader.roles.check_result(name for name, _ in outputs)
         names = max(map(len, self._labels)) + max(map(len, self._targets))
-        self.layout = Layout(
-            reader.roles.keys,
-            reader.roles.time,
-            reader.doubles,
-            reader.texts,
+        self.layout = reader.layout(
             outputs,
             result_rows=len(self._labels) * options.columns.targets,
             result_text_bytes=names + USUAL_NOTE_BYTES * (1 + options.details),
-            null_texts=reader.null_texts,
             calls_per_series=self._windows * len(self._models),
             most_series=horizon.most_series(self._resample_options, values_per_row),
         )

@@ -18,7 +18,7 @@ from ..forecast.models import options_for_models, validation_call
 from ..quality.status import USUAL_NOTE_BYTES
 from ..request import horizon
 from ..request.arguments import READING_PARAMETERS, ArgumentReader
-from ..request.function import OK, Layout, Parameter, Routine
+from ..request.function import OK, Parameter, Routine
 from ..request.invocation import Invocation
 from ..request.series import SeriesRows
 from ..resample.resampler import Resampler
@@ -52,17 +52,12 @@ class FleetForecast:
         )
         self._options = options = replace(options, extent=extent)
         self._resample_options = resample_options = replace(resample_options, extent=extent)
-        self.layout = Layout(
-            reader.roles.keys,
-            reader.roles.time,
-            reader.doubles,
-            reader.texts,
+        self.layout = reader.layout(
             self._outputs(),
             result_rows=options.extent.forecast_steps,
             result_ticks=horizon.result_ticks(resample_options),
             longest_step_ticks=resample_options.clock.day,
             result_text_bytes=len(OK) + USUAL_NOTE_BYTES * options.details,
-            null_texts=reader.null_texts,
             calls_per_series=options.extent.windows,
             most_series=horizon.most_series(resample_options, options.values_per_row),
         )

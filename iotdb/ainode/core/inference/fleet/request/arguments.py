@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
+from typing import Any
 
 from ...api import ModelFacts
 from ...api.limits import MAX_POINTS
 from .. import limits
 from .columns import ColumnRoles
-from .function import Parameter
+from .function import Layout, Parameter
 from .invocation import BadArgument, Invocation, TimeScale
 from .null_values import read_null_values
 from .options import AGGREGATES, FILLS, ColumnSpec, Extent, ForecastOptions, ResampleOptions
@@ -59,6 +61,18 @@ class ArgumentReader:
             categories=len(self.categories),
             known_covariates=tuple(columns.index(column) - len(targets) for column in self._known),
             names=tuple(roles.listed([column]) for column in columns),
+        )
+
+    def layout(self, outputs: Sequence[Any], **sizes: int) -> Layout:
+        """Builds the call's layout. `sizes` are the fields of `Layout` that bound the result."""
+        return Layout(
+            self.roles.keys,
+            self.roles.time,
+            self.doubles,
+            self.texts,
+            outputs,
+            null_texts=self.null_texts,
+            **sizes,
         )
 
     def resample_options(self, extent: Extent) -> ResampleOptions:

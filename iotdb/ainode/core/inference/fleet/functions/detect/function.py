@@ -17,7 +17,7 @@ from ... import limits
 from ...forecast.models import options_for_models, validation_call
 from ...quality.status import USUAL_NOTE_BYTES, StatusReport
 from ...request.arguments import READING_PARAMETERS, ArgumentReader
-from ...request.function import OK, Layout, Parameter, Routine
+from ...request.function import OK, Parameter, Routine
 from ...request.invocation import Invocation
 from ...request.series import SeriesRows
 from ...resample.resampled import GridGroup
@@ -78,16 +78,11 @@ class FleetDetect:
         outputs += [("score", "double"), ("is_anomaly", "boolean"), ("event_start", "timestamp")]
         outputs += [("status", "text"), *[("step", "text"), ("note", "text")] * options.details]
         reader.roles.check_result(name for name, _ in outputs)
-        self.layout = Layout(
-            reader.roles.keys,
-            reader.roles.time,
-            reader.doubles,
-            reader.texts,
+        self.layout = reader.layout(
             outputs,
             result_rows=2,
             result_rows_per_row=1,
             result_text_bytes=len(OK) + USUAL_NOTE_BYTES * options.details,
-            null_texts=reader.null_texts,
             calls_per_series=HORIZON,
             # With a fill, a few rows can make the longest history.
             most_series=max(
