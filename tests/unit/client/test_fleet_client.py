@@ -830,3 +830,10 @@ def test_series_that_each_take_many_requests_go_one_by_one(node, clock):
     result = node.forecast(meters(range(9), range(99)), keys="meter", backtest=20)
     assert len(result) == 9 * 40 and clock.now == 9 * 29 * 25
     assert {fleet.series for _, fleet in node.calls} == {0, 1}
+
+
+def test_a_node_that_cannot_read_the_call_may_be_older(node):
+    refusal = frame.damaged("its head does not describe a call")
+    node.refuse = lambda fleet: (refusal.code, str(refusal))
+    with pytest.raises(FleetError, match=r"does not describe a call\..*upgrade the node"):
+        node.forecast(meters())
