@@ -84,7 +84,7 @@ def test_a_norm_equals_torchs(norm):
     torch.testing.assert_close(CpuKernels().normalise(hidden, norm), expected)
 
 
-@pytest.mark.parametrize("size", [16, 80, 20])
+@pytest.mark.parametrize("size", [32, 80, 20, 8])
 @pytest.mark.parametrize(
     ("queries", "keys", "causal", "biased"),
     [
@@ -92,11 +92,13 @@ def test_a_norm_equals_torchs(norm):
         ([1, 15, 16, 17, 32], [1, 15, 16, 17, 32], False, True),
         ([3, 1, 20, 18], [3, 9, 20, 31], True, False),
         ([8, 2], [2, 21], False, False),
-        ([5, 33], [5, 33], True, False),
+        ([5, 33, 64, 301], [5, 33, 64, 301], False, True),
+        ([5, 33, 1, 70], [5, 33, 90, 135], True, False),
+        ([1, 1], [40, 200], True, False),
     ],
-    ids=["encoder", "position bias", "causal", "cross", "long"],
+    ids=["encoder", "position bias", "causal", "cross", "long", "long and causal", "decoding"],
 )
-def test_attention_equals_torchs(queries, keys, causal, biased, size):
+def test_attention_equals_torchs(queries, keys, causal, biased, size, threads):
     heads = 3
     asking = noise(sum(queries), 2 * heads, size)[:, heads:]
     known = noise(sum(keys), 3 * heads, size)[:, heads:]
@@ -106,12 +108,23 @@ def test_attention_equals_torchs(queries, keys, causal, biased, size):
     torch.testing.assert_close(CpuAttention(*plan)(asking, known, 0), expected, atol=3e-5, rtol=0)
 
 
-@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_attention_weighs_two_keys_rightly_at_any_distance_between_their_scores():
+    distances = torch.linspace(-200, 200, 4001)
+    queries = torch.zeros(len(distances), 1, 32)
+    queries[:, 0, 0] = distances
+    # In each sequence the first key and its value are all ones, and the second pair all zeros.
+    keys_values = torch.zeros(2 * len(distances), 2, 32)
+    keys_values[::2] = 1
+    one_each = np.ones(len(distances), np.int64)
+    attended = CpuAttention(one_each, 2 * one_each, False, CPU, None)(queries, keys_values, 0)
+    torch.testing.assert_close(attended[:, 0], distances.sigmoid(), rtol=1e-6, atol=1e-25)
+
+
 @pytest.mark.parametrize("poison", [torch.nan, torch.inf])
 def test_no_value_crosses_into_a_neighbours_attention(poison):
     lengths = np.array([5, 4, 7])
     attend = CpuAttention(lengths, lengths, False, CPU, None)
-    tokens = noise(16, 6, 16)
+    tokens = noise(16, 6, 32)
     healthy = attend(tokens[:, :2], tokens[:, 2:], 0)
     tokens[6] = poison
     mixed = attend(tokens[:, :2], tokens[:, 2:], 0)
@@ -158,10 +171,17 @@ def test_the_narrower_panels_of_other_processors(tmp_path):
     }
     code = """
 import ainode_batching, torch
-from iotdb.ainode.core.inference.nn.cpu import linear, products
+from iotdb.ainode.core.inference.nn.attention import plan_attention
+from iotdb.ainode.core.inference.nn.cpu import attention, linear, products
 assert products.DENSE_PANEL == 16
 weight, x = torch.randn(150, 40), torch.randn(131, 40).relu()
 for kind in linear.PanelLinear, linear.SparseInputLinear:
     torch.testing.assert_close(kind(weight, None)(x), x @ weight.T, atol=1e-4, rtol=0)
+torch.set_num_threads(1)
+lengths = torch.tensor([3, 50]).numpy()
+plan = lengths, lengths, True, torch.device("cpu"), None
+layer = torch.randn(53, 2, 24), torch.randn(53, 4, 24), 0
+attended = attention.CpuAttention(*plan)(*layer)
+torch.testing.assert_close(attended, plan_attention(*plan)(*layer), atol=3e-5, rtol=0)
 """
     subprocess.run([sys.executable, "-c", code], env=os.environ | other_processor, check=True)

@@ -14,21 +14,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numba import carray, cfunc, from_dtype, njit, types
-from numba.core.registry import cpu_target
 
 from ...api.ragged import Counts
 from .compiling import compiled
 from .threads import fetch_and_increment, pointer
-from .vectors import Floats, at_least, load, multiply_add, prefetch, store
-
-_, _, _PROCESSOR_FEATURES = cpu_target.target_context.codegen().magic_tuple()
-_HAS_AVX512 = "+avx512f" in _PROCESSOR_FEATURES
+from .vectors import HAS_AVX512, Floats, load, maximum, multiply_add, prefetch, repeat, store
 
 # A tile's sums fill most of the vector registers: 24 of AVX-512's 32, or 12 of AVX2's 16.
 _TILE_ROWS = 6
-DENSE_PANEL = 64 if _HAS_AVX512 else 16
+DENSE_PANEL = 64 if HAS_AVX512 else 16
 # A sparse row has one sum only, which must be wide enough to keep the multipliers busy.
-SPARSE_PANEL = 128 if _HAS_AVX512 else 64
+SPARSE_PANEL = 128 if HAS_AVX512 else 64
 # This many rows of x stay in the second-level cache beside two panels.
 _DENSE_BLOCK_ROWS = 120
 _SPARSE_BLOCK_ROWS = 512
@@ -123,7 +119,7 @@ def _multiply_tile(
     out = _floats_at(product.out, product.rows * outputs)
     for row in range(height):
         start = (first_row + row) * outputs + panel * DENSE_PANEL
-        store(out, start, at_least(sums[row], product.floor))
+        store(out, start, maximum(sums[row], repeat(product.floor, DENSE_PANEL)))
 
 
 @njit
@@ -165,7 +161,8 @@ def _multiply_sparse(product: Any, block: _Block) -> None:
             for entry in range(row_offsets[row], row_offsets[row + 1]):
                 weight = load(weights, panel_start + columns[entry] * SPARSE_PANEL, SPARSE_PANEL)
                 total = multiply_add(values[entry], weight, total)
-            store(out, row * outputs + panel * SPARSE_PANEL, at_least(total, product.floor))
+            total = maximum(total, repeat(product.floor, SPARSE_PANEL))
+            store(out, row * outputs + panel * SPARSE_PANEL, total)
 
 
 @njit

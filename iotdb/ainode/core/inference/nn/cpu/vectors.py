@@ -13,9 +13,13 @@ import numpy.typing as npt
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.registry import cpu_target
 from numba.extending import intrinsic, models, register_model
 
 Floats = npt.NDArray[np.float32]
+
+_, _, _PROCESSOR_FEATURES = cpu_target.target_context.codegen().magic_tuple()
+HAS_AVX512 = "+avx512f" in _PROCESSOR_FEATURES
 
 _INT32 = ir.IntType(32)
 
@@ -43,6 +47,16 @@ def load(_: Any, array: Any, start: Any, width: Any) -> Any:
         return builder.load(address, align=4, typ=context.get_value_type(signature.return_type))
 
     return Vector(width.literal_value)(array, types.intp, width), generate
+
+
+@intrinsic(prefer_literal=True)
+def repeat(_: Any, scalar: Any, width: Any) -> Any:
+    """Return a vector that holds the scalar `width` times. The width must be a constant."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return _broadcast(builder, arguments[0], context.get_value_type(signature.return_type))
+
+    return Vector(width.literal_value)(types.float32, width), generate
 
 
 @intrinsic
@@ -80,15 +94,14 @@ def add(_: Any, first: Any, second: Any) -> Any:
 
 
 @intrinsic
-def at_least(_: Any, vector: Any, floor: Any) -> Any:
-    """Return the vector with its values below `floor` raised to it. NaN stays NaN."""
+def maximum(_: Any, first: Any, second: Any) -> Any:
+    """Return the larger of two vectors in each element, or the first where either is NaN."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        values, scalar = arguments
-        floors = _broadcast(builder, scalar, values.type)
-        return builder.select(builder.fcmp_ordered("<", values, floors), floors, values)
+        left, right = arguments
+        return builder.select(builder.fcmp_ordered("<", left, right), right, left)
 
-    return vector(vector, types.float32), generate
+    return first(first, second), generate
 
 
 @intrinsic
