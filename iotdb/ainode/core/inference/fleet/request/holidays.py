@@ -152,7 +152,7 @@ def _argument_items(invocation: Invocation, roles: ColumnRoles) -> list[str]:
 def _region_calendar(name: str, extra_days: frozenset[str]) -> HolidayCalendar | None:
     if name.strip().lower() == _NO_REGION:
         return None
-    return replace(get_region_calendar(name.strip()), more_days=extra_days)
+    return replace(get_region_calendar(name.strip()), extra_days=extra_days)
 
 
 def _find_text_column(

@@ -20,7 +20,7 @@ from .wall_clock import Duration, WallClock
 MONTH_END = 31
 # The days from Monday to Sunday, as numpy's business day functions take them.
 WORKING_DAYS = "1111100"
-# This bounds the memory that a sparse schedule takes when every unit of its week gets a slot.
+# This bounds the memory that `WeeklyGrid.around_the_clock` takes for a sparse schedule.
 _MAX_SLOTS_PER_PHASE = 32
 
 
@@ -130,7 +130,7 @@ class EvenGrid(TimeGrid):
 
     def repeat(self, counts: Counts) -> Self:
         def spread(field: Any) -> Any:
-            # numpy divides by one number several times as fast as by many.
+            # numpy divides by a single number several times faster than by an array.
             return field[:1] if (field == field[:1]).all() else field.repeat(counts)
 
         anchors = self.anchors.repeat(counts)

@@ -65,7 +65,7 @@ def _even_steps(
     ticks = _wall_ticks(wall, duration, clock, direction)
     if clock.changes and not duration.ticks % clock.day:
         elapsed = np.abs(_add_duration(times, duration, clock, direction) - times)
-        # A grid on the local clock has as many steps on every day, and so has one of whole days.
+        # A clock change alters the count only for steps that follow UTC and are under a day.
         ticks = np.where(grid.local | (grid.steps >= clock.day), ticks, elapsed)
     return np.maximum(-(-ticks // grid.steps), 1)
 

@@ -64,7 +64,7 @@ class HolidayCalendar:
 
     country: str
     subdivision: str | None = None
-    more_days: frozenset[str] = frozenset()
+    extra_days: frozenset[str] = frozenset()
     """Further days off, as MM-DD for every year or as YYYY-MM-DD."""
 
     def kinds(self, days: Counts) -> DayKinds:
@@ -187,7 +187,7 @@ def _year_table(calendar: HolidayCalendar, year: int) -> DayKinds:
     )
     first = date(year, 1, 1)
     day_count = (date(year + 1, 1, 1) - first).days
-    # Some countries have moved their weekend, so each day goes by the week that it begins.
+    # Some countries have moved their weekend, so it is read from the seven days from each day on.
     days = [first + timedelta(index) for index in range(day_count + 6)]
     weekdays = np.array([day.weekday() for day in days])
     weekends = np.array([rules.is_weekend(day) for day in days])
@@ -197,7 +197,7 @@ def _year_table(calendar: HolidayCalendar, year: int) -> DayKinds:
         week = slice(index, index + 7)
         day_of_rest = _day_of_rest(calendar.country, set(weekdays[week][weekends[week]].tolist()))
         rest_days[index] = day.weekday() == day_of_rest
-        if day in rules or calendar.more_days & {day.isoformat(), day.strftime("%m-%d")}:
+        if day in rules or calendar.extra_days & {day.isoformat(), day.strftime("%m-%d")}:
             stand_ins[index] = day_of_rest
         elif day in rules.weekend_workdays:
             stand_ins[index] = _WEDNESDAY

@@ -29,9 +29,9 @@ from .wall_clock import WallClock
 TIMES_FOR_PHASE = 32
 # A phase is exact if this many of the last times have it.
 _TIMES_FOR_EXACT_PHASE = 8
-# The step is read from the last 512 times. So a much faster rate holds once it has most of those.
+# The step is read from the last 512 times, so a much faster rate wins once most of them have it.
 _GAPS_FOR_STEP = 511
-# A slower rate, or a steady one near the old, holds after this many gaps.
+# A slower rate, or a steady one near the old rate, wins after this many gaps.
 _GAPS_FOR_A_RATE = 12
 # The time of the next row is predicted from this many of the last gaps.
 _GAPS_FOR_PACE = 3
@@ -60,7 +60,7 @@ _MONTH_SLACK_DAYS = 3
 _MIN_REGULAR_SHARE = 0.9
 # A clock fits clearly better than another if its misfit is below this share of the other's.
 _CLEARLY_BETTER_FIT = 0.8
-# Over this many steps, rows that are never late for a round time are early on purpose.
+# Rows that come before a round time for this many steps are taken to be early on purpose.
 _STEPS_TO_SHOW_A_HABIT = 8
 # The units that a step or a phase may be rounded to, from a day down to 5 seconds.
 _ROUND_SECONDS = (86_400, 3_600, 1_800, 900, 300, 60, 30, 10, 5)
@@ -87,19 +87,21 @@ def find_usual_gaps(times: Times, clock: WallClock, filled: bool) -> Counts:
     gaps = np.sort(recent)
     series = np.arange(len(times))
     counts = np.minimum(times.counts - 1, gaps.shape[1])
-    common = gaps[series, (counts - 1) // 2]
+    usual_gaps = gaps[series, (counts - 1) // 2]
     # The median will do if the middle three fifths of the gaps are similar.
     has_majority = gaps[series, counts // 5] * SIMILAR_GAPS >= gaps[series, counts * 4 // 5]
     mixed = np.flatnonzero(~has_majority)
     if len(mixed):
-        common[mixed], has_majority[mixed] = _largest_similar_set(gaps[mixed], counts[mixed])
+        usual_gaps[mixed], has_majority[mixed] = _largest_similar_set(gaps[mixed], counts[mixed])
     sparse = np.flatnonzero(filled | ~has_majority)
     if len(sparse):
-        common[sparse] = _step_of_sparse_rows(times.select(sparse), common[sparse], clock, filled)
+        usual_gaps[sparse] = _step_of_sparse_rows(
+            times.select(sparse), usual_gaps[sparse], clock, filled
+        )
     if not filled and recent.shape[1] >= _GAPS_FOR_A_RATE:
         latest = _uniform_gap(recent[:, -_GAPS_FOR_A_RATE:], SIMILAR_GAPS)
-        common = np.where(latest > SIMILAR_GAPS * common, latest, common)
-    return common
+        usual_gaps = np.where(latest > SIMILAR_GAPS * usual_gaps, latest, usual_gaps)
+    return usual_gaps
 
 
 def find_earlier_steps(times: Times, steps: Counts) -> Counts:
@@ -114,15 +116,15 @@ def find_earlier_steps(times: Times, steps: Counts) -> Counts:
 
 
 def infer_even_grid(
-    times: Times, common: Counts, clock: WallClock, local_hours: bool
+    times: Times, usual_gaps: Counts, clock: WallClock, local_hours: bool
 ) -> InferredGrid:
     """Return the even grid of series with these usual gaps. Its slot 0 is near the last time.
 
     With `local_hours`, steps of several hours may follow the local clock.
     """
     # Rows within a quarter of the usual gap are one burst, and count once.
-    spaced = times.without_close_rows((common // 4 + 1)[times.owners])
-    steps = _infer_steps(spaced, common, clock)
+    spaced = times.without_close_rows((usual_gaps // 4 + 1)[times.owners])
+    steps = _infer_steps(spaced, usual_gaps, clock)
     grid = _anchored_grid(spaced, steps, clock, follows_the_clock(steps, clock, local_hours))
     regular, jitter = _measure_jitter(times, grid)
     return InferredGrid(grid, regular, jitter, np.minimum(_median_of_last_gaps(times), steps))
@@ -175,10 +177,10 @@ def infer_anchors(wall: Counts, steps: Counts, clock: WallClock) -> Counts:
     return anchors
 
 
-def _infer_steps(times: Times, common: Counts, clock: WallClock) -> Counts:
+def _infer_steps(times: Times, usual_gaps: Counts, clock: WallClock) -> Counts:
     """Return each series' step, which is that of its last rows if its rate changed a little."""
     gaps = times.recent_gaps(_GAPS_FOR_STEP)
-    steps = _roundest_steps(gaps, common, clock)
+    steps = _roundest_steps(gaps, usual_gaps, clock)
     if gaps.shape[1] < _GAPS_FOR_A_RATE:
         return steps
     # Two rates that lie close together would pass for jitter.
@@ -277,13 +279,15 @@ def _uniform_gap(gaps: Counts, factor: float) -> Counts:
     return np.where(similar, gaps[:, gaps.shape[1] // 2], 0)
 
 
-def _step_of_sparse_rows(times: Times, common: Counts, clock: WallClock, filled: bool) -> Counts:
-    """Return the step of which all gaps are multiples if that is no accident, or else `common`."""
+def _step_of_sparse_rows(
+    times: Times, usual_gaps: Counts, clock: WallClock, filled: bool
+) -> Counts:
+    """Return the step of which all gaps are multiples if that is no accident, or the usual gap."""
     candidates = [times]
     if clock.changes:
         candidates.append(Times.from_ticks(clock.wall(times.ticks), times.offset_array))
-    steps = np.zeros_like(common)
-    single_shares = np.zeros(len(common))
+    steps = np.zeros_like(usual_gaps)
+    single_shares = np.zeros(len(usual_gaps))
     for candidate in candidates:
         gaps = candidate.recent_gaps(_GAPS_FOR_STEP)
         divisors = np.gcd.reduce(gaps * (gaps < NO_GAP), axis=1)
@@ -291,28 +295,29 @@ def _step_of_sparse_rows(times: Times, common: Counts, clock: WallClock, filled:
         single_shares = np.where(divisors > steps, shares, single_shares)
         steps = np.maximum(steps, divisors)
     are_dates = filled & (steps % clock.day == 0)
-    plausible = (single_shares >= _MIN_SINGLE_STEP_SHARE) & (steps >= common // _MAX_STEPS_PER_ROW)
-    steps = np.where(are_dates | plausible, steps, common)
+    plausible = single_shares >= _MIN_SINGLE_STEP_SHARE
+    plausible &= steps >= usual_gaps // _MAX_STEPS_PER_ROW
+    steps = np.where(are_dates | plausible, steps, usual_gaps)
 
     # Months are such a step too, though they differ in length.
     months = np.rint(gaps / clock.month).astype(np.int64) * (gaps < NO_GAP)
     whole = (months > 0) & (np.abs(gaps - months * clock.month) <= _MONTH_SLACK_DAYS * clock.day)
     monthly = (whole | (gaps == NO_GAP)).all(axis=1)
     steps = np.where(monthly, np.gcd.reduce(months, axis=1) * clock.month, steps)
-    return np.minimum(steps, common)
+    return np.minimum(steps, usual_gaps)
 
 
-def _roundest_steps(gaps: Counts, common: Counts, clock: WallClock) -> Counts:
-    """Return `common` if three quarters of the gaps agree, or else the roundest step that fits."""
-    multiples = np.rint(gaps / common[:, None])
+def _roundest_steps(gaps: Counts, usual_gaps: Counts, clock: WallClock) -> Counts:
+    """Return the usual gap if three quarters of the gaps agree, or else the roundest that fits."""
+    multiples = np.rint(gaps / usual_gaps[:, None])
     usable = (multiples >= 1) & (multiples <= _MAX_STEPS_IN_A_GAP)
     gaps = gaps * usable
     multiples = multiples * usable
     counts = usable.sum(axis=1)
-    inexact_counts = np.count_nonzero(gaps != multiples.astype(np.int64) * common[:, None], axis=1)
-    exact = 4 * inexact_counts <= counts
+    inexact = gaps != multiples.astype(np.int64) * usual_gaps[:, None]
+    exact = 4 * np.count_nonzero(inexact, axis=1) <= counts
     if exact.all():
-        return common
+        return usual_gaps
     means = (gaps.sum(axis=1) / multiples.sum(axis=1))[:, None]
     errors = gaps - multiples * means
     # The slack is four standard errors, and more for a short series, whose spread says little.
@@ -320,7 +325,7 @@ def _roundest_steps(gaps: Counts, common: Counts, clock: WallClock) -> Counts:
     units = _round_units(clock.second)
     steps = np.rint(means / units).astype(np.int64) * units
     fits = (steps > 0) & ((np.abs(steps - means) <= slack) | (units == 1))
-    return np.where(exact, common, _first_that_fits(steps, fits))
+    return np.where(exact, usual_gaps, _first_that_fits(steps, fits))
 
 
 def _misfits(grid: EvenGrid, times: Times) -> Counts:

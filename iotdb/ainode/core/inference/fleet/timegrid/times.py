@@ -101,7 +101,7 @@ class Times(Ragged):
 def split_by_size(sizes: Counts, limit: int) -> Iterator[Counts]:
     """Split the indices of `sizes` into consecutive groups whose sizes add up to at most `limit`.
 
-    An item that is larger than the limit gets a group to itself.
+    An item that is larger than the limit gets a group to itself. No group exceeds MAX_SERIES items.
     """
     totals = np.cumsum(sizes)
     begin = 0

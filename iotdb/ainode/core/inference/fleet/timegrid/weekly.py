@@ -98,7 +98,7 @@ def schedule_text(grid: WeeklyGrid) -> str:
 def _best_schedules(times: Times, even: EvenGrid, clock: WallClock) -> dict[int, _Schedule]:
     """Return the best schedule on any clock, for the index of each series that has one."""
     row_grid = even.repeat(times.counts)
-    # A row is off its slot from a quarter of a step on, or from ten minutes on.
+    # A row is off its slot if it lies over a quarter of a step away, or over ten minutes.
     slack = np.minimum(row_grid.steps // 4, clock.hour // 6)
     off_grid = row_grid.distances(times.ticks) > slack
     on_even_grid = _ROWS_PER_ROW_OFF_GRID * times.count(off_grid) <= times.counts
@@ -115,7 +115,8 @@ def _best_schedules(times: Times, even: EvenGrid, clock: WallClock) -> dict[int,
                 best_bits[index] = match.saved_bits - margin_bits
                 schedules[index] = match.schedule
 
-    # Long steps have shown which clock they follow. Others may follow UTC, if the two differ.
+    # An even grid with long steps already says which clock its series follows. Any other series is
+    # tried in UTC too, if the zone's offset changed during it.
     settled = on_even_grid & follows_the_clock(even.steps, clock, local_hours=True)
     try_clock(clock, np.flatnonzero(~settled | even.local))
     may_follow_utc = np.where(settled, ~even.local, _offset_changed(times, clock))
