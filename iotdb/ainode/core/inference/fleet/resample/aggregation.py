@@ -1,7 +1,7 @@
 """Combines one column's rows into one value for each step. No step depends on a later row.
 
-A step has the value 10 from before it, and a row of 20 after three quarters of its time. Its mean
-is 20 by `combined`. By `held`, where each value lasts until the next, it is 12.5.
+Suppose that the last row before a step is 10, and its only row is 20, three quarters of the way in.
+Its mean is 20 by `combined`. By `held`, where each value lasts until the next, it is 12.5.
 """
 
 from __future__ import annotations
@@ -78,15 +78,15 @@ class Cells:
         left_at_next_row = np.append(np.where(cells[1:] == cells[:-1], shares_left[1:], 0), 0)
         weights = shares_left - left_at_next_row[: len(shares_left)]
         covered = np.bincount(cells, weights, self.size)
-        opening_counts = ~np.isnan(opening_values) & (covered < 1 - _ROUNDING)
+        uses_opening = ~np.isnan(opening_values) & (covered < 1 - _ROUNDING)
         if aggregate == "mean":
-            opening_weights = np.where(opening_counts, 1 - covered, 0)
-            opening_sums = np.where(opening_counts, opening_weights * opening_values, 0)
+            opening_weights = np.where(uses_opening, 1 - covered, 0)
+            opening_sums = np.where(uses_opening, opening_weights * opening_values, 0)
             sums = np.bincount(cells, weights * values[known], self.size)
             return (sums + opening_sums) / (covered + opening_weights)
         extreme = np.fmin if aggregate == "min" else np.fmax
         from_rows = self.combined(values, aggregate)
-        return extreme(from_rows, np.where(opening_counts, opening_values, np.nan))
+        return extreme(from_rows, np.where(uses_opening, opening_values, np.nan))
 
     def _without_nulls(self, values: Series) -> tuple[Counts, Series]:
         """Return the cells and the values of the rows that have a value."""

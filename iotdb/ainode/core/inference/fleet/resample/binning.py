@@ -151,7 +151,7 @@ class BinnedRows:
         forecast_begins = options.extent.first_slots(stops, lengths)
         forecast_ends = stops if options.extent.backtest else stops + lengths[:, 0]
         history = history_steps(output_grid, forecast_begins, forecast_ends, options)
-        # One extra slot shows later that the context was cut short.
+        # One extra slot lets later code tell whether the series is longer than its context.
         begins = np.maximum(forecast_begins - history - 1, self.slots[first_rows])
 
         has_covariates = options.columns.covariates > 0
@@ -236,7 +236,8 @@ class BinnedRows:
             self.lags = np.where(moves, half_steps, 0)
             self.slots = self.source_slots - moves[rows.owners]
             return
-        # A whole interval goes to the step that holds its middle, and any other to where it ends.
+        # A reading on its slot closes a whole interval, which goes to the step that holds its
+        # middle. Any other reading goes to the step in which its interval ends.
         self.lags = np.where(plan.regular & (plan.source.step <= plan.target.step), half_steps, 1)
         on_slot = self.times == plan.source.repeat(rows.counts).times(self.source_slots)
         lags = np.where(on_slot, self.lags[rows.owners], 1)

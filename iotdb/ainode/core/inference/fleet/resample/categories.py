@@ -45,6 +45,7 @@ def encode(past: Series, future: Series, targets: Series, points: Counts, horizo
 
     With one target, a category becomes that target's smoothed mean in it. With several, it becomes
     its rank in the window. A NULL in the future is unknown, unless the past has some too.
+    `points` and `horizons` have the length of each window's past and future.
     """
     past_windows = owners_of(points)
     past_known = ~np.isnan(past)

@@ -30,7 +30,7 @@ _MAX_VALUES = 250_000
 _WORKING_ARRAYS = 16
 # It also holds about this many copies of the attached rows.
 _COPIES_OF_ROWS = 4
-# Past-only covariates end a little earlier for one site than for another, which is no fault.
+# A past-only covariate may end earlier for one site than for others, by this share of the forecast.
 _MAX_LAGGING_SHARE = 0.25
 
 

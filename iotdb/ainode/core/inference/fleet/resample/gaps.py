@@ -1,4 +1,4 @@
-"""Fills gaps, for models that take none."""
+"""Fills gaps, for models that need a value in every step."""
 
 from __future__ import annotations
 

@@ -21,7 +21,8 @@ from .binning import GridPlan
 
 # A series that is only averaged keeps its grid if at most one row in this many lies between slots.
 _ROWS_PER_ROW_BETWEEN_SLOTS = 10
-# A series is upsampled if its step is over this many asked steps. That lets 30 days be a month.
+# A series is upsampled if its step is over this many target steps. The margin lets 30 days pass
+# for a month.
 _MIN_UPSAMPLING_RATIO = 1.05
 
 

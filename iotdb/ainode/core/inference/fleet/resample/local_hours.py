@@ -86,7 +86,7 @@ def find_local_hours(
             past = _Past(
                 resampled.values[target], begins, ends, starts[chosen], times[chosen], steps[chosen]
             )
-            follows = chosen[_follows_people(past, options.clock)]
+            follows = chosen[_follows_local_clock(past, options.clock)]
             table.local_steps[target, numbers[follows]] = steps[follows]
             report.note(np.unique(resampled.ids[members[follows]]), note)
             yield None
@@ -149,7 +149,7 @@ def _near_a_change(
     return near & (shifts[latest] % steps == 0) & (np.abs(shifts[latest]) <= clock.hour)
 
 
-def _follows_people(past: _Past, clock: WallClock) -> Flags:
+def _follows_local_clock(past: _Past, clock: WallClock) -> Flags:
     """Return whether each window follows the local clock. An earlier change is the best sign."""
     changes, shifts = clock.shifts
     latest = changes.searchsorted(past.times) - 1

@@ -18,7 +18,7 @@ from ..timegrid.grid import EvenGrid, TimeGrid, follows_the_clock
 from ..timegrid.other_zones import start_forecast
 from .resampled import GridGroup, Resampled
 
-# Even steps of this length may still be calendar months: July and August both have 31 days.
+# Equal steps this long or longer may be calendar months: July and August both have 31 days.
 _SHORTEST_MONTH_DAYS = 26
 
 
@@ -59,7 +59,7 @@ def resample_regular(fleet: SeriesRows, options: ResampleOptions) -> GridGroup:
     regular &= ~options.extent.looks_like_a_count(grid.steps)
 
     first_slots = options.extent.first_slots(stops, lengths)
-    # A start that lies further out reads the same gaps, and its position could overflow.
+    # Beyond `reach`, every start reads only gaps. It is capped there so that it cannot overflow.
     positions = begins + np.minimum(stops, ends - begins + reach) - (stops - first_slots)
     resampled = Resampled(
         ids=series[regular],

@@ -1,4 +1,4 @@
-"""Reads a frame's rows as series: applies `null_values`, numbers texts and checks the keys."""
+"""Reads a frame's rows as series: applies `null_values`, ranks texts, and checks the keys."""
 
 from __future__ import annotations
 
@@ -81,9 +81,9 @@ class RowReader:
             yield from read_categories(next(columns), name, fleet, column, report)
             yield None
         sql = arguments.invocation.sql
-        # The column of each series' region for `holidays` may follow.
-        for label, texts in zip(arguments.possible_keys, columns, strict=False):
+        # One column may be left over, which holds the regions for `holidays`.
+        for key, texts in zip(arguments.possible_keys, columns, strict=False):
             yield from check_unused_column(
-                texts, arguments.roles.names[label], fleet.times, sql, report
+                texts, arguments.roles.names[key], fleet.times, sql, report
             )
             yield None
