@@ -28,7 +28,8 @@ _MANY_MISSING = 0.1
 _MIN_SILENCES = 3
 # A difference is no accident if it is over this many standard errors.
 _STANDARD_ERRORS = 3.5
-# A short series could never pass half by so many, so this share of silent intervals always does.
+# This share of silent intervals always counts as most, since a short series could never exceed half
+# by that many standard errors.
 _NEARLY_ALL_SILENT = 0.99
 # A quotient is a whole number if it is this near to one, which allows for FLOAT columns.
 _WHOLE_TOLERANCE = 1e-3
@@ -37,7 +38,7 @@ _MAX_RETURN_SHARE = 0.1
 # Zeros would fit among the values if the smallest is at most this share of the mean.
 _NEAR_ZERO_SHARE = 0.7
 
-# The screen looks closely at a series with this many steps per row: if it may fade, and otherwise.
+# A series needs this many steps per row to be suspected of fading, or of being mostly silent.
 _STEPS_PER_ROW_IF_FADING = 1.3
 _STEPS_PER_ROW_IF_MOSTLY_SILENT = 1.5
 # Values fade if those beside the silences are under this share of the mean...
@@ -45,15 +46,15 @@ _FADED_SHARE = 0.5
 # ...and there is a missing step for every so many rows.
 _MAX_ROWS_PER_FADED_STEP = 3
 
-# Of counts, a share in this range is the unit itself. Above it, a unit other than 1 is more likely
-# a sensor's usual level.
+# Among counts, the share of rows that hold a single unit lies in this range. Above it, a unit other
+# than 1 is more likely a sensor's usual level.
 _MIN_SINGLE_SHARE = 0.05
 _MAX_SINGLE_SHARE = 0.9
-# Each kind of events needs this `RowPattern.roughness`. The weaker its other signs, the more.
+# Each kind of events needs this `RowPattern.roughness`. Weaker signs need more of it.
 _MIN_ROUGHNESS_OF_COUNTS = 0.55
 _MIN_ROUGHNESS_IF_MOSTLY_SILENT = 0.8
 _MIN_ROUGHNESS_OF_AMOUNTS = 0.9
-# Values that are no counts must also change by about this share from row to row, as a sensor's
+# Values that are not counts must also change by about this share from row to row, as a sensor's
 # noise does not.
 _MIN_NOISE_IF_MOSTLY_SILENT = 0.08
 _MIN_NOISE_OF_AMOUNTS = 0.35

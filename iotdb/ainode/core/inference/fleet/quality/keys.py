@@ -23,7 +23,8 @@ from .texts import TextColumn
 # at four rows in five.
 _MAX_TAKING_TURNS = 4
 _MIN_TURNS = 10
-# With more, the rows at one time still fail the series, though its status names no column.
+# A column with more distinct values is not named as a key. Its rows at one time still fail the
+# series, in `repeated_times.py`.
 _MAX_KEYS = 100_000
 # Two rows are at about one time if a gap beside them is this many times as long as theirs.
 _CLOSE_GAP_RATIO = 8
@@ -50,7 +51,7 @@ def check_unused_column(
     for suspect in np.flatnonzero(simultaneous | takes_turns).tolist():
         max_keys = 0
         if simultaneous[suspect]:
-            # Each value of a key comes back, as those of a measurement or a remark do not.
+            # The values of a key repeat, unlike those of a measurement or a remark.
             max_keys = min(min(times.counts[suspect], change_counts[suspect] + 3) // 2, _MAX_KEYS)
         texts = yield from labels.distinct(
             range(suspect, suspect + 1), max(max_keys, _MAX_TAKING_TURNS)
@@ -59,7 +60,8 @@ def check_unused_column(
         if len(texts) <= max_keys or (few_values and not _is_evenly_spaced(times[suspect][0])):
             report.fail(suspect, reason)
         elif few_values:
-            # Each turn has its own steps, and so its own forecast, with or without the key.
+            # At even times each value keeps to its own steps, and so gets its own forecast even
+            # without the key.
             report.note(np.array([suspect]), reason, warning="key")
 
 

@@ -19,10 +19,10 @@ from ...api.ragged import Counts, Flags
 from ..timegrid.grid import TimeGrid, WeeklyGrid
 from .row_pattern import MIN_ROWS, RowPattern
 
-# An interval of more steps than this has skipped a row, and one of more than that has skipped two.
+# An interval of more steps than these has skipped one row, or two.
 _ONE_SKIPPED = 1.5
 _TWO_SKIPPED = 2.5
-# A silence of this many hours may be a night. More silences a day than this are not all nights.
+# A silence of this many hours may be a night. With this many silences a day, not all are nights.
 _NIGHT_HOURS = 8
 _MIN_SILENCES_PER_DAY = 1.5
 
@@ -39,8 +39,8 @@ _HEARTBEAT_SHARE = 0.95
 _LONG_INTERVAL_RATIO = 1.25
 # The long intervals must be this many times as long as the others, for the comparison to show much.
 _MIN_STRETCH = 1.6
-# Over lost rows, a trend's change grows with the stretch, and a random walk's with its power of
-# 0.5. A change that grows with at most this power is flat.
+# Over lost rows, a trend's change grows in proportion to the stretch, and a random walk's with its
+# square root. A change that grows with at most this power of the stretch is flat.
 _FLAT_EXPONENT = 0.4
 # If a series moves one way in all but this share of its intervals, a line across its gaps is close
 # enough to any reading.
@@ -58,7 +58,7 @@ _OFF_STEP = 0.1
 _ROUNDING = 1.000001
 
 # A series stalls if it moves less across its silences than across two plain intervals: by this many
-# standard errors, and to under this share. Without a deadband, the share must be smaller.
+# standard errors, and to under this share of that move. Without a deadband, the share is smaller.
 _STALL_STANDARD_ERRORS = 4
 _STALL_SHARE_WITH_DEADBAND = 0.8
 _STALL_SHARE_AT_TURNS = 0.5
@@ -218,6 +218,6 @@ def _rests_in_silences(pattern: RowPattern) -> Flags:
     go_together = (3 * rests > 2 * times.count(long)) & (3 * rests > 2 * lowest_counts)
     repeats = times.count(at_lowest & pattern.has_next & (pattern.changes == 0))
     seldom_repeats = 2 * repeats < rests
-    # A series that is often at its lowest is so before a few silences by chance.
+    # If a series is often at its lowest value, a few silences follow that value by chance.
     chance = (lowest_counts / times.counts) ** rests
     return go_together & seldom_repeats & (rests >= _MIN_RESTS) & (chance < _MAX_CHANCE_OF_RESTS)

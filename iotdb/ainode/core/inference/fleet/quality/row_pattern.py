@@ -22,10 +22,10 @@ from ..timegrid.times import NO_GAP, Times
 MIN_ROWS = 5
 """Fewer rows show no pattern."""
 
-# No one silence counts for more than this share of the rows, so that outages make no pattern.
+# No single silence counts for more than this share of the rows, so that outages make no pattern.
 _OUTAGE_SHARE = 0.02
-# A season explains a series' changes if those from a season ago are under this share of them. That
-# needs this many rows, and a third of all rows, to have one a season before them.
+# A series is seasonal if its changes since a season ago are under this share of its changes from
+# row to row. This many rows, and a third of all rows, must have a row one season before them.
 _SEASONAL_SHARE = 0.6
 _MIN_SEASONAL_PAIRS = 5
 

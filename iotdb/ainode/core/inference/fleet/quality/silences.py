@@ -28,7 +28,7 @@ from .status import StatusReport
 FEW_MISSING = 0.04
 """With a smaller share of steps missing, every `fill` gives about the same forecast."""
 
-# Older rows than a default context holds say little about the forecast, and are not checked.
+# Rows from before a default context say little about the forecast, and are not checked.
 _RECENT_ROWS = CONTEXT_STEPS
 # A target that passes gets a note if more than this share of its steps are missing.
 _MISSING_SHARE_FOR_A_NOTE = 1 / 3
@@ -63,7 +63,7 @@ def check_silences(
     if options.fill is not None or options.counter:
         return
     if isinstance(grid, MonthlyGrid):
-        # Any times that lie about a month apart get such a grid.
+        # Any times that lie about a month apart get such a grid, so it does not show regularity.
         regular = np.zeros_like(regular)
     for target in range(options.columns.targets):
         values = block.values[target]

@@ -15,7 +15,7 @@ from ...wire.frame import Texts
 from ..timegrid.times import split_by_size
 
 NULL_RANK = 2**24
-"""NULL counts as a text of its own, and the last."""
+"""NULL counts as a text of its own, which sorts after all others."""
 
 # The node's other threads cannot run while Python compares texts.
 _RUNS_BETWEEN_PAUSES = 5_000
