@@ -230,7 +230,7 @@ class ArgumentReader:
         )
 
     def _context_length(self, default: int) -> int:
-        """Return the steps to read, which an argument or a model option of one name may set."""
+        """Return the steps to read, from `context_length` as an argument or as a model option."""
         from_option = self._context_length_option()
         steps = self.invocation.integer(CONTEXT_OPTION, from_option or default, _MIN_CONTEXT)
         if from_option and steps != from_option:

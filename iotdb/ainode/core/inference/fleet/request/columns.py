@@ -283,7 +283,7 @@ class ColumnRoles:
             if column in self._taken:
                 raise BadArgument(
                     f"{argument} names {self.format_names([column])}, which is already in use. "
-                    "A column is a key, the time, a target or a covariate, and only once."
+                    "Name each column only once: as a key, the time, a target or a covariate."
                 )
             self._taken.add(column)
         return columns

@@ -76,7 +76,7 @@ class Extent:
     horizon: int = 1
     """The steps in one forecast. With a `duration`, the most that it may have."""
     backtest: int = 0
-    """How many windows at the end of the data are forecast. With 0, the future is."""
+    """How many windows at the end of the data are forecast. With 0, the future is forecast."""
     context: int = limits.CONTEXT_STEPS
     """The most steps that are read before a forecast."""
     duration: Duration | None = None
@@ -168,7 +168,10 @@ class ResampleOptions:
     aggregate: str | None = None
     """How the rows of one step combine: one of AGGREGATES. The default, None, takes their mean."""
     fill: str | None = None
-    """What a step without a row means: one of FILLS. None is a gap, where the rows allow that."""
+    """What a step without a row means: one of FILLS.
+
+    With None it is a gap, but a target fails if its missing rows seem to mean 0 or no change.
+    """
     counter: bool = False
     """Whether the targets are running totals, whose rise in each step is forecast."""
     finds_sentinels: bool = True
