@@ -162,7 +162,7 @@ def decode(block: bytes | memoryview) -> Frame:
 def _check_version(block: bytes | memoryview) -> None:
     magic, version = _FrameReader(block).fields(_MAGIC_AND_VERSION)
     if magic != MAGIC:
-        raise damaged("it does not begin as one")
+        raise damaged("it does not begin with the magic bytes")
     if version < VERSION:
         raise ReleaseMismatch(
             f"This fleet call comes from an older ainode-batching: its frame has version "

@@ -42,7 +42,7 @@ _LAYOUTS = {
 }
 _COUNT = struct.Struct(">i")
 # Nearly every block is one DOUBLE column with no NULLs, so that has a fast path. Its head is the
-# columns and their type, the number of rows, and both encodings with the times' NULL flag.
+# column count and the type, the row count, and both encodings with the times' NULL flag.
 _USUAL_HEAD = struct.Struct(">5si3s")
 _ONE_DOUBLE_COLUMN = _COUNT.pack(1) + bytes([_DOUBLE])
 _PLAIN_WITHOUT_NULL_TIMES = bytes([_EIGHT_BYTES, _EIGHT_BYTES, 0])
