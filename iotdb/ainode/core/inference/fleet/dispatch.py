@@ -154,7 +154,7 @@ def _find_function(invocation: Invocation) -> type[FleetFunction]:
 
 
 def _client_layout(call: _PreparedCall) -> Layout:
-    """Return the function's layout as the client gets it: within the limits, and fit for a run."""
+    """Return the function's layout for the client, capped by the limits, and with a run's keys."""
     layout = call.function.layout
     max_rows = min(limits.MAX_ROWS, limits.MAX_INPUT_VALUES // max(len(layout.doubles), 1))
     return replace(
@@ -172,8 +172,8 @@ def _check_against_layout(rows: Frame, layout: Layout, invocation: Invocation) -
     widths = 1, len(layout.doubles), len(layout.texts)
     if not rows.series:
         rows = frame.empty_frame({}, *widths)
-    abandoned_exist = all(0 <= series < rows.series for series in invocation.abandoned)
-    if rows.widths != widths or not abandoned_exist:
+    abandoned_in_range = all(0 <= series < rows.series for series in invocation.abandoned)
+    if rows.widths != widths or not abandoned_in_range:
         raise frame.damaged("its columns or series are not those of its call")
     return rows
 

@@ -33,7 +33,7 @@ def check_versions(head: Any, get_version: Callable[[str], str]) -> Any:
     if not isinstance(head, dict) or MODEL_VERSIONS not in head:
         return head
     if not isinstance(head[MODEL_VERSIONS], dict):
-        raise damaged(f"its {MODEL_VERSIONS} are not those of a layout")
+        raise damaged(f"its field {MODEL_VERSIONS} is not a JSON object")
     for model_id, version in head[MODEL_VERSIONS].items():
         if get_version(model_id) != version:
             raise ModelReplaced(model_id)

@@ -34,14 +34,15 @@ from .request.function import OK, Parameter
 SLICE_PARAMETER = Parameter("run_slice")
 """The parameter that names a slice: the run's name, a slash, and a text unique to the statement.
 
-Every function takes it. If the run's table has a TTL, the name ends in `@OLDEST,INSTANT`, which
-`expiry.py` reads.
+Every function takes it. If the run's table has a TTL, the name ends in `@OLDEST_MS,FAILURE_MS`,
+which `expiry.py` reads.
 """
 
 DOUBTFUL_NOTES = "doubtful_notes"
-"""The field of a result's head that has a number and a note for each doubtful series."""
+"""The field of a result's head that lists each series with a data warning, as [number, note]."""
 
-# A tally is forgotten once it is read. A failed statement's is never read, so these limits apply.
+# A tally is forgotten once it is read. Nobody reads that of a failed statement, so tallies are also
+# dropped when they are too many or idle.
 _MAX_TALLIES = 256
 _IDLE_S = 3600
 # A tally must fit in one of IoTDB's blocks, so any further statuses and notes are merged by kind.
