@@ -19,10 +19,10 @@ from .running_totals import find_running_totals, was_reset, without_resets
 METRICS = "mae", "rmse", "mase", "bias", "pinball", "coverage"
 
 # A change that is no larger than rounding cannot scale MASE. These two are shares of the largest
-# value. The second is well above a double's precision, since a double has often been computed.
+# value. The second is well above a double's precision, since computed values gather errors.
 _FLOAT_ROUNDING = 2.0**-24
 _DOUBLE_ROUNDING = 1e-13
-# A formula's rounding grows with its argument, to about this share of the values' range.
+# A formula such as sin(t) loses precision as t grows, up to about this share of the values' range.
 _FORMULA_ROUNDING = 1e-7
 
 

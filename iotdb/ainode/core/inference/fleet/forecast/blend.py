@@ -91,8 +91,8 @@ class Blend:
         lengths = table.lengths[window_numbers]
         rows = spans(table.first_rows[window_numbers], lengths)
         forecasts = [forecaster.values[..., rows] for forecaster in self._forecasters]
-        member_points = np.array([forecast[:, :1] for forecast in forecasts])
-        point = _weighted_mean(member_points, weights, lengths)
+        point_forecasts = np.array([forecast[:, :1] for forecast in forecasts])
+        point = _weighted_mean(point_forecasts, weights, lengths)
         self.values[:, :1, rows] = point.clip(*options.bounds)
 
         if options.quantiles:
@@ -101,7 +101,7 @@ class Blend:
             ]
             columns = slice(1, 1 + len(options.quantiles))
             member_quantiles = np.array([forecasts[index][:, columns] for index in with_quantiles])
-            distances = member_quantiles - member_points[with_quantiles]
+            distances = member_quantiles - point_forecasts[with_quantiles]
             quantile_weights = _weights(earlier_errors[with_quantiles], priors[with_quantiles])
             quantiles = point + _weighted_mean(distances, quantile_weights, lengths)
             self.values[:, columns, rows] = quantiles.clip(*options.bounds)
@@ -186,9 +186,10 @@ def mean_errors(forecasts: Series, actuals: Series, lengths: Counts) -> Series:
 
 
 def _weighted_mean(values: Series, weights: Series, lengths: Counts) -> Series:
-    """Average [members, targets, columns, rows] over the members. One without weight may be NaN.
+    """Average [members, targets, columns, rows] over the members.
 
     `weights` is [members, targets, series, windows], and `lengths` has each window's row count.
+    The values of a member whose weight is 0 may be NaN.
     """
     row_weights = weights.reshape(*weights.shape[:2], 1, -1).repeat(lengths, axis=-1)
     # Summing distances from the heaviest member keeps a value exact if all members agree on it.

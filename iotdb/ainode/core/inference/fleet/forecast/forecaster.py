@@ -144,7 +144,7 @@ class Forecaster:
     ) -> Routine[None]:
         """Forecast some resampled series, by yielding copies of `empty_call` with their windows.
 
-        With `days` it applies holidays. With `seasons` it repeats those, and calls no model.
+        With `days` it applies holidays. With `seasons` it uses seasonal naive, and calls no model.
         """
         options = self._options
         empty_call = empty_call.with_params(quantiles=self._outputs.levels)

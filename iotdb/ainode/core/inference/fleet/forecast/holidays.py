@@ -6,7 +6,7 @@ by a day of rest, such as a Sunday, in two stages:
 1. It takes the mean of the series' last days of rest.
 2. A pretrained model is called again, up to the next day of rest, and with the holiday's covariates
    on that day. The holiday takes that forecast instead, if it looks like the series' past days of
-   rest. It does not with a model that knows only the hours of a day.
+   rest. That check rules out a model that has seen only the daily pattern, and not the weekly one.
 
 A weekend day that is worked to make up for a holiday, as in China, is treated in the same way, with
 a Wednesday as its stand-in. Each target is judged by itself.

@@ -10,8 +10,8 @@ from ..resample.gaps import interpolate_gaps
 from ..timegrid import habits
 from ..timegrid.regions import DayKinds
 
-# A weekly pattern is looked for in each of these many last days. A few weeks have less drift, and
-# more weeks show a fainter pattern.
+# A weekly pattern is looked for over each of these spans of recent days. A few weeks have less
+# drift, and more weeks show a fainter pattern.
 _PATTERN_SPANS_IN_DAYS = 28, 84
 # Days are compared by their means over this many parts.
 _PARTS_OF_A_DAY = 8

@@ -74,9 +74,9 @@ def find_restarts(
     for cycle_numbers in _candidate_schedules(totals, resets, wall_times, clock):
         expected_resets = known[1:][np.diff(cycle_numbers[known]) != 0]
         on_time = len(np.intersect1d(expected_resets, resets))
-        if on_time >= _MIN_SHARE_OF_CYCLES_RESET * len(
-            expected_resets
-        ) and on_time >= _MIN_SHARE_OF_RESETS_ON_TIME * len(resets):
+        most_cycles_reset = on_time >= _MIN_SHARE_OF_CYCLES_RESET * len(expected_resets)
+        most_resets_on_time = on_time >= _MIN_SHARE_OF_RESETS_ON_TIME * len(resets)
+        if most_cycles_reset and most_resets_on_time:
             coming_resets = np.flatnonzero(np.diff(cycle_numbers[len(totals) - 1 :]))
             steps_ahead = len(wall_times) - len(totals)
             return Restarts(steps_ahead - coming_resets, float(np.median(totals[resets])))

@@ -35,7 +35,8 @@ _MIN_RESET_IN_RISES = 5
 _MIN_RISE_TO_NOISE_RATIO = 100
 # A rise across a gap gives a step's use only if it spans at most this many times the usual steps.
 _MAX_SPAN_FACTOR = 2
-# The correlation between the errors of two steps' use. Real loads err on one side for hours.
+# The correlation between the errors of two steps' use. A forecast of a real load tends to stay too
+# high or too low for hours.
 _ERROR_CORRELATION = 0.5
 # The examination needs many temporary arrays, so it takes only this many values at a time.
 _MAX_VALUES_AT_ONCE = 200_000

@@ -37,8 +37,8 @@ def season_lengths(group: GridGroup, season: int | None) -> Counts:
     """Return the steps in a season for each series of a group.
 
     That is `season` if it is given. Otherwise it is the likeliest season that fits into the series'
-    history twice: a day of shorter steps, or else an hour; a week of days; a year of weeks, months
-    or quarters. If there is no such season, it is 1.
+    history twice, or 1 if none fits. For steps below a day, that is a day or else an hour. For
+    daily steps it is a week, and for weeks, months or quarters it is a year.
     """
     seasons = np.full(len(group.start_slots), season or 1)
     if season:

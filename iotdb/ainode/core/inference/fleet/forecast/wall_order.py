@@ -1,9 +1,9 @@
 """Shows a model its windows by the wall clock, on which every day has 24 hours.
 
-A series that follows people keeps its local hours when the clock changes, so on an even grid its
-daily pattern shifts by an hour. The model is therefore given a reordered copy. An hour that the
-clock skips repeats the next one. Of an hour that the clock repeats, the model reads one, and its
-single forecast serves for both.
+A series that follows people's habits keeps its local hours when the clock changes, so on an even
+grid its daily pattern shifts by an hour. The model is therefore given a reordered copy. An hour
+that the clock skips is filled with a copy of the next one. An hour that occurs twice is read only
+once, and its single forecast serves for both.
 """
 
 from __future__ import annotations

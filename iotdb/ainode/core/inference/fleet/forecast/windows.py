@@ -80,7 +80,8 @@ class Windows:
 
 def takes_gaps(facts: ModelFacts) -> bool:
     """Return whether a fleet gives this model its gaps as NaN, instead of interpolating them."""
-    # A model that we know nothing about accepts gaps if a user asks, but may not survive them.
+    # An unknown model has `accepts_gaps` by default, but may fail on them. Such a model is told
+    # apart by its lack of `fills_horizon`.
     return facts.accepts_gaps and facts.fills_horizon and not facts._fills_gaps
 
 
