@@ -283,7 +283,7 @@ class FleetEvaluate:
     ) -> tuple[list[str], dict[int, str]]:
         """Return the status of each row, and a reason for each series with any failed row.
 
-        `report` has the failures that hold for all models, which come before a single model's.
+        `report` has the failures that hold for all models, which take precedence over a model's.
         """
         statuses = []
         failures: dict[int, str] = {}

@@ -7,8 +7,15 @@
 - `second_opinion.py` asks the model for the windows that the returned rows depend on.
 - `judgement.py` and `events.py` combine the two, raise the alarms and build the rows.
 
-A score is a measure divided by its limit, so 1 is where an alarm begins by default. In this package
-a tick is a sensor's resolution (`resolution.py`), and not a unit of time.
+These words recur:
+
+- A score is a measure divided by its limit. A value is odd if its score reaches the threshold,
+  which is 1 by default. An alarm is raised at the first odd value of an event.
+- A measure's width is how many values it combines. A sudden measure combines a few, and a lasting
+  one many.
+- A day's like days are the earlier working days if it is one, and otherwise the earlier days off.
+- The doubt is how far the estimated effect of the covariates may be wrong.
+- A tick is a sensor's resolution (`resolution.py`), and here not a unit of time.
 
 Blocks and windows are counted from 1970, never from `since` or the data's end. That keeps a row's
 score the same in every call.

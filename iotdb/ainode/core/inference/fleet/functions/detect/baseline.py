@@ -25,8 +25,8 @@ from .measures import (
     drift_scores,
     holding_scores,
     jump_measure,
-    last_values,
     noise_measures,
+    recent_median,
 )
 from .profile import Expectation, Ranking, References, gather
 from .resolution import resolution
@@ -38,11 +38,13 @@ KINDS = ("silence", "schedule", "flat", "level", "pattern", "spike", "relation",
 
 # References that differ by less than this many usual errors differ by chance.
 _CHANCE_ERRORS = 3.0
-# A time of day gets half of its own scale where the log of its ratio to the whole day's is this.
+# The scale at a time of day is a mix of its own estimate and the whole day's. Both weigh the same
+# when their contrast, which is the log of their ratio, is this.
 _DISTINCT_SCALE = 0.7
 _LARGEST_CONTRAST = 30
-# The scale of a time of day is taken over at most this part of the day.
+# The scale at a time of day is estimated over a window of at most a day divided by this.
 _PARTS_OF_A_DAY = 6
+# A longer silence is an outage, and not a part of the series' schedule.
 _LONGEST_BREAK_DAYS = 4
 
 
@@ -62,7 +64,7 @@ class Scores:
     sudden: Series
     """The highest score of the last few values."""
     jump: Series
-    """The part of that which is for the change from the values before."""
+    """The score of the change from the values just before. It is one of the sudden scores."""
     lasting: Series
     """The highest score of what builds up slowly."""
     silence: Series
@@ -91,7 +93,7 @@ class Scores:
         return cls(**visit([vars(part) for part in parts]))
 
     def by_kind(self, steps: Counts, factors: Series) -> dict[str, Series]:
-        """Return the scores of these steps for every kind, with factors for the sudden ones."""
+        """Return the scores of these steps by kind. The sudden ones are scaled by `factors`."""
         scores = dict.fromkeys(KINDS, np.zeros_like(factors)) | {"silence": self.silence[:, steps]}
         scores |= {kind: part[:, steps] * factors for kind, part in self.sudden_by_kind.items()}
         for kind, part in self.lasting_by_kind.items():
@@ -121,7 +123,10 @@ class _Piece(NamedTuple):
     effect: Series
     """How far the covariates move the readings."""
     doubt: Series | None
-    """How wrong the effect may be, as [downward and upward, targets, steps], if there is one."""
+    """How wrong the effect may be, as [downward and upward, targets, steps].
+
+    It is None without covariates.
+    """
     relation_errors: Series | None
     """What the series' other targets do not explain, if it has several."""
 
@@ -191,7 +196,7 @@ class _Scorer:
     def _by_row(self, steps: list[int]) -> Counts:
         """Turn a step for each series into one for each row, or into one for all if they agree.
 
-        Only a stack of one series is cut into several pieces, so this suits any piece.
+        A stack is cut into pieces only if it has a single series, whose one step fits every piece.
         """
         return np.array(steps[:1]) if len(set(steps)) == 1 else np.repeat(steps, self._targets)
 
@@ -283,7 +288,7 @@ class _Scorer:
             profile = Expectation(profile.expected, low, high)
         yield None
 
-        recent = last_values(values, known)
+        recent = recent_median(values, known)
         misses = np.abs([values - profile.expected, values - recent])
         profile_error, recent_error = calibrator.usual(misses)
         scale = np.maximum(self._scale(misses[0], profile_error), tick)
@@ -326,7 +331,10 @@ class _Scorer:
         return _by_kind(measures, scores)
 
     def _references_by_clock(self) -> list[References]:
-        """Return those by the local clock and, if it changes, those by UTC. Either may hold."""
+        """Return the references by the local clock, and also by UTC if that clock changes.
+
+        A series may follow either clock.
+        """
         history = self._stack.histories[0]
         times = self._stack.round_times
         clock = history.grid.clock
@@ -370,7 +378,7 @@ class _Scorer:
 
     def _scale(self, misses: Series, overall: Series) -> Series:
         """Return the usual size of the profile's error at each time of day."""
-        # The window is centered, which reads only the past, since it is taken from earlier days.
+        # The window is centered on the same time of earlier days, so it still reads only the past.
         width = 2 ** int(np.log2(max(self._steps_in_a_day // _PARTS_OF_A_DAY, 1)))
         is_known = ~np.isnan(misses)
         known_share = running_mean(is_known.astype(float), width)

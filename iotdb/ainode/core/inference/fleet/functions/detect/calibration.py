@@ -31,30 +31,33 @@ _LONGEST_STRIDE = 16
 _LONGEST_MEDIAN_STRIDE = 64
 _STRIDES_IN_THE_HISTORY = 4
 _RENEWALS_BETWEEN_PAUSES = 32
-# A measure has no limit before it has this many blocks, and this many of its own widths.
+# A measure has no limit until its history spans this many blocks, and this many times its width.
 _MIN_BLOCKS = 4
 _MIN_WIDTHS = 2
-# A limit lies beyond the record, but no further than beyond the peak of this rank. So a rare
-# event, however large, hides no later one.
+# Earlier events raise a limit to `_BEYOND_RECORD` times the highest peak, but at most to
+# `_BEYOND_USUAL` times the peak of this rank from the top. So a rare event, however large, hides no
+# later one.
 _USUAL_RANK = 4
 _BEYOND_RECORD = 1.2
 _BEYOND_USUAL = 2.0
 # A lone error needs wider margins, since noise with heavy tails often doubles its record.
 _LONE_BEYOND_RECORD = 2.3
 _LONE_BEYOND_USUAL = 3.3
-# A limit also lies beyond the noise, which is extrapolated from the peaks at these two shares.
+# A limit also lies beyond the noise, which is extrapolated from two quantiles of the peaks: the
+# body and the tail. The highest few peaks never count as noise.
 _BODY_SHARE = 0.5
 _TAIL_SHARE = 0.9
 _IGNORED_PEAKS = 2
-# A lone error gets its whole reach where its tail is this many times its body. Gaussian noise has
-# 1.4, and needs only a share of the reach once the history is long enough to show that.
+# A lone error gets all of `Measure.reach` if its tail is this many times its body. For Gaussian
+# noise that ratio is 1.4, so a share of the reach is enough, once the history is long enough to
+# show that the tail is light.
 _HEAVY_TAIL = 2.0
 _MIN_SHARE_OF_REACH = 0.5
 _MAX_SHARE_OF_REACH = 1.2
 _BLOCKS_FOR_A_TAIL = 150
-# A short history has shown less, so the limit is raised by this many widths over its length.
+# A short history has shown fewer extremes, so a limit is multiplied by 1 + this / the widths seen.
 _FEW_WIDTHS = 6.0
-# Nor has a series shown what a day brings before it is this old.
+# A series younger than this has not shown its daily range, so its limits are raised further.
 _YOUNG_DAYS = 2
 _MAX_YOUNG_STEPS = 4096
 _YOUNG_FACTOR = 1.7
@@ -76,13 +79,13 @@ class Measure:
     width: int
     """How many values each step of the signal rests on."""
     reach: float
-    """How far the limit lies beyond the tail of the peaks, in distances from body to tail."""
+    """The margin over the noise. That part of the limit is tail + reach * (tail - body)."""
     is_lone_error: bool = False
     """Whether the signal is the size of one value's error, which may have a heavy tail."""
 
 
 class _Period(NamedTuple):
-    """The blocks from a renewal to the next one of any series of a stack."""
+    """The blocks between two renewals in a stack, which may be those of different series."""
 
     start: int
     stop: int
@@ -165,7 +168,8 @@ class Calibrator:
         widths = np.array([max(measure.width, BLOCK_STEPS) for measure in measures])
         reaches = np.array([measure.reach for measure in measures])
         is_lone = np.array([measure.is_lone_error for measure in measures])
-        # A signal is not compared with those of its own values, or a slow fault would hide itself.
+        # A peak is remembered only after its measure's width has passed. Otherwise a slow fault
+        # would raise its own limit.
         delays = [measure.width // BLOCK_STEPS for measure in measures]
         # A series' first block may be incomplete, so it is not remembered.
         peaks = np.where(np.arange(self._blocks) > self._first_blocks[:, None], peaks, np.nan)
@@ -192,9 +196,8 @@ class Calibrator:
             limits[..., start:stop] = current[..., None]
 
             new_peaks = peaks[..., start:stop]
-            is_odd[..., start:stop] = (new_peaks > current[..., None]) & above_floor[
-                ..., start:stop
-            ]
+            above_limit = new_peaks > current[..., None]
+            is_odd[..., start:stop] = above_limit & above_floor[..., start:stop]
             # An event counts once, by its first block, so a long one does not pass for many.
             continues = is_odd[..., start:stop] & is_odd[..., start - 1 : stop - 1]
             counted = np.where(continues & ~is_long_fault[..., None], np.nan, new_peaks)

@@ -12,17 +12,17 @@ THRESHOLDS = {"low": 1.5, "medium": 1.0, "high": 0.8}
 """The score at which a value is odd, for each `sensitivity`."""
 # An event is over after this many values that are not odd.
 _QUIET_VALUES = 64
-# Within an event, a score this many times all the last ones is a new fault.
+# Within an event, a score is a new fault if it is this many times the highest of the last few.
 _MUCH_WORSE = 3.0
 _COMPARED_VALUES = 16
 # A fault may take this many values to reach its full size.
 _ONSET_VALUES = 4
-REACH_VALUES = 2 * _QUIET_VALUES + _ONSET_VALUES
+LOOKBACK_VALUES = 2 * _QUIET_VALUES + _ONSET_VALUES
 """Whether a value raises an alarm depends on the scores of only so many values before it."""
 
 
 def event_starts(score: Series, sudden: Series, jump: Series, threshold: float) -> Counts:
-    """Return, for each odd value of one series, the value that raised its alarm, or else -1.
+    """Return, for each odd value of one series, the index of its event's alarm, or else -1.
 
     The scores are [targets, values]. `sudden` and `jump` are the parts of them that follow a
     fault without delay.
@@ -35,6 +35,7 @@ def event_starts(score: Series, sudden: Series, jump: Series, threshold: float) 
     # Each target is compared with itself, so a fault of one does not hide a fault of another.
     parts = np.array([sudden, jump])
     bar = np.fmax(threshold, _MUCH_WORSE * running_reduce(np.fmax, parts, _COMPARED_VALUES))
+    # A new fault leaps over the bar in one value, or climbs over it within a few.
     leaps = (parts >= delayed(bar, 1)).any(axis=(0, 1))
     climbs = (parts >= delayed(bar, _ONSET_VALUES)).any(axis=(0, 1))
     alarms |= leaps & ~_set_recently(odd, 1)

@@ -40,7 +40,8 @@ _BYTES_PER_VALUE = 8
 # How many windows a series is likely to need, with `since` and without.
 _RECENT_WINDOWS = 2
 _ALL_WINDOWS = 16
-# A `since` that is longer ago may well lie before the data, which then bounds the result better.
+# A `since` further back than this may well lie before the data. The count of input rows is then the
+# tighter bound on the result's size.
 _LONGEST_CHECK_DAYS = 7
 
 
@@ -129,8 +130,8 @@ class FleetDetect:
     def _result_size(self) -> dict[str, int]:
         """Return the fields of the layout that say how many rows a series may give.
 
-        SQL sends only as many series at once as have room for their results. A check of the last
-        hours must not be charged for a row of result for each row of history.
+        The SQL client sends only as many series at once as it has room for in the result. So a call
+        that checks only the last hours must not claim a result row for each row of history.
         """
         options = self._options
         if self._since is not None and options.start is not None:
@@ -143,8 +144,9 @@ class FleetDetect:
                     "longest_step_ticks": interval,
                 }
         if self._since is not None and not options.fills_empty_steps:
-            # Each row may follow a silence, whose alarm is a row too. So are the alarm and the end
-            # of the last silence, and a value that moves forward to the step at `since`.
+            # Each input row may give two: its own, and the alarm of a silence before it. The three
+            # others are the alarm and the end of a final silence, and an earlier value that is
+            # moved forward to the step at `since`.
             return {"result_rows": 3, "result_rows_per_row": 2, "result_since": self._since}
         # Besides its values, a series may have rows for a silence's alarm and a silent end.
         return {"result_rows": 2, "result_rows_per_row": 1}
@@ -187,7 +189,8 @@ class FleetDetect:
             if not group:
                 continue
             for history in self._histories(group, calendars, resampler.report):
-                # One series too many would need a stack of its own, which is slow.
+                # The batch ends before it overflows, since the extra series would need a stack of
+                # its own, which is slow.
                 if batch and batch_values + history.values.size > _BATCH_VALUES:
                     judged |= yield from self._judge(batch)
                     batch = []

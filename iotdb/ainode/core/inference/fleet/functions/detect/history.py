@@ -14,7 +14,7 @@ from ...resample.resampled import GridGroup
 from ...timegrid.grid import TimeGrid, WeeklyGrid
 from ...timegrid.regions import HolidayCalendar
 
-# Clocks change on a quarter of an hour, so a smaller offset leaves a step in its day and hour.
+# Clocks change only on a quarter hour, so rounding down to one keeps a step in its day and hour.
 _QUARTERS_OF_AN_HOUR = 4
 
 
@@ -88,20 +88,20 @@ class History:
 
     @property
     def steps_in_a_day(self) -> int:
-        """The steps in a day: their mean on a weekly schedule, and 0 if a step is longer."""
+        """The steps in a day, or their mean on a weekly schedule. It is 0 for steps above a day."""
         if isinstance(self.grid, WeeklyGrid):
             return len(self.grid.phases) // 7
         return self.grid.clock.day // self.step
 
     @functools.cached_property
     def round_times(self) -> Counts:
-        """The times without the series' own small offset, as meters of one fleet share them."""
+        """The times rounded down, so that series whose times differ slightly can share a stack."""
         unit = min(self.step, self.grid.clock.hour // _QUARTERS_OF_AN_HOUR)
         is_even = self.grid.clock.hour % unit == 0 and self.step % unit == 0
         return self.times - self.times[0] % unit if is_even else self.times
 
     @functools.cached_property
     def wall_times(self) -> Counts:
-        """The round times on the local clock. Daily rows keep to the clock that they follow."""
+        """The round times on the local clock, or for steps of a day or more on their grid's."""
         clock = self.grid.clock
         return (clock if self.step < clock.day else self.grid).wall(self.round_times)

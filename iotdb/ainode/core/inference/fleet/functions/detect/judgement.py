@@ -23,17 +23,19 @@ CALIBRATING_VALUES = 96
 """How many of a series' first values only calibrate its limits, and are not judged."""
 # Above this, a score grows only with the logarithm, so that the scores of faults stay comparable.
 _LARGEST_PLAIN_SCORE = 10.0
-# The model excuses a value within this many half widths of its 80% band, by this factor at most.
+# A half width is half of the model's 80% band. A value within this many of them from the forecast
+# has its sudden score scaled down, by a factor of no less than `_MIN_FACTOR`.
 _EXCUSED_HALF_WIDTHS = 1.5
 _MIN_FACTOR = 0.7
-# It has found a cycle if its errors are this much smaller than the baseline's, and its band this
-# much narrower than the movement that it forecasts. Then a value is odd at this many half widths.
+# The model has found a cycle if its errors are this many times smaller than the baseline's, and its
+# half width this many times smaller than the movement that it forecasts.
 _SHARPER_THAN_BASELINE = 3.0
 _SHARPER_THAN_MOVEMENT = 8.0
-_ODD_HALF_WIDTHS = 12.0
 # It must also have been that close for this many steps, and this share of its window so far.
 _MIN_CLOSE_STEPS = 4
 _CLOSE_SHARE = 0.9
+# A value is then odd at this many half widths from the forecast.
+_ODD_HALF_WIDTHS = 12.0
 
 
 class ResultRows(NamedTuple):
@@ -78,7 +80,7 @@ class Judgement:
         if not (starts >= 0).any():
             return self._first_returned
         earlier = np.flatnonzero(self.history.has_value[: starts[starts >= 0].min()])
-        first = earlier[-events.REACH_VALUES :].min(initial=self._first_returned)
+        first = earlier[-events.LOOKBACK_VALUES :].min(initial=self._first_returned)
         return max(self._first_judged, int(first))
 
     def add_forecast(self, start: int, forecast: Series, failure: str | None) -> None:
@@ -146,7 +148,7 @@ class Judgement:
         return ResultRows(integers, doubles, self._statuses(steps), kinds)
 
     def _value_scores(self) -> Series:
-        """Return the score of each step, its sudden part, and the part of that from a jump."""
+        """Return the overall, the sudden and the jump scores, as [3, targets, steps]."""
         scores = self.scores
         sudden = np.maximum(scores.sudden * self._factors, self._off_cycle)
         parts = np.array([np.maximum(sudden, scores.lasting), sudden, scores.jump * self._factors])

@@ -23,7 +23,7 @@ from .running import (
 
 
 class _Width(NamedTuple):
-    """The settings of the measures that rest on one number of values."""
+    """The settings of all measures of one width, which is how many values they combine."""
 
     min_ticks: float
     """The least distance that is odd, in ticks of the sensor's resolution."""
@@ -53,7 +53,8 @@ _BEYOND_PROFILE = 1.5
 _SHARE_OF_PROFILE_PEAK = 0.25
 # For independent values, the square of their spread over their usual change is below this.
 _INDEPENDENT_RATIO = 0.7
-# A series that wanders may go this many spreads further, until it is many wanderings old.
+# A series that wanders may go this many spreads further. That leeway shrinks once its age exceeds
+# `_WANDERINGS` times the steps that it takes to cross its spread.
 _WANDERING_SPREADS = 10.0
 _WANDERINGS = 100.0
 _NOISE_WIDTH = 32
@@ -66,7 +67,8 @@ _DRIFT_WIDTH = 32
 _DRIFT_ERRORS = 3.5
 _DRIFT_MEDIANS = 12.0
 _DRIFT_HISTORY_WIDTHS = 3
-# A fault holds if this share of so many values was odd, and one of the last few had this score.
+# A fault stays odd while this share of the last `_HOLDING_WIDTH` values was odd, and one of the
+# last `_HOLDING_VALUES` reached `_HOLDING_SCORE`.
 _HOLDING_SHARE = 0.25
 _HOLDING_WIDTH = 32
 _HOLDING_VALUES = 4
@@ -188,7 +190,7 @@ class Deviation:
 def jump_measure(changes: Series, errors: Series, sensors: Sensors, steps_in_a_day: int) -> Measure:
     """Measure changes from the last values that neither follow the profile nor return to it."""
     jumps = np.fmin(np.abs(changes), np.abs(errors))
-    jumps = np.fmin(jumps, np.abs(errors - last_values(errors, sensors.known)))
+    jumps = np.fmin(jumps, np.abs(errors - recent_median(errors, sensors.known)))
     if steps_in_a_day <= _STEPS_OF_A_COARSE_DAY:
         # Without a profile, the first day's jumps would be the daily wave, and not the noise.
         np.copyto(jumps, np.nan, where=sensors.ages < steps_in_a_day)
@@ -248,7 +250,7 @@ def holding_scores(sudden: Series, known: KnownSteps) -> Series:
     return np.fmax(known.unpack(is_held.astype(float)), 0)
 
 
-def last_values(values: Series, known: KnownSteps) -> Series:
+def recent_median(values: Series, known: KnownSteps) -> Series:
     """Return the median of the three values before each step."""
     return known.unpack(delayed(median_of_three(known.pack(values)), 1))
 

@@ -14,10 +14,11 @@ from ....api.ragged import Counts, Flags
 from ...timegrid.regions import HolidayCalendar, to_weekdays
 from .running import running_reduce
 
+# A profile rests on this many earlier days and weeks.
 _DAYS = 7
 _WEEKS = 3
 _MAX_WEEKS_BACK = 26
-# The profile of a series' first days rests on too few of them.
+# `long_ago` avoids a series' first days, whose profile rests on too few earlier ones.
 _SETTLING_DAYS = 4
 # It takes this many days to be sure of finding seven days off.
 _DAYS_SEARCHED = 28

@@ -88,12 +88,16 @@ class _Line(NamedTuple):
 
 
 def numeric_inputs(covariates: Series, categories: int) -> Series:
-    """Return one series' covariates, held over gaps, with a 0 or 1 for each early category."""
+    """Return one series' covariates as numbers, with the last value held over each gap.
+
+    The last `categories` covariates are text. Each of their first few categories becomes an input
+    of 0 or 1.
+    """
     held = np.take_along_axis(covariates, latest(~np.isnan(covariates)).clip(0), axis=1)
     numbers = len(held) - categories
     inputs = [held[:numbers]]
     for ranks in held[numbers:]:
-        # By first appearance, since a later text changes the ranks of earlier ones.
+        # Categories go by first appearance, since a later text changes the ranks of earlier ones.
         distinct, firsts = np.unique(ranks, return_index=True)
         flags = np.zeros((_MAX_CATEGORIES, len(ranks)))
         earliest = distinct[firsts.argsort()][:_MAX_CATEGORIES]

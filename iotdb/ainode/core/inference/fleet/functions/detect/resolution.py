@@ -19,7 +19,7 @@ _TICK_OF_A_SWITCH = 0.2
 
 
 def resolution(values: Series, usual_size: Series) -> Series:
-    """Return each step's resolution from the values up to it, which must have no gaps between.
+    """Return each step's resolution from the values up to it. A gap may lie only at the end.
 
     It is the smallest change so far. But the only changes of a steady series may be its faults,
     so it is at most the unit of the values' last digit, or a small share of their size.

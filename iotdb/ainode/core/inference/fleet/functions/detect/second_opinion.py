@@ -28,7 +28,7 @@ _CONTEXT_STEPS = 320
 _SHORTEST_CONTEXT = 32
 _WINDOWS_AT_ONCE = 256
 _BAND = (0.1, 0.9)
-# An extreme is judged, but a model could not compute with it.
+# A larger value is still judged, but the model could not compute with it, and gets a gap instead.
 _LARGEST_INPUT = 1e30
 
 

@@ -15,7 +15,7 @@ STACK_VALUES = 65_536
 # A series may add this many empty steps to a stack. Beyond that, a stack of its own is quicker.
 # Nor may it add more than its own length, so that the padding at most doubles the memory.
 _MAX_PADDING_STEPS = 8192
-# A series tries this many of the latest stacks, so that one odd series does not part the others.
+# A series tries this many of the latest stacks, so that one misfit does not split up the others.
 _OPEN_STACKS = 4
 
 

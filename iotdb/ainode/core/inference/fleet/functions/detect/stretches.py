@@ -1,4 +1,4 @@
-"""Scores what lasts too long: a silence, or a value that repeats. Also rows at unusual times."""
+"""Scores silences and repeated values that last too long, and rows at unusual times."""
 
 from __future__ import annotations
 
@@ -21,9 +21,9 @@ _USUAL_RANK = 3
 # A time is outside the schedule if at most this share of its references had a row.
 _SCHEDULED_SHARE = 0.25
 _MIN_EMPTY_REFERENCES = 2
-# A value is beside the schedule if so many steps on end are always empty, and if the schedule has
-# held for this many empty steps for each such value.
+# A value is a stray if its time ends this many consecutive steps that have always been empty.
 _EMPTY_STEPS = 4
+# A stray is odd only if the schedule has held for this many empty steps for each stray so far.
 _EMPTY_STEPS_FOR_A_STRAY = 50
 _UNSCHEDULED_SCORE = 2.0
 
@@ -56,7 +56,7 @@ def presence_scores(
 
     A silence counts only the steps that usually have a value, so nights and weekends may be empty.
     One of more than `longest_break` steps is an outage, and teaches nothing about the schedule.
-    A series is not silent from its step in `ends` on, where only the stack goes on.
+    `ends` has each series' end. The steps from there on are the stack's padding, and no silence.
     """
     present = ~np.isnan(values)
     silence = np.zeros(values.shape)
@@ -106,10 +106,10 @@ def _unscheduled_values(
 ) -> Flags:
     """Return whether each step has a value at a time that has always been empty."""
     always_empty = (daily.share == 0) & (daily.known >= _MIN_EMPTY_REFERENCES) & ~(weekly.share > 0)
-    # A sensor that loses rows at random leaves single times empty, but not several on end.
+    # A sensor that loses rows at random leaves single times empty, but not several in a row.
     always_empty = running_reduce(np.minimum, always_empty.astype(float), _EMPTY_STEPS) == 1
     is_stray = always_empty & present
-    # The schedule must have held before. Strays on end count as one.
+    # The schedule must have held before. Consecutive strays count as one.
     follows_stray = delayed(is_stray.astype(float), 1) == 1
     strays = running_count(is_stray & ~follows_stray)
     empty_steps = running_count(always_empty & missing)
