@@ -58,7 +58,7 @@ class Access:
                 "node's ain_thrift_ssl_cert_file trusts."
             )
         if not self._is_known(caller):
-            # It may have joined the cluster, or its name may have moved, a moment ago.
+            # It may just have joined the cluster, or its host name may have a new address.
             await self._refresh()
         if not self._is_known(caller):
             raise NotPermitted(

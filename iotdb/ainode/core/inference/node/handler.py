@@ -166,7 +166,7 @@ class Handler:
         requested = self.models.requested_devices(request.model_id)
         devices = self._check_placement(request, UnloadRefused, requested)
         await self.models.unload(request.model_id, devices)
-        return Status(OK, "The model unloads once it has answered what it was given.")
+        return Status(OK, "The model unloads once it has answered its open requests.")
 
     async def _register(self, request: structs.RegisterRequest) -> Struct:
         await self.models.create(request.model_id, request.uri)

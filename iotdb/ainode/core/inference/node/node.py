@@ -32,7 +32,7 @@ from .rpc.tls import rpc_tls_context
 _log = logging.getLogger(__name__)
 
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
-# This is time for the transports to send what has been written to them.
+# The transports get this long to send what has been written to them.
 _FLUSH_REPLIES_S = 0.1
 _HEALTH_PERIOD_S = 0.5
 _STOPPING = "stopping"
@@ -172,7 +172,7 @@ class Node:
 def _loading_models(engine: Engine) -> set[str]:
     """Return the models that have a device on which no pool serves yet."""
     return {
-        levels.model
-        for levels in engine.gauges()
-        if not all(device.pools for device in levels.devices)
+        gauges.model
+        for gauges in engine.gauges()
+        if not all(device.pools for device in gauges.devices)
     }

@@ -83,8 +83,8 @@ class Reporting:
         metrics.set_gauge("deadline_seconds", settings.deadline_s)
         metrics.set_gauge("longest_wait_seconds", settings.longest_wait_s)
         metrics.set_gauge("max_queue_size", settings[keys.MAX_QUEUE_SIZE])
-        for device_id, limits in settings.devices.items():
-            self.notify(DeviceChanged(device_id, describe_device_type(limits.device), up=True))
+        for device_id, budget in settings.devices.items():
+            self.notify(DeviceChanged(device_id, describe_device_type(budget.device), up=True))
         self._routes.registry = metrics.registry
         if "IOTDB" in self._reporters:
             threading.Thread(target=_push_to_iotdb, args=[metrics, settings], daemon=True).start()
@@ -97,9 +97,9 @@ class Reporting:
 
 def _record_device_limits(metrics: Metrics, engine: Engine, event: Event) -> None:
     if isinstance(event, DeviceChanged) and event.up:
-        limits = engine.devices()[event.device]
-        metrics.set_gauge("max_batch_size", limits.max_batch_size, event.device)
-        metrics.set_gauge("memory_budget_bytes", limits.budget_bytes, event.device)
+        budget = engine.devices()[event.device]
+        metrics.set_gauge("max_batch_size", budget.max_batch_size, event.device)
+        metrics.set_gauge("memory_budget_bytes", budget.budget_bytes, event.device)
 
 
 def _flush_every(period_s: float, stats: StatsLog) -> None:

@@ -112,6 +112,7 @@ class ServedModels:
                 await asyncio.to_thread(self._store.delete, model_id)
                 self._engine.drop(model_id)
                 self._copies.discard(model_id)
+                # Any device's record gives the folder that holds all of the model's self-checks.
                 records = record_file(self._settings.path("ain_system_dir"), model_id, "cpu").parent
                 shutil.rmtree(records, ignore_errors=True)
 

@@ -27,8 +27,8 @@ _log = logging.getLogger(__name__)
 # A DataNode runs this many CALL INFERENCE statements at once. IoTDB never reads the setting
 # model_inference_execution_thread_count, so nothing changes it.
 _CALL_INFERENCE_THREADS = 5
-# A warning needs more than half of this many steps of a model to be limited, so that a short burst
-# causes none.
+# A model's steps are judged in groups of this many. A warning is logged only if more than half of
+# a group were limited, so that a short burst causes none.
 _STEPS_TO_JUDGE = 100
 
 _Source: TypeAlias = tuple[str, str]
@@ -118,7 +118,7 @@ class CallLimits:
         _add(self._open_by_model, (source, model), change)
 
     def _data_nodes_at(self, address: str) -> tuple[DataNode, ...]:
-        """Return the DataNodes at an address, or all of them for one that may be a gateway."""
+        """Return the DataNodes at an address. An unknown one may be a gateway, so it gets all."""
         return self._by_address.get(address, self._data_nodes)
 
     def _is_at_limit(self, source: _Source, count: int) -> bool:

@@ -62,7 +62,7 @@ def _read_data_node(config_node: ConfigNode, registration: Any) -> DataNode | No
     reply = config_node.call(lambda client: client.showAppliedConfigurations(location.dataNodeId))
     if reply.status.code != OK or reply.data is None:
         return None
-    # The key is listed only if the DataNode's file sets it. IoTDB reads 0 or less as its cores.
+    # The key is listed only if the DataNode's file sets it. 0 or less means one thread per core.
     threads = int(reply.data.get("query_thread_count") or 0)
     if threads <= 0:
         threads = registration.resource.cpuCoreNum

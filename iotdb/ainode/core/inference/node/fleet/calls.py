@@ -119,20 +119,20 @@ class _FrameRun:
 
         accepted = accept(request, find_facts, fleets.settings[keys.MAX_HORIZON], find_version)
         # Each of these is a call with no series, which stands for one of the frame's models.
-        self._checks = accepted.empty_calls
+        self._empty_calls = accepted.empty_calls
         self._caller = accepted.caller
         self._run_name = accepted.run
         if accepted.tally and accepted.live_series:
-            models = {check.model_id for check in self._checks}
+            models = {call.model_id for call in self._empty_calls}
             accepted.tally.loading_models = sorted(models - _serving_models(fleets.engine))
         self._timeout_s = self._choose_timeout_s(accepted)
         self._turn: asyncio.Future[_TurnOutcome] | None = None
         self._ended = False
         self._keeps_work = False
-        specs = [self._pinned_spec(check.model_id) for check in self._checks]
+        specs = [self._pinned_spec(call.model_id) for call in self._empty_calls]
         if len(specs) > 1:
             fleets.engine.require_room_for_all(specs)
-        if any(check.repeats for check in self._checks):
+        if any(call.repeats for call in self._empty_calls):
             identify = functools.partial(_cache_identity, specs, self._options)
             steps = fleets.cache.wrap(accepted.steps, identify, self._notify_from_thread)
             accepted = replace(accepted, steps=steps)
@@ -166,7 +166,7 @@ class _FrameRun:
     def _choose_timeout_s(self, accepted: AcceptedRequest) -> float:
         longest_s = self._fleets.settings.timeout_s
         timeouts_s = [
-            read_timeout_s(self._merged_options(check), longest_s) for check in self._checks
+            read_timeout_s(self._merged_options(call), longest_s) for call in self._empty_calls
         ]
         # A frame with nothing to compute asks for the layout, or for the row of a series that
         # timed out. The client needs that reply however short its timeout_ms is.
@@ -182,7 +182,7 @@ class _FrameRun:
     def _handle_failure(self, error: Exception) -> Exception:
         """Return the error for the client, and decide whether the work is kept for resuming."""
         work = self._work
-        models = " and ".join(check.model_id for check in self._checks)
+        models = " and ".join(call.model_id for call in self._empty_calls)
         part_timed_out = isinstance(error, TimedOut) and work.next_part() is not None
         can_retry = part_timed_out and (work.shrink() or self._has_progressed)
         if isinstance(error, Unfinished) or can_retry:
@@ -205,14 +205,12 @@ class _FrameRun:
             if isinstance(outcome, EncodedReply):
                 break
             work.begin_call(outcome)
-        for check in self._checks:
+        for call in self._empty_calls:
             if not work.answer_count:
                 # With nothing to forecast, the engine still validates the call and counts it.
-                await self._submit(check)
+                await self._submit(call)
             counts = outcome.ok, outcome.failed, outcome.doubtful
-            self._fleets.notify(
-                FleetAnswered(check.model_id, *counts, self._caller, self._run_name)
-            )
+            self._fleets.notify(FleetAnswered(call.model_id, *counts, self._caller, self._run_name))
         for event in outcome.events:
             self._fleets.notify(event)
         return outcome.block
@@ -265,8 +263,8 @@ class _FrameRun:
         self._loop.call_soon_threadsafe(self._fleets.notify, event)
 
     def _report_outcome(self, error_type: type[InferenceError]) -> None:
-        for check in self._checks:
-            self._fleets.notify(RequestsEnded(check.model_id, error_type.outcome))
+        for call in self._empty_calls:
+            self._fleets.notify(RequestsEnded(call.model_id, error_type.outcome))
 
     def _merged_options(self, call: Call) -> dict[str, str]:
         """Return the call's options, with the RPC's options as defaults."""
@@ -304,7 +302,7 @@ class _FrameRun:
 def _serving_models(engine: Engine) -> set[str]:
     """Return the models that have at least one pool that serves."""
     return {
-        levels.model for levels in engine.gauges() if any(device.pools for device in levels.devices)
+        gauges.model for gauges in engine.gauges() if any(device.pools for device in gauges.devices)
     }
 
 

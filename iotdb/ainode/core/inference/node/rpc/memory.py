@@ -46,7 +46,7 @@ class UnreadReply:
         )
         self.last_read_s = time.monotonic()
         self.due_s = self.last_read_s + READER_PATIENCE_S
-        """When the caller counts as too slow. Reading postpones it, by at most the patience."""
+        """When the caller counts as too slow. Reading moves it up to READER_PATIENCE_S ahead."""
 
     def take(self) -> memoryview:
         """Remove and return the next slice, and credit the caller for having read the last."""

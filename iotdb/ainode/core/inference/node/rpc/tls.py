@@ -1,4 +1,7 @@
-"""The node's TLS settings. As in stock AINode, one PEM file is its chain and what it trusts."""
+"""The node's TLS settings.
+
+As in stock AINode, one PEM file holds both the node's certificate chain and those that it trusts.
+"""
 
 from __future__ import annotations
 
@@ -37,7 +40,7 @@ def tls_context(settings: Settings, server: bool) -> ssl.SSLContext | None:
 
 
 def rpc_tls_context(settings: Settings) -> ssl.SSLContext | None:
-    """Return the RPC port's context, which asks for a certificate but also does without one."""
+    """Return the RPC port's context, which asks for a certificate but does not require one."""
     if context := tls_context(settings, server=True):
         context.verify_mode = ssl.CERT_OPTIONAL
         context.sslobject_class = _LoggedHandshake

@@ -64,7 +64,8 @@ class StatementCalls:
         Raises InferenceError for a call that is refused before the engine has seen it.
         """
         spec = self._find_spec(request.model_id)
-        # Only the last of a spec's facts tells whether the model has a pipeline of its own.
+        # If the model has a user's pipeline, the last facts describe it and accept any option.
+        # The first may be its architecture's, which would refuse the pipeline's own options.
         facts = spec.candidate_facts[-1]
         statement = read_statement(request, facts)
         rows = TimedRows(*tsblock.decode_rows(request.block))
@@ -173,8 +174,9 @@ class StatementCalls:
         """Give the series to the engine, after reserving memory if the reply will be large."""
         call = Call.single(statement.model_id, values, statement.horizon, statement.options)
         call.began_s = began_s
+        # Only a family's facts can mark a model as a detector, and those always come first.
         if spec.candidate_facts[0].labels_rows:
-            # A detector labels every row, but IoTDB insists on a length that the statement has set.
+            # A detector labels every row, but if the statement sets a length, IoTDB insists on it.
             reply = partial(_reply, respond, statement.stated_length)
             reply_rows = values.shape[1]
         else:

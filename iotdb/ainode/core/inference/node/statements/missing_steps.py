@@ -42,14 +42,14 @@ _STEPS_PER_ROW = 4
 _MIN_SHARE_ON_GRID = 0.9
 # The step is a usual one only if this share of rows follows the row before by exactly one step.
 _MIN_SHARE_ADJACENT = 1 / 3
-# A row is on the grid if it lies within one part in this many of a step from a grid time.
+# A row is on the grid if its distance from a grid time is at most the step divided by this.
 _GRID_TOLERANCE_DIVISOR = 4
 # An interval is a whole number of steps if it is within this share of a step from one.
 _WHOLE_STEP_TOLERANCE = 0.1
 # A zone's UTC offset is compared at this many times, to see whether its clocks changed.
 _CLOCK_SAMPLES = 5
-# Times from these on are microseconds and nanoseconds. In that unit each falls in 1973, and in the
-# next coarser unit after the year 5000.
+# Times at least this large are read as microseconds or nanoseconds. Each threshold is a date in
+# 1973 in its own unit, but would be after the year 5000 in the next coarser one.
 _FIRST_MICROSECONDS = 10**14
 _FIRST_NANOSECONDS = 10**17
 
