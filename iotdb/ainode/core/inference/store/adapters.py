@@ -168,7 +168,7 @@ def _is_targeted(layer: str, config: Mapping[str, Any]) -> bool:
         return False
     if not (blocks := _as_list(config.get("layers_to_transform"))):
         return True
-    # Which number in a name is the block's differs between releases of peft.
+    # Releases of peft differ on which number in a name is the block's, so all must be listed.
     numbers = [int(part) for part in layer.split(".") if part.isdecimal()]
     return bool(numbers) and all(number in blocks for number in numbers)
 

@@ -89,7 +89,10 @@ def _read_index(folder: Path) -> dict[str, str]:
         return {}
     shards = read_config(folder, SHARD_INDEX).get("weight_map")
     if not (shards and isinstance(shards, dict) and all(map(_is_shard_name, shards.values()))):
-        raise Unusable(f"{folder / SHARD_INDEX} must list safetensors files of its own folder.")
+        raise Unusable(
+            f"{folder / SHARD_INDEX} must list safetensors files of its own folder. "
+            "Save the model again, into an empty folder."
+        )
     return shards
 
 

@@ -21,7 +21,7 @@ _log = logging.getLogger(__name__)
 _FIRST_RETRY_S = 5
 _LONGEST_RETRY_S = 3600
 _INCOMING_FOLDER = ".cache/incoming"
-_STOCKS_PARTIAL_FILES = ".cache/huggingface/download/*.incomplete"
+_STOCK_PARTIAL_FILES = ".cache/huggingface/download/*.incomplete"
 
 
 class Downloader:
@@ -38,7 +38,7 @@ class Downloader:
         self._retry_requested = threading.Event()
 
     def start_if_damaged(self) -> bool:
-        """Return whether a file is missing or damaged, and if so see that a download runs."""
+        """Make sure a download runs if a file is missing or damaged, and return whether one is."""
         with self._lock:
             damaged = find_fault(self._folder, self._family.files) is not None
             if damaged and not self._running:
@@ -94,7 +94,7 @@ def remove_partial_downloads(folder: Path) -> None:
     """Free the disk of what a killed node, or stock AINode, had fetched of a model's files."""
     shutil.rmtree(folder / _INCOMING_FOLDER, ignore_errors=True)
     with contextlib.suppress(OSError):
-        for partial in folder.glob(_STOCKS_PARTIAL_FILES):
+        for partial in folder.glob(_STOCK_PARTIAL_FILES):
             partial.unlink()
 
 

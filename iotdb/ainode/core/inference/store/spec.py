@@ -77,7 +77,12 @@ class ModelSpec:
     model_id: str
     folder: Path
     candidate_facts: tuple[ModelFacts, ...]
-    """The facts to try, in order. A user's pipeline for a known architecture has two sets."""
+    """The facts that may describe the model, in the order in which a pool tries them.
+
+    Most models have one set. A user's pipeline for a known architecture has two. The first is the
+    architecture's, which a pool keeps only if our executor agrees with the pipeline. The last is
+    the DeclaredFacts of the pipeline itself, which the pool falls back to.
+    """
     weight_bytes: int = 0
     loader: str | None = None
     """`module:function`, called as (model_id, device, **arguments) for the host's pipeline."""

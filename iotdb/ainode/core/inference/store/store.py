@@ -61,7 +61,7 @@ class ModelStore:
         }
         self._downloaders: dict[str, Downloader] = {}
         self._specs: dict[str, tuple[set[str], ModelSpec]] = {}
-        """Each spec, after the names of the files that a user's folder had when it was read."""
+        """By model id: the names of the files in a user's folder, and the spec read from them."""
 
     def download_missing(self) -> None:
         """Start to download the built-in models in the background, as stock AINode does.
