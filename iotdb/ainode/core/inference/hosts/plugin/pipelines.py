@@ -48,8 +48,8 @@ def open_own_code(
     model_id: str, device: str, folder: str, config: Mapping[str, Any], info: Mapping[str, Any]
 ) -> Any:
     """Return the pipeline of a model whose folder holds its own Python code."""
-    # The user's code may look for other models, so ain_models_dir stays. An absolute category
-    # overrides it for this model alone.
+    # The user's code may look for other models, so ain_models_dir is left as it is. An absolute
+    # path as the category's value overrides it for this model alone.
     stock.configure(config)
     category = SimpleNamespace(name="USER_DEFINED", value=str(Path(folder).parent))
     state = stock.module("model.model_constants").ModelStates.ACTIVE
