@@ -108,7 +108,7 @@ def _derive_budget(device: DeviceInfo, entries: Mapping[str, Entry]) -> DeviceBu
 
 
 def _derive_threads(written: Entry | None, resources: Resources, warnings: list[str]) -> Entry:
-    """Return the thread count: the file's, or else the lowest of the cores and the variables."""
+    """Return the file's thread count, or else the core count, capped by the environment."""
     if written:
         if written.value > resources.cores:
             warnings.append(
