@@ -106,7 +106,7 @@ class _Server(wsgi.Server):
         )
         self._oldest_first: list[HTTPConnection] = []
         self.lock = threading.Lock()
-        """Guards that list, and the sockets of the connections in it."""
+        """Guards `_oldest_first`, and the sockets of the connections in it."""
         self.tls = tls
 
     def process_conn(self, conn: HTTPConnection) -> None:

@@ -70,12 +70,12 @@ class Metrics:
         node_id: int,
         level: str,
         settings: Mapping[str, str],
-        read_levels: Callable[[], Sequence[ModelGauges]],
+        read_gauges: Callable[[], Sequence[ModelGauges]],
         read_open_calls: Callable[[], Mapping[str, int]] = dict,
     ) -> None:
         self.node_labels = {"cluster": cluster, "nodeType": "AINODE", "nodeId": str(node_id)}
         self._settings = settings
-        self._read_levels = read_levels
+        self._read_gauges = read_gauges
         self._read_open_calls = read_open_calls
         self._data_nodes: Sequence[DataNode] = ()
         self._enabled = [
@@ -199,12 +199,12 @@ class Metrics:
     def _read_values(self) -> dict[tuple[str, ...], float]:
         """Return every counter and gauge at this moment, by name and label values."""
         values = self._counts.copy()
-        models = self._read_levels()
-        for levels in models:
-            values["queue_depth", levels.model] += levels.queue_depth
-            for pool in levels.devices:
+        models = self._read_gauges()
+        for gauges in models:
+            values["queue_depth", gauges.model] += gauges.queue_depth
+            for pool in gauges.devices:
                 for name in _POOL_GAUGES:
-                    values[name, levels.model, pool.device] += getattr(pool, name)
+                    values[name, gauges.model, pool.device] += getattr(pool, name)
         for statement, count in self._read_open_calls().items():
             values["open_calls", statement] = count
         for data_node in self._data_nodes:
@@ -212,10 +212,10 @@ class Metrics:
             values["data_node_query_threads", node_id] = data_node.query_threads
             advice = (str(data_node.advised_threads), str(data_node.advised_heap_gib))
             values[("data_node_advice_info", node_id, *advice)] = 1
-            for levels in models:
+            for gauges in models:
                 # Adding zero creates the counter, so that its first increase is seen.
                 for statement in (FORECAST, CALL_INFERENCE):
-                    values["limited_batches_total", levels.model, node_id, statement] += 0
+                    values["limited_batches_total", gauges.model, node_id, statement] += 0
         return values
 
     def _run_label(self, run: str) -> str:
