@@ -41,7 +41,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _supposed_resources(resources: Resources, arguments: argparse.Namespace) -> Resources:
-    """Replace what the probe found by what the options ask to suppose."""
+    """Return the probed resources, with any that the command's options override."""
     if arguments.memory:
         cpu = DeviceInfo("cpu", "cpu", arguments.memory, arguments.memory)
         resources = replace(resources, cpu=cpu)

@@ -12,7 +12,7 @@ _OWNER_ONLY = "077"
 
 
 def restrict_new_files() -> None:
-    """Make all that this process and its children create private, unless the operator opens it.
+    """Make the new files of this process and its children private, or apply AINODE_UMASK if set.
 
     Raises CommandError.
     """

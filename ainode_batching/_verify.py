@@ -69,7 +69,11 @@ def run(arguments: argparse.Namespace) -> int:
     all_passed = True
     strategies = strategies_to_try(spec.candidate_facts, settings[keys.BATCHER])
     for facts in spec.candidate_facts:
-        names = [name for name, reading in strategies if reading is facts and name != "single"]
+        names = [
+            strategy.batcher
+            for strategy in strategies
+            if strategy.facts is facts and strategy.batcher != "single"
+        ]
         if names:
             all_passed &= _compare(open_model(facts), names, settings)
     if len(strategies) == 1:
@@ -141,7 +145,7 @@ def _judge(
 
 
 def _varied_requests(facts: ModelFacts, model_id: str) -> list[Request]:
-    """Return requests of all the shapes that the model accepts. One has a gap, if it may."""
+    """Return requests of every shape that the model accepts, one with a gap if it takes gaps."""
     probes = facts.probes() + [
         (targets, max(points, facts.min_points), horizon, {})
         for targets, points, horizon in _SHAPES

@@ -46,7 +46,7 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
     except KeyboardInterrupt:
         status = INTERRUPTED
     except Exception:
-        # Python's own status would be 1, which says that a run has ended.
+        # Python would exit with 1, which for `run` means that the job has ended.
         complaint = traceback.format_exc().rstrip()
         status = NOT_ENDED
     # The disk may be full, or the terminal may have closed while the node served on.
@@ -63,7 +63,7 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
 def _run_command(words: Sequence[str]) -> int:
     arguments = _parser(words[0] if words else "").parse_args(words)
     if isinstance(sys.stdout, io.TextIOWrapper):
-        # Progress must reach a pipe too, and a name may be more than the encoding can show.
+        # Progress must reach a pipe too, and a name may hold characters that the encoding lacks.
         sys.stdout.reconfigure(line_buffering=True, errors="backslashreplace")
     return _load(arguments.module).run(arguments)
 
@@ -91,7 +91,7 @@ def _parser(chosen: str) -> argparse.ArgumentParser:
 
     explain = command("explain", "Show every setting, its value and its source.", "_explain")
     _add_home(explain, with_host=False)
-    explain.add_argument("--json", action="store_true")
+    explain.add_argument("--json", action="store_true", help="print the settings as JSON")
     for option, read, name, what in (
         ("--device-memory", byte_size, "SIZE", "a GPU of this size, such as 16G"),
         ("--gpus", whole_number(0, 64), "N", "this many GPUs"),
