@@ -24,7 +24,10 @@ class Call:
     began_s: float | None = None
     """When its timeout started to run, if that was before it reached the engine."""
     paced: bool = False
-    """Whether the caller waits out an overload and sends it again, as a fleet's client does."""
+    """Whether it comes from a fleet function, whose client waits out an overload and resends it.
+
+    Such a call has no batch deadline to miss, and the metrics count it apart from single calls.
+    """
     repeats: bool = False
     """Whether its series are windows that a later call is likely to ask for again."""
 

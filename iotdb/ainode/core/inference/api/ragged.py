@@ -174,9 +174,8 @@ class Ragged:
         if len(self.values) == 1:
             # Slicing a one-dimensional array takes half as long.
             row = self.values[0]
-            values = np.concatenate([row[end - length : end] for end, length in ends_and_lengths])[
-                None
-            ]
+            parts = [row[end - length : end] for end, length in ends_and_lengths]
+            values = np.concatenate(parts)[None]
         else:
             parts = [self.values[:, end - length : end] for end, length in ends_and_lengths]
             values = np.concatenate(parts, axis=1)
