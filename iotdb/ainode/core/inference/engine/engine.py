@@ -30,7 +30,7 @@ class Engine:
     """Gives every submitted call exactly one reply: its answer, or an error naming the cause.
 
     It owns the deployments and the devices, and has the only timer. Use it from the clock's thread
-    only, except for `levels`.
+    only, except for `gauges`.
     """
 
     def __init__(
@@ -109,7 +109,7 @@ class Engine:
         """Start the model on these devices, and keep it there. Raises InferenceError."""
         deployment = self._get_or_create_deployment(spec, retry=True)
         for device_id in device_ids:
-            if self._devices[device_id].home and device_id not in deployment.devices:
+            if self._devices[device_id].remote_location and device_id not in deployment.devices:
                 raise InferenceError(
                     f"Model {spec.model_id} runs on the node's own machine only, but device "
                     f"{device_id} is on another. Load it on cpu."
@@ -210,7 +210,7 @@ class Engine:
             self._clock.call_soon(self._turn)
 
     def _wake_at(self, when_s: float) -> None:
-        """Run a turn by this time. An earlier timer stays, since a needless turn costs less."""
+        """Run a turn by this time. An earlier timer stays: a spare turn is cheaper than a reset."""
         if when_s < self._timer_s:
             if self._timer:
                 self._timer.cancel()
@@ -258,7 +258,7 @@ class Engine:
 
     def _spare_cores(self) -> int:
         """Return how many cores of the node's own machine no pool is using."""
-        local = [device for device in self._devices_with_pools() if not device.home]
+        local = [device for device in self._devices_with_pools() if not device.remote_location]
         return self._cores - sum([device.busy_cores() for device in local])
 
 

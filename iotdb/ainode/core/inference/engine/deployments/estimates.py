@@ -32,7 +32,8 @@ def predict_wait_s(
         if work <= 0:
             return 0.0
         if priority is Priority.LOW:
-            # Other calls fill the queue without regard to low ones, so these may use the margin.
+            # More urgent calls may fill the queue up to `WAIT_MARGIN` by themselves. Their work is
+            # discounted, so that a call of low priority can still use the rest of the longest wait.
             work -= int((1 - WAIT_MARGIN) * backlog.work(Priority.NORMAL, ticket.is_bulk))
         alone_s = _drain_s(pool, work, priority is Priority.HIGH, now_s)
         total_s = alone_s + pool.step_left_s(now_s)

@@ -66,9 +66,8 @@ class Placement:
             if device_id not in device_ids
         }
         # Several ids may stand for the fit workers, which stay while any of those is loaded.
-        leaving = {self._resolve_device(device_id) for device_id in device_ids} - {
-            *self._requested_devices.values()
-        }
+        named = {self._resolve_device(device_id) for device_id in device_ids}
+        leaving = named - set(self._requested_devices.values())
         replicas = self._replicas
         queue = self._queue
         others_remain = any(
@@ -133,7 +132,7 @@ class Placement:
         remote = (
             device
             for device in self._usable_devices()
-            if device.home and not device.home.is_node_machine
+            if device.remote_location and not device.remote_location.is_node_machine
         )
         spare = [
             device

@@ -58,6 +58,7 @@ class Replicas:
         self.failures: dict[str, tuple[float, str]] = {}
         """When and why the model could not be loaded, by device id."""
         self._arithmetic: dict[str, str] = {}
+        """Each device's `Loaded.arithmetic`, by id, kept for the log line after calibration."""
         self._accelerations: dict[Pool, tuple[str, ...]] = {}
         """The accelerations that each pool uses, in the order in which to drop them."""
         self._disabled_accelerations: dict[Pool, frozenset[str]] = {}
@@ -117,7 +118,7 @@ class Replicas:
         elif process.may_restart(now_s):
             self._start_process(pool, 1, now_s)
         elif process.phase is Phase.WAITING and device.may_start(pool):
-            # A load takes no turns, so it gets all the threads only on an otherwise empty device.
+            # A load runs beside the other pools' steps, so it gets all threads only when alone.
             threads = device.threads() if len(device.pools) == 1 else 1
             self._start_process(pool, threads, now_s)
         else:
@@ -184,7 +185,8 @@ class Replicas:
             # Another pool saw this strategy fail while this one was loading.
             pool.end_process(now_s, now_s, recalibrate=True)
             return
-        if device.home and strategies.would_set_back_others(passed, report.extras, device.id):
+        is_remote = device.remote_location is not None
+        if is_remote and strategies.would_set_back_others(passed, report.extras, device.id):
             reason = "it failed a self-check there that it passes on other devices"
             self._give_up(pool, reason, now_s)
             return
@@ -212,7 +214,7 @@ class Replicas:
         device = self.pools[pool]
         batcher, facts = self._strategies.remaining[0]
         arithmetic = self._arithmetic[device.id]
-        work = size.choose(Pressure.NONE, pool.working_bytes // 2)
+        work = size.choose(Pressure.NONE, pool.activation_bytes)
         _log.info(
             "Pool ready: %s, strategy %s, %s; cap %d tokens (%d points, %.0f ms) or %d series",
             pool,

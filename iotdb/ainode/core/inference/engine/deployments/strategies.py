@@ -13,7 +13,7 @@ class Strategies:
     def __init__(self, strategies: Sequence[Strategy]) -> None:
         self.remaining = tuple(strategies)
         self.extras = True
-        """Whether the first may be given quantiles and covariates."""
+        """Whether the first strategy may be given "extras", which are quantiles and covariates."""
         self._checked_on: set[str] = set()
 
     def to_try_on(self, device_id: str) -> tuple[Strategy, ...]:

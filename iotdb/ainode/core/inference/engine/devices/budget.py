@@ -12,7 +12,7 @@ from ...tuning import keys
 from ...tuning.settings import DeviceBudget, Settings
 from ..pools.pool import Pool, State
 
-# A pool gets this much for its steps, even if that passes the budget.
+# A pool gets this much for its steps, even if that exceeds the budget.
 _MIN_WORKING_BYTES = 128 * 1024**2
 # Each process on a GPU pays this before its first tensor.
 _CUDA_CONTEXT_BYTES = 512 * 1024**2
@@ -64,7 +64,11 @@ class MemoryBudget:
         return min(self.spare_bytes(pools), self._free_bytes() - self._context_bytes)
 
     def working_bytes(self, pool: Pool, pools: Sequence[Pool]) -> int:
-        """Return the memory for the pool's steps: its reserve, and a share of the unclaimed."""
+        """Return the memory for the pool's steps.
+
+        That is what its weights and graphs leave of its reservation, plus an equal share of the
+        unclaimed bytes.
+        """
         margin_bytes = self.reserved_bytes(pool) - self.kept_bytes(pool)
         shared_bytes = max(0, self.unclaimed_bytes(pools)) // len(pools)
         return max(margin_bytes + shared_bytes, _MIN_WORKING_BYTES)
@@ -90,14 +94,14 @@ class MemoryBudget:
     def require_room(self, spec: ModelSpec, pools: Sequence[Pool]) -> str | None:
         """Raise LoadRefused unless the model fits beside the pools that cannot be evicted.
 
-        Return a warning if it fits only by passing the budget.
+        Return a warning if it fits only by exceeding the budget.
         """
         limits = self._limits
         pinned = [pool for pool in pools if pool.pinned and pool.state is State.ACTIVE]
         needed_bytes = self.reservation(spec)
         spare_bytes = self.spare_bytes(pinned)
-        passes_budget = needed_bytes > spare_bytes
-        if not passes_budget and not limits.device.is_gpu:
+        exceeds_budget = needed_bytes > spare_bytes
+        if not exceeds_budget and not limits.device.is_gpu:
             return None
 
         pinned_bytes = limits.budget_bytes - spare_bytes
@@ -107,7 +111,7 @@ class MemoryBudget:
             f"whose budget is {size_text(limits.budget_bytes)} "
             f"({keys.RATIO}={limits.ratio:g} of {size_text(limits.device.total_bytes)})"
         )
-        if passes_budget and pinned:
+        if exceeds_budget and pinned:
             names = ", ".join(pool.spec.model_id for pool in pinned)
             advice = f", or set {keys.RATIO}={ratio:g}" if ratio <= 1 else ""
             raise LoadRefused(
@@ -116,12 +120,12 @@ class MemoryBudget:
             )
         free_bytes = self._free_after_evicting([pool for pool in pools if pool not in pinned])
         if needed_bytes > free_bytes:
-            advice = f" and set {keys.RATIO}={min(ratio, 1):g}" if passes_budget else ""
+            advice = f" and set {keys.RATIO}={min(ratio, 1):g}" if exceeds_budget else ""
             raise LoadRefused(
                 f"{summary}, and only {size_text(free_bytes)} is free. Add memory{advice}."
             )
-        if passes_budget:
-            # Stock AINode ships a ratio of 0.2 and never enforced it, so one model may pass it.
+        if exceeds_budget:
+            # Stock AINode ships a ratio of 0.2 and never enforced it, so one model may exceed it.
             return f"{summary}. It loads as the only model; it needs {keys.RATIO}={ratio:g}"
         return None
 

@@ -39,8 +39,8 @@ class Device:
         self.id = limits.device.id
         self.limits = limits
         self.start_pool = start_pool
-        self.home = limits.device.home
-        """The machine of a remote device, or None for one of the node's own devices."""
+        self.remote_location = limits.device.home
+        """Where a remote device is, or None for one of the node's own devices."""
         self.pools: list[Pool] = []
         """A stopped pool stays listed until its process has exited."""
         self._settings = settings
@@ -52,7 +52,7 @@ class Device:
     @property
     def preference(self) -> tuple[bool, bool]:
         """A sort key: the node's own GPUs come first, then its CPU, then remote devices."""
-        return bool(self.home), self.id == "cpu"
+        return bool(self.remote_location), self.id == "cpu"
 
     def reservation(self, spec: ModelSpec) -> int:
         """Return the bytes of the budget that a pool of this model would take."""
@@ -158,8 +158,9 @@ class Device:
         """Return the number of threads that a step may use now."""
         if self.limits.device.is_gpu:
             return 1
-        spare_cores = self.home.cores - self.busy_cores() if self.home else self._spare_cores()
-        return max(1, spare_cores)
+        if self.remote_location:
+            return max(1, self.remote_location.cores - self.busy_cores())
+        return max(1, self._spare_cores())
 
     def _must_give_way(self, pool: Pool) -> bool:
         return self._budget.spare_bytes(self._active_pools()) < 0

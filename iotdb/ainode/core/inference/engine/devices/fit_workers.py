@@ -14,8 +14,8 @@ from .device import Device
 
 # This is the size of a process that has imported the estimators' libraries.
 _WORKER_BYTES = 256 * 1024**2
-# A fleet gets a worker for each such amount of queued work. It is far less than a worker takes to
-# start, because a fleet's client sends only a few dozen series until it has answers.
+# A fleet gets one worker per this many seconds of queued work. That is far less than a worker takes
+# to start, because a fleet's client sends only a few dozen series until it has answers.
 _FLEET_S_PER_WORKER = 0.05
 
 

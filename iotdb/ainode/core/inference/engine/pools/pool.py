@@ -100,6 +100,11 @@ class Pool:
         return f"{self.spec.model_id} on {self._limits.device.id}"
 
     @property
+    def activation_bytes(self) -> int:
+        """The half of `working_bytes` that one step's activations may take."""
+        return self.working_bytes // 2
+
+    @property
     def serving(self) -> bool:
         """Whether the model is loaded, and the pool can take steps."""
         return self.process.phase is Phase.READY and self.step_size is not None
@@ -210,7 +215,8 @@ class Pool:
             self.step_size = StepSize(
                 self._settings, facts, report.timings, report.token_bytes, now_s
             )
-            self.step_size.choose(Pressure.NONE, self.working_bytes // 2)
+            # This sets the step size on which `token_s` is based until the first step.
+            self.step_size.choose(Pressure.NONE, self.activation_bytes)
         self.probe = None
         self.process.stop_timer()
 
@@ -248,13 +254,12 @@ class Pool:
         # This comes before `choose`, which changes the speed by which the fleet's end was set.
         time_left_s = self._fleet_end_s - now_s - self.busy_for_s(now_s)
         fleet_share = time_left_s / size.token_s
-        half_bytes = self.working_bytes // 2
-        full_work = size.choose(pressure, half_bytes)
+        full_work = size.choose(pressure, self.activation_bytes)
         max_work = full_work
         if fleet_share < math.inf:
             min_share = _MIN_SHARE_IN_OVERHEADS * size.cost.overhead_work
             max_work = min(full_work, math.ceil(max(fleet_share, min_share, 1)))
-        free_bytes = half_bytes - self.steps.held_bytes
+        free_bytes = self.working_bytes // 2 - self.steps.held_bytes
         capacity = Capacity(
             self.id, self._limits.max_batch_size, max_work, free_bytes, size.cost.overhead_s
         )
@@ -281,4 +286,4 @@ class Pool:
         longest_s = self._settings.deadline_s if self.probe is Probe.CALIBRATION else 0
         timeout_s = max(self._settings.timeout_s, _CALIBRATION_TIMEOUT_S)
         self.process.start_timer(messages.CALIBRATION_S, timeout_s, now_s)
-        self.process.send(messages.Calibrate(threads, longest_s, self.working_bytes // 2))
+        self.process.send(messages.Calibrate(threads, longest_s, self.activation_bytes))

@@ -2,8 +2,8 @@
 
 A limit on series alone would not do, since a step cannot be interrupted: a single call would wait
 many seconds behind a fleet's. One fixed length would not do either, since a slow model would spend
-a backlog on its overhead. No size is too large for its own sake: on the models that we measured, a
-token never got dearer in a larger batch.
+a backlog on its overhead. Only time and memory limit a step: on the models that we measured, the
+time per token never rose with the size of the batch.
 """
 
 from __future__ import annotations
@@ -29,7 +29,7 @@ _BACKLOG_DEADLINES = 2
 # Behind a backlog, a step also lasts at least this many times its overhead.
 _OVERHEADS_IF_SHARED = 10
 _OVERHEADS_IF_ALONE = 50
-# A lengthened step takes at most one part in so many of the timeout, and of the longest wait.
+# However much a backlog lengthens steps, this many must fit in the timeout and in the longest wait.
 _MIN_STEPS_PER_TIMEOUT = 10
 _MIN_STEPS_PER_LONGEST_WAIT = 4
 # A CPU reads a model's weights in about the time in which it computes this many tokens.
@@ -102,6 +102,7 @@ class StepSize:
     def _step_seconds(self, pressure: Pressure) -> float:
         overhead_s = self.cost.overhead_s
         if self._contended:
+            # Step times are too noisy to show the overhead, so the weights' read time is its floor.
             overhead_s = max(overhead_s, self.cost.seconds(_MIN_CPU_OVERHEAD_WORK) - overhead_s)
         step_s = self._deadline_s
         if pressure is Pressure.SHARED:

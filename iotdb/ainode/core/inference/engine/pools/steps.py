@@ -18,13 +18,12 @@ from .supervisor import Supervisor
 
 _log = logging.getLogger(__name__)
 
-# A second step in flight pays once the round trip to the node idles the device for this share of a
-# step.
+# Send a second step ahead if the round trip to the node exceeds this share of a step's time.
 _IDLE_SHARE = 0.03
 # The round trip's time is a moving average over about this many steps.
 _ROUND_TRIP_SMOOTHING = 4
-# After a smaller step, nothing is sent ahead. Under light load that gains nothing, and what is sent
-# can no longer join a batch or move to another pool.
+# Send a step ahead only behind one of at least this many series. Under light load, sending ahead
+# gains nothing, and what is sent can no longer join a batch or move to another pool.
 _MIN_SERIES_TO_SEND_AHEAD = 8
 
 

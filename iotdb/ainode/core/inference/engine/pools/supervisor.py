@@ -61,7 +61,9 @@ class Supervisor:
         self._interrupt_s = math.inf
         """When to interrupt an abandoned step next."""
         self.ready_s = 0.0
+        """When the model last finished loading."""
         self._load_s = 0.0
+        """How long that load took."""
 
     @property
     def running(self) -> bool:

@@ -52,6 +52,7 @@ class Backlog:
         self._recent_steps: deque[tuple[float, Speed]] = deque(maxlen=_MAX_STEPS)
         self._slow_speed: Speed | None = None
         self._valid_until_s = -math.inf
+        # These sums over recent steps decay with time. The last adds up each job's work squared.
         self._served_work = 0.0
         self._served_high_work = 0.0
         self._served_high_squares = 0.0

@@ -44,7 +44,7 @@ _OUR_PACKAGE = ModelFacts.__module__.removesuffix("api.facts")
 
 
 class Intake:
-    """Validates calls and prices their series, which is to find their footprints, for one strategy.
+    """Validates calls, and prices each series (finds its footprint) under one strategy.
 
     What depends only on a call's options, or on a series' shape, is computed once and cached. What
     depends on values takes one pass over the call's array, unless a user's facts must see each
@@ -230,9 +230,7 @@ class Intake:
                 shape = series.answer_shape
                 # A call of one series may get an answer of any size, as from a detector.
                 if answer.ndim != 2 or (ticket.is_bulk and answer.shape != shape):
-                    raise ValueError(
-                        f"a known_answers answer has the shape {answer.shape}, not {shape}"
-                    )
+                    raise ValueError(f"known_answer returned the shape {answer.shape}, not {shape}")
                 return answer
         constants = facts.constant_targets(request.series, request.options)
         if np.isnan(constants).all():

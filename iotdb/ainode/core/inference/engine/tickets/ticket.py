@@ -13,7 +13,7 @@ from ...api.plan import sum_footprints
 from ..options import Options
 
 Verdict: TypeAlias = Footprint | InferenceError | None
-"""What a series costs, or why it fails, or None if its answer is already known_answers."""
+"""What a series costs, or why it fails, or None if its answer is already known."""
 
 
 class Ticket:
