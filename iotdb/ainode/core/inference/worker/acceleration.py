@@ -33,7 +33,7 @@ _log = logging.getLogger(__name__)
 # promise 1e-4 from the reference, so an exact acceleration gets half, and the plain path the rest.
 _MAX_EXACT_SHIFT = 5e-5
 # The hard probes get the whole promise, since float32 summed in another order shifts them by 6e-5.
-# A card may well fail this with split float16. With a tensor core's rounding emulated, the
+# A GPU may well fail this with split float16. With a tensor core's rounding emulated, the
 # default model's published weights shift by 1.9e-4 on the spike.
 _MAX_HARD_SHIFT = 1e-4
 _SPLIT = "split float16"
@@ -203,7 +203,7 @@ class OverflowGuard(Executor):
     """Runs a float16 executor, and repeats the pass on the plain path for series that overflow.
 
     A value past float16's range leaves NaN in its own series' answer, and in no other. Both paths
-    use the same caches. So a pool that computes in float16 also keeps the float32 weights.
+    use the same caches. For the repeat, a pool that computes in float16 keeps the float32 weights.
     """
 
     def __init__(self, narrow: Executor, plain: Executor) -> None:

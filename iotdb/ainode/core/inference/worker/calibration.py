@@ -25,7 +25,7 @@ _RUNS = 2
 # A timed batch may take this share of the longest step allowed. Callers wait meanwhile, and real
 # steps will show what larger batches cost.
 _MAX_STEP_SHARE = 1 / 3
-# The next batch is started only if it would end in time even when it is this much slower.
+# The next batch is started only if this multiple of its predicted time fits before the deadline.
 _TIME_MARGIN = 1.2
 
 
@@ -44,7 +44,7 @@ def calibrate(batcher: Batcher, command: Calibrate, meter: MemoryMeter) -> Calib
             work = len(requests) * footprint.total_work
             run = partial(run_jobs, batcher, *as_fleet_jobs(batcher, requests))
             if count == 1:
-                # The very first run also compiles kernels, so it may be slow, and is one extra.
+                # The very first run also compiles kernels, so it may be slow. Add a run for it.
                 seconds, _ = _measure(run, meter, _RUNS + 1, math.inf, deadline_s)
             else:
                 seconds, peak_bytes = _measure(run, meter, _RUNS, max_run_s, deadline_s)

@@ -1,4 +1,4 @@
-"""Keeps torch's threads off the cores that other processes are using."""
+"""Keeps torch's threads, and the lanes of `nn/lanes.py`, off cores that other processes use."""
 
 from __future__ import annotations
 

@@ -32,7 +32,7 @@ class ModelLoader:
         self._command = command
         self._preferred = command.strategies[0]
         spec = command.spec
-        # Importing torch takes as long as copying the weights and reading them for their digest.
+        # Importing torch takes as long as copying and hashing the weights, so the two overlap.
         with ThreadPoolExecutor(1) as background:
             record_future = background.submit(self._prepare_files)
             self._open_model = model_opener(spec, command.device)
@@ -43,8 +43,8 @@ class ModelLoader:
     def load_checked(self) -> CheckedStrategy:
         """Load the weights, and return the first strategy that passes the self-check.
 
-        Only `packed` serves without the model's library. So only for it does the reference run in
-        another process, and only its pass is remembered.
+        `packed` is the only strategy that serves without the model's library. To keep that library
+        out of the pool, its reference runs in another process, and a passed check is remembered.
         """
         strategies = self._command.strategies
         if len(strategies) == 1 or not self._preferred.packed:
@@ -98,7 +98,8 @@ def model_opener(spec: ModelSpec, device_id: str) -> Callable[[ModelFacts], Mode
 
         if device != "cpu":
             torch.cuda.set_device(device)
-            # Convolutions take TF32 by default, and matrix products if the environment says so.
+            # TF32 would change answers. Convolutions use it by default, and matrix products do if
+            # the environment says so.
             torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
 
     def open_pipeline(model_id: str) -> Any:

@@ -30,7 +30,10 @@ class CheckedStrategy(NamedTuple):
     """An index into the strategies that were offered."""
     batcher: Batcher
     extras: bool
-    """Whether its quantiles and covariates are right too. Point forecasts serve without them."""
+    """Whether it also passed with "extras", which are quantiles and covariates.
+
+    If not, it still serves the requests that have neither.
+    """
 
 
 def reference_answers(model: Model, requests: Sequence[Request]) -> list[Series]:
@@ -39,7 +42,7 @@ def reference_answers(model: Model, requests: Sequence[Request]) -> list[Series]
 
 
 class Expected(NamedTuple):
-    """The reference's answers to the basic probes, and to those with quantiles or covariates.
+    """The reference's answers to the basic probes, and to the extras (quantiles and covariates).
 
     Where the reference failed, a field holds the reason instead.
     """

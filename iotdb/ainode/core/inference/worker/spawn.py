@@ -50,7 +50,7 @@ def pool_environment() -> dict[str, str]:
     if sys.platform == "linux":
         # Huge pages under the weights save a few percent of each step.
         defaults["THP_MEM_ALLOC_ENABLE"] = "1"
-    # Some container images have float32 multiplied in 11 or 8 bits, which would change answers.
+    # Some container images cut float32 products to 11 or 8 bits, which would change answers.
     true_float32 = {
         "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE": "0",
         "NVIDIA_TF32_OVERRIDE": "0",

@@ -162,7 +162,7 @@ class Worker:
         self._cores.use(command.threads)
         libc.reuse_freed_memory(command.working_bytes)
         if self._on_cpu:
-            # The node gives activations half of the working memory.
+            # The command names the activations' memory. As much again is for state between steps.
             self._memory_budget_bytes = self._weight_bytes + 2 * command.working_bytes
         calibrated = calibrate(self._batcher, command, self._meter)
         if calibrated.timings:
