@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import uuid
 from pathlib import Path
 
@@ -10,6 +9,7 @@ import jinja2
 
 from iotdb.ainode.core.inference.fleet.functions.evaluate import BASELINE
 from iotdb.ainode.core.inference.fleet.request.function import OK
+from iotdb.ainode.core.inference.store.durable import replace_through_draft
 
 from .devices import key_text
 from .job import FleetJob
@@ -48,26 +48,19 @@ def write_report(file: Path, job: FleetJob, runner: Runner, outcome: Outcome) ->
         baseline=BASELINE,
         pictures=draw_pictures(job, runner.now, totals),
     )
-    _replace_file(file, page)
+    _save(file, page.encode(errors="replace"))
 
 
 def _duration_text(seconds: float) -> str:
     return f"{seconds:.1f} s" if seconds < _SHOWN_IN_MINUTES_FROM_S else f"{seconds / 60:,.0f} min"
 
 
-def _replace_file(file: Path, text: str) -> None:
-    """Write a draft beside the file, and rename it once it is all on the disk."""
+def _save(file: Path, page: bytes) -> None:
     if file.exists() and not file.is_file():
         # A pipe or a device, such as /dev/stdout, must stay what it is.
-        file.write_text(text, "utf-8", "replace")
+        file.write_bytes(page)
         return
+    # If it is a link, the link stays and its target is replaced.
     file = file.resolve()
-    draft = file.with_name(f".{uuid.uuid4().hex}.draft")
-    try:
-        with draft.open("x", encoding="utf-8", errors="replace") as stream:
-            stream.write(text)
-            stream.flush()
-            os.fsync(stream.fileno())
-        draft.replace(file)
-    finally:
-        draft.unlink(missing_ok=True)
+    # The folder is the user's, so a fixed name could belong to their file or to another run.
+    replace_through_draft(file, file.with_name(f".{uuid.uuid4().hex}.draft"), page)

@@ -22,9 +22,17 @@ _Value = TypeVar("_Value")
 def write_atomically(file: Path, text: str) -> None:
     """Replace a file's text atomically. If this raises OSError, the file is as it was."""
     file.parent.mkdir(parents=True, exist_ok=True)
-    draft = file.with_suffix(".tmp")
+    # The draft's name is fixed, so the next write reuses one that a crash left behind.
+    replace_through_draft(file, file.with_suffix(".tmp"), text.encode())
+
+
+def replace_through_draft(file: Path, draft: Path, contents: bytes) -> None:
+    """Write `draft`, which must be in the file's folder, and rename it to `file` once on disk.
+
+    If this raises OSError, the file is as it was. The new file's mode follows the umask.
+    """
     try:
-        draft.write_text(text, encoding="utf-8")
+        draft.write_bytes(contents)
         sync(draft)
         move(draft, file)
     finally:
