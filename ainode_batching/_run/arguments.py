@@ -8,6 +8,7 @@ from fractions import Fraction
 from pathlib import Path
 from typing import NamedTuple
 
+from iotdb.ainode.core.inference.api.errors import printable
 from iotdb.ainode.core.inference.api.options import whole_number
 
 from ..cli import add_connection_arguments, typed
@@ -32,7 +33,7 @@ def add_run_arguments(parser: argparse.ArgumentParser) -> None:
     add("--database", required=True, type=_name, help="where the statement runs")
     add("--table", required=True, type=_name, help="the table or view whose devices are sliced")
     add("--where", metavar="SQL", help="only the devices that meet this condition")
-    add("--name", type=typed(_run_name), help="for logs and metrics (default: the file's)")
+    add("--name", type=typed(_one_line), help="for logs and metrics (default: the file's)")
     add("--report", type=Path, metavar="FILE.html", help="write one page about the run")
     add(
         "--max-failed",
@@ -59,12 +60,17 @@ def add_run_arguments(parser: argparse.ArgumentParser) -> None:
     add_connection_arguments(parser)
 
 
+def run_name(arguments: argparse.Namespace) -> str:
+    """Return the run's name, which is --name or else that of the statement's file."""
+    return arguments.name or printable(arguments.file.stem)
+
+
 def _name(text: str) -> str:
     """Return a database's or table's name as IoTDB stores it: unquoted and in lower case."""
     return text.strip().removeprefix('"').removesuffix('"').lower()
 
 
-def _run_name(text: str) -> str:
+def _one_line(text: str) -> str:
     if not (text.isprintable() and 0 < len(text.strip()) <= 100):
         raise ValueError("one line of 1 to 100 characters")
     return text.strip()

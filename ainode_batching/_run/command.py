@@ -19,6 +19,7 @@ from .._errors import CommandError
 from .._exit_status import ALREADY_RUNNING, CHECK_FAILED, NOT_ENDED
 from .._sql.query import query
 from .._sql.session import Server, identifier, local_zone
+from .arguments import run_name
 from .database import Database
 from .digest import short_digest
 from .display import Display, warn
@@ -44,7 +45,7 @@ def run(arguments: argparse.Namespace, as_of: str | None = None) -> int:
     _check_report(arguments.report, arguments.file)
     server = Server.from_arguments(arguments)
     zone = local_zone()
-    name = arguments.name or printable(arguments.file.stem)
+    name = run_name(arguments)
     table = arguments.table.removeprefix(f"{arguments.database}.")
     digest = short_digest(statement.meaning, table, arguments.where, zone)
     try:

@@ -38,11 +38,13 @@ import threading
 import time
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
 from typing import Any, NamedTuple
 
 import pandas as pd
 
 from .._errors import CommandError
+from .._sql.query import query
 from .._sql.session import literal
 from .database import Database
 from .failures import SqlFailure
@@ -225,8 +227,24 @@ class Progress:
     def _exists(self) -> bool:
         """Ask first, so that a user who may not create tables can use one that is there."""
         if not self._table_exists:
-            self._table_exists = TABLE in self._database.query("SHOW TABLES")["TableName"].tolist()
+            self._table_exists = _lists_progress_table(self._database.query("SHOW TABLES"))
         return self._table_exists
+
+
+def ended_runs(session: Any, name: str, since: datetime) -> list[Any]:
+    """Return the `detail` of each `end` row that a run of this name has written since that time.
+
+    It goes by name and not by digest, so runs from before an edit of the statement count too.
+    """
+    if not _lists_progress_table(query(session, "SHOW TABLES")):
+        return []
+    condition = f"event = 'end' AND name = {literal(name)} AND time >= {since.isoformat()}"
+    rows = query(session, f"SELECT detail FROM {TABLE} WHERE {condition}")
+    return [json.loads(detail) for detail in rows["detail"]]
+
+
+def _lists_progress_table(tables: pd.DataFrame) -> bool:
+    return TABLE in tables["TableName"].tolist()
 
 
 def _holder(starts: Sequence[ProgressRow]) -> ProgressRow | None:

@@ -7,7 +7,6 @@ start ended.
 from __future__ import annotations
 
 import argparse
-import json
 import re
 from datetime import datetime, time, timedelta
 from zoneinfo import ZoneInfo
@@ -23,9 +22,10 @@ from .._sql.query import ANY_ROW, query
 from .._sql.session import Server, identifier, literal, local_zone
 from ..cli import typed
 from . import command
+from .arguments import run_name
 from .database import read_clock
 from .display import warn
-from .progress import TABLE
+from .progress import ended_runs
 
 _UNIT_SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400}
 _HAS_ENDED = (SUCCESS, CHECK_FAILED)
@@ -48,7 +48,7 @@ def run(arguments: argparse.Namespace) -> int:
     restrict_new_files()
     if arguments.dry_run:
         return command.run(arguments)
-    name = arguments.name or printable(arguments.file.stem)
+    name = run_name(arguments)
     server = Server.from_arguments(arguments)
     status = NOT_ENDED
     try:
@@ -85,11 +85,8 @@ def _missed_instant(arguments: argparse.Namespace, server: Server, name: str) ->
         today = read_clock(session, zone).date()
         yesterday = today - timedelta(days=1)
         begin = datetime.combine(yesterday, time.min, ZoneInfo(zone))
-        details = []
-        if TABLE in query(session, "SHOW TABLES")["TableName"].tolist():
-            condition = f"event = 'end' AND name = {literal(name)} AND time >= {begin.isoformat()}"
-            details = query(session, f"SELECT detail FROM {TABLE} WHERE {condition}")["detail"]
-    for end in map(json.loads, details):
+        ends = ended_runs(session, name, since=begin)
+    for end in ends:
         # A run for a few devices does not stand in for the fleet's.
         is_same_fleet = end.get("where", arguments.where) == arguments.where
         if is_same_fleet and pd.Timestamp(end["now"]).tz_convert(zone).date() == yesterday:
