@@ -82,9 +82,10 @@ final class Series {
    * @param tagsChanged false if the tags are those of the row before, so they need not be read
    */
   void add(long time, double[] row, Object[] tags, boolean tagsChanged, Limits limits) {
-    long requestBytes = bytes + rowBytes(tags, tagsChanged) + covariateBytes();
+    long rowBytes = rowBytes(tags, tagsChanged);
+    long requestBytes = bytes + rowBytes + covariateBytes();
     if (abandonedFor == null && limits.fitsRequest(rows + 1, requestBytes)) {
-      append(time, row, tags, tagsChanged);
+      store(time, row, tags, tagsChanged, rowBytes);
     } else {
       dropRow(time);
     }
@@ -92,7 +93,11 @@ final class Series {
 
   /** Adds a row as `add` does, but with no limit. */
   void append(long time, double[] row, Object[] tags, boolean tagsChanged) {
-    bytes += (int) rowBytes(tags, tagsChanged);
+    store(time, row, tags, tagsChanged, rowBytes(tags, tagsChanged));
+  }
+
+  private void store(long time, double[] row, Object[] tags, boolean tagsChanged, long rowBytes) {
+    bytes += (int) rowBytes;
     if (rows == times.length) {
       grow();
     }
