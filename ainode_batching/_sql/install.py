@@ -24,7 +24,8 @@ from .session import Server, literal
 # The functions share all their Java code, so checking one checks all.
 _CHECKED_FUNCTION = "fleet_forecast"
 _TRIAL_FUNCTION = "fleet_forecast_trial"
-# The node answers this constant series, at the times 0 and 199, without loading the model.
+# This series is constant, at the times 0 and 199, so for most models the node answers it without
+# loading the model.
 # IoTDB has no VALUES, and we create nothing, so the rows come from a table that is always there.
 _CHECK_DATA = (
     "SELECT CAST(199 * reserved AS TIMESTAMP) AS time, 1 AS reading "
@@ -89,7 +90,10 @@ def install_function(
             f"{_CHECKED_FUNCTION} is installed, but its check failed",
         )
     sentences = (f"{outcome}: {', '.join(names)}." for outcome, names in names_by_outcome.items())
-    return f"{' '.join(sentences)} Checked with {model_id}."
+    return (
+        f"{' '.join(sentences)} A test query reached the AINode, which accepts requests for "
+        f"{model_id}. The test does not show that the model loads or runs."
+    )
 
 
 def _drop_leftovers_and_list(session: Any, functions: Collection[str]) -> dict[str, str]:
