@@ -18,10 +18,11 @@ LIB_VARIABLE = "IOTDB_LIB"
 _DOWNLOADS_PER_DOT = 20
 _MAX_REASON_CHARACTERS = 500
 
-# The dependencies of older versions, such as Maven's default, name third-party repositories.
+# The plugin's version is pinned, because the dependencies of older ones, such as Maven's default,
+# name third-party repositories.
 _COPY_JARS = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies"
 # IoTDB's POM gives the release's versions, and adds a repository that we need nothing from.
-# Only a child can switch that off: with the POM imported, Maven would still ask there.
+# It is our parent, since only a child POM can switch that off. An import would still ask there.
 _PROJECT = f"""<project xmlns="http://maven.apache.org/POM/4.0.0">
   <modelVersion>4.0.0</modelVersion>
   <parent>

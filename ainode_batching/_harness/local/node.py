@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 import sys
 import time
@@ -23,7 +22,7 @@ from iotdb.ainode.core.inference.wire.client import Client, Refused
 
 from ..._cache import cache_folder
 from ..._errors import CommandError
-from .processes import LOOPBACK, Process, free_port
+from .processes import LOOPBACK, Process, free_port, python_path
 
 # A node fetches or copies every built-in model that it lacks, and we have no use for those.
 NO_DOWNLOADS = {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": "no-cache"}
@@ -84,7 +83,7 @@ class LocalNode:
         self._command = [*command, "--home", str(home)]
         if not config_node_port:
             self._command.append("--no-cluster")
-        self._env = {**NO_DOWNLOADS, "PYTHONPATH": _inherited_path(), **(env or {})}
+        self._env = {**NO_DOWNLOADS, "PYTHONPATH": python_path(), **(env or {})}
 
     def __enter__(self) -> Self:
         self.start()
@@ -166,9 +165,3 @@ def _link_files(source: Path, folder: Path) -> None:
     for file in source.resolve().iterdir():
         if file.is_file() and not (folder / file.name).exists():
             (folder / file.name).symlink_to(file)
-
-
-def _inherited_path() -> str:
-    """Return a PYTHONPATH that finds this checkout from the child's working directory."""
-    inherited = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
-    return os.pathsep.join([*map(os.path.abspath, inherited), str(Path(__file__).parents[3])])

@@ -20,6 +20,7 @@ LOOPBACK = "127.0.0.1"
 # These lie below the range from which the system takes the ports of outgoing connections.
 _PORTS = range(20_000, 32_000)
 _LOG_TAIL_CHARACTERS = 3000
+_THIS_CHECKOUT = Path(__file__).parents[3]
 _given_out: set[int] = set()
 
 
@@ -32,6 +33,17 @@ def free_port() -> int:
             if port not in _given_out:
                 _given_out.add(port)
                 return port
+
+
+def python_path(checkout: Path | None = None) -> str:
+    """Return a child's PYTHONPATH: `checkout` if given, the inherited entries, and this checkout.
+
+    This checkout comes last, because once installed it is site-packages, which must not hide the
+    user's entries. The paths are absolute, since the child may have another working directory.
+    """
+    inherited = os.environ.get("PYTHONPATH", "").split(os.pathsep)
+    folders = [str(checkout or ""), *inherited, str(_THIS_CHECKOUT)]
+    return os.pathsep.join(os.path.abspath(folder) for folder in folders if folder)
 
 
 def interrupt_on_sigterm() -> None:

@@ -12,11 +12,10 @@ from pathlib import Path
 
 from ..._errors import CommandError
 from .cluster import LocalCluster
-from .processes import LOOPBACK
+from .processes import LOOPBACK, python_path
 
 # With -P, a source tree in the working directory cannot hide the one on PYTHONPATH.
 _PROGRAM = (sys.executable, "-P", "-m", "ainode_batching")
-_THIS_CHECKOUT = Path(__file__).parents[3]
 
 
 def run_command(cluster: LocalCluster, file: Path, database: str, table: str) -> list[str]:
@@ -51,10 +50,9 @@ def run_program(
     arguments: Sequence[str], checkout: Path | None = None
 ) -> subprocess.CompletedProcess[str]:
     """Run `ainode-batching` from this source tree or another. All its output is in `stdout`."""
-    search_path = [str(checkout or _THIS_CHECKOUT), os.environ.get("PYTHONPATH", "")]
     env = {
-        "PYTHONPATH": os.pathsep.join(filter(None, search_path)),
-        # The user's own password is for another IoTDB.
+        "PYTHONPATH": python_path(checkout),
+        # The user's password, if one is set, belongs to another IoTDB.
         "IOTDB_PASSWORD": "",
     }
     return subprocess.run(
