@@ -3,7 +3,8 @@
     against_statsforecast.py PYTHON_THAT_HAS_STATSFORECAST
 
 Both forecast 24 steps from the same frame, which has 336 hourly rows for each series. They take
-turns, after a warm-up. Theirs runs with one job and with one for each core, and the better counts.
+turns, after a warm-up. statsforecast runs with one job and with one for each core, and the faster
+of the two counts.
 """
 
 import argparse
@@ -27,7 +28,7 @@ POINTS = 336
 HORIZON = 24
 WARM_UP_SERIES = 2
 
-# It reads a line with a model, a number of series and of jobs, and prints the seconds they took.
+# This program reads lines of MODEL SERIES JOBS, and prints the seconds that each forecast took.
 THEIR_PROGRAM = f"""
 import sys, time, warnings
 import numpy as np

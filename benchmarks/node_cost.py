@@ -98,7 +98,7 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     checkouts = [*(path.resolve() for path in arguments.other), ROOT]
     results = defaultdict(list)
-    # Python would pass over such a folder, and this checkout would be compared with itself.
+    # Python would skip a folder without the source, and compare this checkout with itself.
     if not all((checkout / "ainode_batching").is_dir() for checkout in checkouts):
         parser.error("Each CHECKOUT must be a folder that holds this project's source.")
     raise_descriptor_limit()

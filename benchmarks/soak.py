@@ -89,7 +89,7 @@ class Soak:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("checkout", nargs="?", type=Path, default=ROOT, help="whose node to run")
-    parser.add_argument("--kills", type=int, default=20, help="each among 5,000 requests")
+    parser.add_argument("--kills", type=int, default=20, help="each kill adds 5,000 requests")
     arguments = parser.parse_args()
     if not (arguments.checkout / "ainode_batching").is_dir():
         parser.error(f"{arguments.checkout} is not a folder that holds this project's source.")

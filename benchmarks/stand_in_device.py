@@ -30,6 +30,7 @@ class Sleeper(Executor):
         self._token_s = float(os.environ["STAND_IN_SERIES_US"]) / 1e6 / TOKENS_OF_A_FLEET_SERIES
 
     def run_pass(self, groups):
+        # This makes it a generator that never pauses.
         yield from ()
         end_s = time.perf_counter() + STEP_S
         results = []

@@ -31,7 +31,9 @@ def add_bench_arguments(parser: argparse.ArgumentParser) -> None:
         "--weights", type=Path, metavar="DIR", help="the model's folder (default: download it)"
     )
     weights.add_argument(
-        "--random-weights", action="store_true", help="of the published size; no download"
+        "--random-weights",
+        action="store_true",
+        help="use random weights of the published size, and download nothing",
     )
     add("--device", type=typed(_device), default="cpu", help="cpu, or a GPU's number")
     add("--mix", type=_comma_list(one_of(list(MIXES))), default=["fleet"], help=", ".join(MIXES))
@@ -119,7 +121,8 @@ def add_bench_arguments(parser: argparse.ArgumentParser) -> None:
         "--routes",
         type=_comma_list(one_of(ROUTES)),
         default=ROUTES,
-        help=f"a fleet's, for sql: {', '.join(ROUTES)}. Only run takes a fleet of any size",
+        help=f"how a fleet is sent with --via sql: {', '.join(ROUTES)}. "
+        "Only run takes a fleet of any size",
     )
     add(
         "--query-threads",

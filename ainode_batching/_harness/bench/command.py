@@ -104,7 +104,8 @@ def _check_arguments(arguments: argparse.Namespace) -> None:
             )
         if arguments.load == "fleet":
             raise CommandError(
-                "A fleet's series have the same columns: it takes no multivariate mix."
+                "--load fleet cannot take --mix multivariate, because all series of a fleet must "
+                "have the same columns. Choose another mix or load."
             )
     if arguments.load == "restart" and (arguments.against or arguments.via == "sql"):
         raise CommandError("--load restart takes neither --against nor --via sql.")
@@ -181,7 +182,7 @@ class _Bench:
         return results
 
     def _add_ratios(self, results: Mapping[tuple[str, str], Figures]) -> None:
-        """Add to each result of a round its ratios to the first side, and to its quiet twin."""
+        """Add to each result of a round its ratios to the first side, and to its `quiet_twin`."""
         first_side = self._sides[0].name
         first_keys = [key for key in results if key[0] == first_side]
         is_fleet = self._arguments.load == "fleet"
@@ -206,7 +207,7 @@ class _Bench:
         """Warm up every side, and return the runs that send single calls."""
         arguments = self._arguments
         for side in self._sides:
-            # A JVM takes longer to warm up.
+            # A side with a cluster needs longer, to warm up the JVM.
             seconds = min(arguments.seconds, 5 if side.cluster else 1)
             self._closed(side, mix, _WARM_UP_CLIENTS, seconds)
         if arguments.load == "closed":

@@ -30,7 +30,8 @@ _FORECAST_STEPS = 16
 # The hour before this time lies in two of the model's windows, which is the more costly case.
 _END = pd.Timestamp("2026-01-19 00:30")
 _METERS_STORED_AT_ONCE = 100
-# An earlier release may take seconds for a series, and 0.1 s when all its windows are cached.
+# An earlier release gets few series. It may take seconds for one, and 0.1 s even when all of the
+# series' windows are cached.
 _COLD_SERIES_OF_A_CHECKOUT = 2
 _CACHED_SERIES_OF_A_CHECKOUT = 16
 _ALERT_JOB = """
@@ -51,7 +52,7 @@ _seeds = itertools.count()
 def detect_runs(sides: Sequence[Side], series: int, gpu_uuid: str | None) -> Runs:
     """Return the runs of each side: the alert job if it has a cluster, or else Python calls."""
 
-    def measure(side: Side, count: int, prepare: Callable[[], Callable[[], None]]) -> Measured:
+    def measure(side: Side, count: int, prepare: Callable[[], _Load]) -> Measured:
         load = prepare()
         with metered(side.node, gpu_uuid) as usage:
             load()

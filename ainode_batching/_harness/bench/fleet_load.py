@@ -62,7 +62,7 @@ def fleet_runs(
 
 
 def _count_good_rows(result: pd.DataFrame) -> int:
-    """Return the rows whose status is ok. IoTDB's FORECAST has no status, so all of its count."""
+    """Count the rows whose status is ok. IoTDB's FORECAST has no status, so all its rows count."""
     return int((result["status"] == "ok").sum()) if "status" in result else len(result)
 
 
@@ -101,13 +101,14 @@ def _routes(
         return results
 
     statements = {
-        "statement": "fleet_forecast(data => ({}) ORDER BY (id, time), {})",
-        "FORECAST PARTITION BY": "FORECAST(targets => ({}) PARTITION BY id ORDER BY time, {})",
+        "statement": ("statement", "fleet_forecast(data => ({}) ORDER BY (id, time), {})"),
+        "partition": (
+            "FORECAST PARTITION BY",
+            "FORECAST(targets => ({}) PARTITION BY id ORDER BY time, {})",
+        ),
     }
-    for route, (label, function) in zip(
-        ("statement", "partition"), statements.items(), strict=True
-    ):
-        # A JVM takes a while to warm up.
+    for route, (label, function) in statements.items():
+        # This warms up the JVM on a few series.
         run_sql(function, f" WHERE id < '{_WARM_UP_SERIES:07}'")
         if route in routes:
             yield label, partial(run_sql, function)

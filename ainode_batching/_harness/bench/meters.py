@@ -63,7 +63,7 @@ def cpu_costs(usage: Figures) -> Figures:
 
 
 def _counters(node: LocalNode | None) -> list[float]:
-    """Return the values of `_COUNTERS`, or none for a foreign node or one without metrics."""
+    """Return the values of `_COUNTERS`, or [] if the node is not ours or has no metrics."""
     with contextlib.suppress(OSError):
         if node:
             return [node.metric(name, **labels) for name, labels in _COUNTERS]

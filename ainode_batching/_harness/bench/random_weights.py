@@ -24,7 +24,7 @@ def random_model(model_id: str) -> Path:
     rng = np.random.default_rng(0)
     tensors = {}
     for name, shape in model.shapes.items():
-        # Normalization layers multiply by their weights, which therefore centre on the gain.
+        # A normalization layer's weights are factors, so they centre on the gain and not on 0.
         is_gain = len(shape) == 1 and not name.endswith("bias")
         mean = model.gain if is_gain else 0.0
         tensors[name] = mean + model.spread * rng.standard_normal(shape, np.float32)

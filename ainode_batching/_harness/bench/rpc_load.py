@@ -55,7 +55,7 @@ class _Callers:
         now_s = time.monotonic()
         sample = Sample(order, now_s, now_s, _NO_REPLY, priority)
         self._samples.append(sample)
-        # A connection that has gone shows at the next read.
+        # If the connection has closed, the next read finds that out.
         with contextlib.suppress(OSError):
             connection = self._idle.pop() if self._idle else self._connect()
             self._awaited[connection] = sample, bytearray()
@@ -99,7 +99,7 @@ class _Callers:
             self._selector.unregister(connection)
             connection.close()
             return False
-        (sample, reply) = self._awaited[connection]
+        sample, reply = self._awaited[connection]
         header_size = FRAME_SIZE.size
         reply += received
         if len(reply) < header_size or len(reply) < header_size + FRAME_SIZE.unpack_from(reply)[0]:

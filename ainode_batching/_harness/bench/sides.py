@@ -46,7 +46,7 @@ class Side:
     """The most clients that it can serve at once, if it has a limit."""
     cluster: LocalCluster | None = None
     busy: int = 0
-    """The busy processes beside which it was loaded, and is measured."""
+    """How many busy processes run while it is loaded and measured."""
     quiet_twin: str | None = None
     """The name of the same side without busy processes."""
     checkout: Path | None = None
@@ -64,7 +64,7 @@ def busy_processes(count: int) -> Iterator[None]:
     spin = f"import os\nwhile os.getppid() == {os.getpid()}: sum(range(10**6))"
     with contextlib.ExitStack() as stack:
         for _ in range(count):
-            # Linux may share the cores out by session, and would count them all as one.
+            # Each gets its own session, because Linux may share the cores out by session.
             process = subprocess.Popen([sys.executable, "-c", spin], start_new_session=True)
             stack.callback(stack.enter_context(process).kill)
         yield
@@ -113,7 +113,7 @@ def _side_name(overrides: dict[str, str]) -> str:
 
 
 def _variants(arguments: argparse.Namespace) -> list[dict[str, str]]:
-    """Return the properties of each node to start: every --side, and every mix of the lists."""
+    """Return the properties of each node to start: each --side and combination of the lists."""
     axes = {
         keys.PROFILE: arguments.profile,
         keys.BATCHER: arguments.batcher,

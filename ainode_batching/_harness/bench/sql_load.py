@@ -25,7 +25,7 @@ from .rpc_load import Target, schedule
 from .samples import Sample
 from .workloads import Mix, Order, history, orders
 
-# FORECAST reads no more than this.
+# FORECAST reads no more rows than this.
 _STORED_POINTS = 2880
 _MAX_SESSIONS = 256
 

@@ -64,7 +64,7 @@ def run_overview(arguments: argparse.Namespace, machine: str) -> int:
 
 
 def _chosen_rows(only: Collection[str]) -> list[str]:
-    """Return the models that the standalone node can serve, and the word for the functions."""
+    """Return the rows to time, among the models that the node can serve and "functions"."""
     rows = [
         name
         for name, family in builtin_families().items()

@@ -16,7 +16,7 @@ from .cases import HORIZON
 GROWTH = 10
 """The large input is this many times the small one."""
 STATEMENT_ROWS = (288, 2880)
-"""The small and the large input of the two statements. FORECAST reads no more."""
+"""The small and large input of FORECAST and CALL INFERENCE. FORECAST reads at most 2,880 rows."""
 FLEET_ROWS = 336
 MIN_SERIES = 2
 WEATHER_TABLE = "weather"
@@ -25,7 +25,7 @@ _HOUR_MS = 3_600_000
 
 @dataclass(frozen=True)
 class FleetSize:
-    """The first series of one of the stored fleets."""
+    """Selects the first `series` series of the stored fleet whose series have `rows` rows."""
 
     series: int
     rows: int = FLEET_ROWS
@@ -46,7 +46,7 @@ class Inputs:
 
     def __init__(self, cluster: LocalCluster, max_series: int) -> None:
         self.max_series = max_series
-        self.max_long_series = max(MIN_SERIES, max_series // GROWTH)
+        max_long_series = max(MIN_SERIES, max_series // GROWTH)
         sensors = [fleet.sensor(number, rows) for number, rows in enumerate(STATEMENT_ROWS)]
         fleet.store_in_table(cluster, sensors)
         fleet.store_in_tree(cluster, sensors)
@@ -56,7 +56,7 @@ class Inputs:
         )
         """One temperature for all series, through the end of their forecast."""
         self._frames: dict[str, pd.DataFrame] = {}
-        sizes = FleetSize(max_series), FleetSize(self.max_long_series, GROWTH * FLEET_ROWS)
+        sizes = FleetSize(max_series), FleetSize(max_long_series, GROWTH * FLEET_ROWS)
         with contextlib.closing(cluster.table_session(fleet.DATABASE)) as session:
             for size in sizes:
                 self._frames[size.table] = _hourly_frame(size)

@@ -25,7 +25,7 @@ _IMPORTED = {
 
 
 def startup_seconds(cluster: LocalCluster, model_id: str, scratch: Path) -> dict[str, float]:
-    """Return the seconds by command. It installs the SQL functions, which later cases need."""
+    """Time each command's start. This also installs the SQL functions, which the cases need."""
     home = scratch / "starting"
     began_s = time.perf_counter()
     with LocalNode(home, {}):

@@ -15,7 +15,7 @@ class Cell:
     case: str
     interface: str
     fleet: str
-    """The two sizes in words. It is empty for the two statements."""
+    """The two fleet sizes, as text. It is empty for FORECAST and CALL INFERENCE."""
     small_s: float
     large_s: float
 

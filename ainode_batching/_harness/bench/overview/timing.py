@@ -55,7 +55,7 @@ class CaseTimer:
             yield Cell(case.label, name, fleet, small_s, large_s)
 
     def _sizes(self, case: FleetCase) -> tuple[FleetSize, FleetSize]:
-        """Grow the small fleet tenfold while the large one would still end in time."""
+        """Return the small and the large fleet, grown tenfold while the large one ends in time."""
         self._interfaces.sql(case, FleetSize(MIN_SERIES))
         series = MIN_SERIES
         while GROWTH**2 * series <= self._inputs.max_series:
