@@ -22,7 +22,7 @@ CLASSIC = [*FORECASTERS, *DETECTORS]
 
 
 def admitted(model, options, series, quantiles=(), horizon=5):
-    """The request as a worker gets it. Raises InvalidRequest."""
+    """Return the request as a worker would get it, or raise InvalidRequest."""
     facts = FACTS[model]
     texts = dict(pair.split("=") for pair in options.split())
     call = Call.single(model, np.atleast_2d(series), horizon, texts)
@@ -39,5 +39,5 @@ def answer(request):
 
 
 def answer_alone(model, series, horizon=1, quantiles=(), options=""):
-    """A row of labels, or a row of forecasts and one for each quantile."""
+    """Return a row of labels, or a row of forecasts and one for each quantile."""
     return answer(admitted(model, options, series, quantiles, horizon))

@@ -127,7 +127,7 @@ class Case:
 
 
 def cases(model, options):
-    """Closed forms cost nothing, so all their options are recorded on every input."""
+    """Return a case for each input. The naive forecaster is cheap, so it always gets all inputs."""
     everywhere = model == "naive_forecaster" or options in OPTIONS[model][:2]
     usual = ["daily", "spiked"] if FACTS[model].labels_rows else ["daily", "walk"]
     return [Case(model, options, name) for name in (_inputs() if everywhere else usual)]

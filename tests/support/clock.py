@@ -4,7 +4,9 @@ import itertools
 
 class _Timer:
     def __init__(self, callback, arguments):
-        self.callback, self.arguments, self.cancelled = callback, arguments, False
+        self.callback = callback
+        self.arguments = arguments
+        self.cancelled = False
 
     def cancel(self):
         self.cancelled = True

@@ -55,7 +55,7 @@ def published_models():
 
 
 def write_zero_checkpoint(folder, config, shapes):
-    """The weights are a hole in the file, so they take no time or space."""
+    """Write a checkpoint of zeros as a sparse file, which takes no time or space."""
     shallow = config | {key: 2 for key in REPEAT_COUNTS if key in config}
     (folder / "config.json").write_text(json.dumps(shallow))
     tensors = {}

@@ -18,7 +18,7 @@ cli.main(["demo", "--keep"])
 
 @contextlib.contextmanager
 def kept_demo(folder, python=sys.executable, **env):
-    """`demo --keep` on 8 sensors, as (what it printed, its children). Ctrl-C must end them all."""
+    """Run a small `demo --keep`, and yield its output and children. Ctrl-C must end them all."""
     command = [str(python), "-c", _SMALL_DEMO]
     demo = Process("The demo", command, folder / "demo.log", WITH_TEST_PLUGINS | env)
     try:

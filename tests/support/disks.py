@@ -8,7 +8,7 @@ import pytest
 
 @contextlib.contextmanager
 def small_disk(folder, mib):
-    """Mount one of that size on a new folder. It needs root."""
+    """Mount a file system of `mib` MiB on a new folder. Without root, the test skips."""
     folder.mkdir()
     mount = ["mount", "-t", "tmpfs", "-o", f"size={mib}m", "none", folder]
     if subprocess.run(mount, capture_output=True).returncode:

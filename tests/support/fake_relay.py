@@ -13,8 +13,11 @@ from .settings import GIB
 
 class FakeMachine:
     def __init__(self, rig, name, gpus, cores, is_node_machine):
-        self._rig, self.name, self.id = rig, name, f"{name}-{len(rig.machines)}"
-        self.pools, self.held_back = [], None
+        self._rig = rig
+        self.name = name
+        self.id = f"{name}-{len(rig.machines)}"
+        self.pools = []
+        self.held_back = None
         self.devices = tuple(
             DeviceInfo(
                 slot,
@@ -48,7 +51,10 @@ class FakeMachine:
 
 class FakeRelay:
     def __init__(self, rig, on_message, on_exit):
-        self._rig, self.on_message, self._on_exit, self._pools = rig, on_message, on_exit, {}
+        self._rig = rig
+        self.on_message = on_message
+        self._on_exit = on_exit
+        self._pools = {}
 
     def send(self, message):
         match message:
@@ -73,7 +79,10 @@ class FakeRelay:
 class RemoteRig(Rig):
     def __init__(self, home, **keys):
         super().__init__(ray_address="127.0.0.1:6379", **keys)
-        self.machines, self.joined, self.relay, self.relay_starts = {}, [], None, []
+        self.machines = {}
+        self.joined = []
+        self.relay = None
+        self.relay_starts = []
         settings = replace(self.settings, home=home)
         RemoteDevices(
             settings, self.clock, self._start, self.engine, self.events.append, self.joined.append

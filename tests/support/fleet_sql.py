@@ -38,7 +38,7 @@ def cluster_with_function(home, jars, properties=None):
 
 @contextlib.contextmanager
 def removed_afterwards(cluster):
-    """Enter it inside a node's own block: removing one that has stopped is slow."""
+    """Remove the AINode at the end. Enter it after the node: removing a stopped one is slow."""
     try:
         yield
     finally:
@@ -90,7 +90,7 @@ class Sql:
 
 
 def texts_of(column):
-    """With None for NULL, which pandas 3 would give as NaN."""
+    """Return the column as a list, with None for NULL, which pandas 3 would give as NaN."""
     return column.to_numpy(object, na_value=None).tolist()
 
 

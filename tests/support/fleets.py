@@ -30,7 +30,7 @@ NO_GAPS = ModelFacts(univariate=True, accepts_gaps=False)
 
 
 def ms(times, zone="UTC"):
-    """Of one time as text, or of a DatetimeIndex."""
+    """Return the epoch milliseconds of one time as text, or of a DatetimeIndex."""
     if isinstance(times, str):
         return pd.Timestamp(times, tz=zone).value // 10**6
     return times.as_unit("ms").asi8
@@ -43,7 +43,7 @@ class Fleet:
     """Any fields of the columns, the extent and the options, by name."""
 
     def options(self, horizon):
-        """Those for resampling, and those for forecasting."""
+        """Return the options for resampling, and those for forecasting."""
         unused = set(self.arguments)
 
         def build(kind, **parts):
@@ -58,7 +58,7 @@ class Fleet:
 
 
 def fleet_of(*series, interval_ticks=0, interval_months=0, known=(), **arguments):
-    """Each series is times, or (times, values). Values count from 0 unless given."""
+    """Build a fleet. Each series is (times, values), or only times, with values 0, 1, 2..."""
     pairs = [item if isinstance(item, tuple) else (item, range(len(item))) for item in series]
     interval = Duration(interval_ticks, interval_months)
     arguments |= {"interval": interval if any(interval) else None, "known_covariates": known}
@@ -72,7 +72,7 @@ def fleet_of(*series, interval_ticks=0, interval_months=0, known=(), **arguments
 
 
 def request_for(model, fleet, horizon=2, **options):
-    """Of a fleet that has only targets, and perhaps a backtest."""
+    """Return the `fleet_forecast` request of a fleet with only targets, and perhaps a backtest."""
     rows = fleet.rows
     backtest = fleet.arguments.get("backtest", 0)
     arguments = {"model_id": model, "output_length": horizon, "backtest": backtest}
@@ -92,8 +92,9 @@ def request_for(model, fleet, horizon=2, **options):
 
 
 def reply_to(request):
-    """What a node's would be. Raises InferenceError."""
-    steps, answer = accept(request, lambda _: ANY_MODEL, 2880).steps, None
+    """Return the block that a node would reply with, or raise InferenceError."""
+    steps = accept(request, lambda _: ANY_MODEL, 2880).steps
+    answer = None
     try:
         with np.errstate(all="ignore"):
             while True:
@@ -104,7 +105,7 @@ def reply_to(request):
 
 
 class Job(Forecaster):
-    """With its resampler, as fleet_forecast runs it."""
+    """A forecaster with its resampler, as `fleet_forecast` runs it."""
 
     def __init__(self, fleet, horizon, model, max_horizon):
         resample_options, self.options = fleet.options(horizon)
@@ -120,7 +121,7 @@ class Run:
     forecasts: SimpleNamespace
     parts: list
     numbers: list
-    """Of each part's windows, counted through the fleet."""
+    """The numbers of each part's windows, counted through the whole fleet."""
     job: Forecaster
 
     @property

@@ -32,7 +32,7 @@ def cases(model):
 
 
 def assert_within_bound(series, answer, expected):
-    """The promise, written out again so that it does not depend on the product's own version."""
+    """Assert the promised bound. It is written out again, to be independent of the product's."""
     series, answer, expected = map(np.atleast_2d, (series, answer, expected))
     assert answer.shape == expected.shape
     steps = np.spacing(np.nanmax(np.abs(series), axis=1).astype(np.float32))

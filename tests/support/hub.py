@@ -20,7 +20,8 @@ class Hub(ThreadingHTTPServer):
             ]
             for name in ("config.json", "model.safetensors")
         }
-        self.status, self.asked = 200, []
+        self.status = 200
+        self.asked = []
         self.flowing = threading.Event()
         """While it is clear, weights stop halfway."""
         self.flowing.set()
@@ -45,17 +46,18 @@ class Hub(ThreadingHTTPServer):
         self.server_close()
 
     def commit_of(self, repository):
-        """As on the real hub, it changes whenever one of the repository's files does."""
+        """Return a hash that changes with the repository's files, as on the real hub."""
         contents = [content for key, content in sorted(self.files.items()) if key[0] == repository]
         return hashlib.sha1(b"".join(contents)).hexdigest()
 
     def handle_error(self, request, client_address):
-        """A node that was killed leaves a broken pipe."""
+        """Ignore errors, since a node that was killed leaves a broken pipe."""
 
 
 class _Handler(BaseHTTPRequestHandler):
     def do_HEAD(self):
-        hub, (*_, repository, _, revision, name) = self.server, self.path.split("/")
+        hub = self.server
+        *_, repository, _, revision, name = self.path.split("/")
         hub.asked.append((repository, revision, name))
         content = hub.files.get((repository, name), b"") if hub.status == 200 else b""
         self.send_response(200 if content else 404 if hub.status == 200 else hub.status)

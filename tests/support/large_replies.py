@@ -22,7 +22,7 @@ def block_request(columns):
 
 
 def caller_that_waits(port, request, tls=None):
-    """It has sent the request, and the system holds little of a reply that it does not read."""
+    """Return a client that has sent the request, and whose socket buffers little of the reply."""
     client = Client(port, tls=tls)
     client.socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 128 * 1024)
     client.send("forecast", request)

@@ -16,7 +16,9 @@ from .ray_cluster import LocalRay
 
 class Machines:
     def __init__(self, home, network, ray):
-        self.home, self.network, self.ray = home, network, ray
+        self.home = home
+        self.network = network
+        self.ray = ray
         self.properties = {"ain_inference_ray_address": ray.address}
 
     def add_worker(self, name, env=None):
@@ -24,24 +26,24 @@ class Machines:
         self.ray.add_worker(name, 1, network.ips[name], network.on(name, self.home), env)
 
     def pools(self, name):
-        family = self.ray.processes[name].process_tree()
-        return [each for each in family if _title(each).startswith("ray::PoolActor")]
+        tree = self.ray.processes[name].process_tree()
+        return [process for process in tree if _title(process).startswith("ray::PoolActor")]
 
     @contextlib.contextmanager
     def frozen(self, processes):
-        for each in processes:
-            each.send_signal(signal.SIGSTOP)
+        for process in processes:
+            process.send_signal(signal.SIGSTOP)
         try:
             yield
         finally:
-            for each in processes:
+            for process in processes:
                 with contextlib.suppress(psutil.NoSuchProcess):
-                    each.send_signal(signal.SIGCONT)
+                    process.send_signal(signal.SIGCONT)
 
 
 @contextlib.contextmanager
 def machines(home, *names):
-    """The calling thread is on the node's machine meanwhile. Ray is not started yet."""
+    """Yield the machines, with this thread on the node's. Ray is not started yet."""
     with contextlib.ExitStack() as stack:
         try:
             network = stack.enter_context(Namespaces(*names))
@@ -56,9 +58,12 @@ def devices(node):
 
 
 def id_of(node, name):
-    """Once that worker has joined."""
-    kind = f"cpu on {name}"
-    return eventually(lambda: [n for n, each in devices(node).items() if each == kind], 180)[0]
+    """Wait until that worker has joined, and return its device id."""
+
+    def matching_ids():
+        return [device for device, kind in devices(node).items() if kind == f"cpu on {name}"]
+
+    return eventually(matching_ids, 180)[0]
 
 
 def _title(process):

@@ -7,7 +7,7 @@ SQL_BLOCK = re.compile(r"```sql\n(.*?)```", re.DOTALL)
 
 
 def statements(page):
-    """Each ends with a semicolon at the end of a line. One inside a string does not end it."""
+    """Return the page's SQL statements. Only a semicolon at the end of a line ends one."""
     return [
         statement.strip()
         for block in SQL_BLOCK.findall(page.read_text())

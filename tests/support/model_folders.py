@@ -15,7 +15,7 @@ LFS_POINTER = "version https://git-lfs.github.com/spec/v1\noid sha256:ddcda3c7\n
 
 
 def plain_copy(folder, source=GOLDEN / "timer_xl", **changes):
-    """Files of its own, with no Python among them."""
+    """Copy a model's weights and config, with these changes, and none of its Python files."""
     folder.mkdir(parents=True, exist_ok=True)
     shutil.copyfile(source / "model.safetensors", folder / "model.safetensors")
     config = json.loads((source / "config.json").read_text())
@@ -24,7 +24,7 @@ def plain_copy(folder, source=GOLDEN / "timer_xl", **changes):
 
 
 def deeper_timer(folder):
-    """A third layer, and other weights in the first two."""
+    """Write a Timer-XL with a third layer, and with other weights in the first two."""
     plain_copy(folder, num_hidden_layers=3)
     weights = {name: 1.2 * w for name, w in load_file(folder / "model.safetensors").items()}
     weights |= {n.replace("layers.1.", "layers.2."): w for n, w in weights.items()}
@@ -33,7 +33,7 @@ def deeper_timer(folder):
 
 
 def cut(file):
-    """In place."""
+    """Truncate the file to half its size."""
     file.write_bytes(file.read_bytes()[: file.stat().st_size // 2])
 
 
@@ -44,7 +44,7 @@ def drift_model(folder, damping):
 
 
 def install_package(site, name, source, **entry_points):
-    """What pip leaves of a package of one module."""
+    """Write the files that pip would install for a package of one module."""
     (info := site / f"{name}-1.0.dist-info").mkdir(parents=True)
     (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {name}\nVersion: 1.0\n")
     lines = ["[ainode_batching.models]", *map(" = ".join, entry_points.items())]
@@ -53,7 +53,7 @@ def install_package(site, name, source, **entry_points):
 
 
 def node_with_drift(home, host="standalone", env=None):
-    """Beside the manual's example of a family, whose pools start quickly, having no torch."""
+    """Return a node with the manual's example family, whose pools need no torch and start fast."""
     section = (ROOT / "docs/user-guide/extending.md").read_text().split("## A model family")[1]
     code = dict(re.findall(r"```(toml|python)\n(.*?)```", section, re.DOTALL))
     points = tomllib.loads(code["toml"])["project"]["entry-points"]["ainode_batching.models"]
@@ -86,5 +86,4 @@ def loaded(node):
 
 
 def kill(node):
-    node.process.popen.kill()
-    node.process.popen.wait()
+    node.process.kill()

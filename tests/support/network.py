@@ -13,7 +13,7 @@ from typing import Self
 from ainode_batching._errors import CommandError
 
 _CLONE_NEWNET = 0x40000000
-# Reserved for documentation, so it is nobody's.
+# This subnet is reserved for documentation, so no real host has it.
 _SUBNET = "192.0.2"
 
 
@@ -31,11 +31,11 @@ class Namespaces:
             _ip("-n", hub, "link", "add", "bridge0", "type", "bridge")
             _connect(hub, "bridge0", self.ips["node"])
             for name in self.ips.keys() - {"node"}:
-                own = self._add(name)
-                peer = "peer", "name", "eth0", "netns", own
+                namespace = self._add(name)
+                peer = "peer", "name", "eth0", "netns", namespace
                 _ip("-n", hub, "link", "add", "name", name, "type", "veth", *peer)
                 _ip("-n", hub, "link", "set", "dev", name, "master", "bridge0", "up")
-                _connect(own, "eth0", self.ips[name])
+                _connect(namespace, "eth0", self.ips[name])
             self._undo = undo.pop_all()
         return self
 
@@ -53,7 +53,7 @@ class Namespaces:
                 _enter(f"/proc/self/fd/{before.fileno()}")
 
     def on(self, name: str, hidden: Path | None = None) -> list[str]:
-        """A command that runs the rest of its arguments there, out of sight of one folder."""
+        """Return a command prefix to run a program on that machine, with `hidden` out of sight."""
         command = ["ip", "netns", "exec", self._namespace(name)]
         hide = ["sh", "-c", 'mount -t tmpfs none "$0" && exec "$@"', str(hidden)]
         return command + hide if hidden else command

@@ -32,13 +32,13 @@ def user_model(folder, **config):
 
 
 def stand_in_node(home, properties=None, config_node_port=None):
-    """The plugin inside the stand-in, with the user-defined model `last`."""
+    """Return a node inside the stand-in for stock AINode, with the user-defined model `last`."""
     user_model(home / "data/ainode/models/user_defined/last")
     return LocalNode(home, {}, properties, config_node_port, start_command(), STAND_IN)
 
 
 def eventually(condition, patience_s=60):
-    """For things that must happen. How soon is the benchmarks' concern."""
+    """Poll until `condition()` is true, and return its value. Speed is left to the benchmarks."""
     give_up = time.monotonic() + patience_s
     while not (result := condition()):
         assert time.monotonic() < give_up, "it never happened"
@@ -83,7 +83,7 @@ def ask(node, model, series, horizon, **options):
 
 
 def answer_to(node, model, series, horizon, **options):
-    """For one of a crowd, which on a slow machine passes the bound on waiting."""
+    """Return the answer, retrying on overload, which many callers can cause on a slow machine."""
     with node.client() as client:
         return wait_out_overload(lambda: client.forecast(model, series, horizon, **options))
 

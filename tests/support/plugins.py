@@ -55,7 +55,7 @@ class BreaksForGood(PackedBatcher):
 
 
 class HarmsTheCard(PackedBatcher):
-    """Real CUDA faults, each asked for by a file."""
+    """Causes a real CUDA fault when the file `break` or `exhaust` exists."""
 
     def step(self, requests, max_work):
         import torch

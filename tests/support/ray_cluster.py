@@ -33,9 +33,10 @@ class LocalRay:
     """A head that offers nothing, and the workers that are added to it."""
 
     def __init__(self, ip: str = LOOPBACK) -> None:
-        self._ip, self._port = ip, free_port()
+        self._ip = ip
+        self._port = free_port()
         self.address = f"{ip}:{self._port}"
-        # Short, since Ray's socket paths begin with it.
+        # The path must be short, since Ray's socket paths begin with it.
         self.folder = Path(tempfile.mkdtemp(prefix="ray"))
         # Where this file is missing, a head asks three clouds' metadata services where it runs.
         (self.folder / "ray_bootstrap_config.yaml").write_text("{}\n")
@@ -74,7 +75,7 @@ class LocalRay:
         within: Sequence[str] = (),
         env: Mapping[str, str] | None = None,
     ) -> None:
-        """`within` is a command that runs the rest of its arguments."""
+        """Start a worker. `within` is a command prefix, such as one from `Namespaces.on`."""
         env = {"XDG_CACHE_HOME": str(self.cache_of(name)), **(env or {})}
         self._start(name, ip, cores, [f"--address={self.address}"], within, env)
 
@@ -82,12 +83,12 @@ class LocalRay:
         return self.folder / f"{name}-cache"
 
     def kill(self, name: str) -> None:
-        """With all that it started. `ray stop` would end every Ray on this machine."""
+        """Kill a head or worker, and its children. `ray stop` would end every Ray here."""
         process = self.processes.pop(name)
         with contextlib.suppress(psutil.NoSuchProcess):
-            for each in process.process_tree():
+            for member in process.process_tree():
                 with contextlib.suppress(psutil.NoSuchProcess):
-                    each.kill()
+                    member.kill()
         process.stop()
 
     def _start(

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
-from ainode_batching._client import call as python_pipe
+from ainode_batching._client import call as client_call
 from ainode_batching.client import FleetWarning, fleet_evaluate, fleet_forecast
 from iotdb.ainode.core.inference.api import InferenceError, ModelFacts, Ragged
 from iotdb.ainode.core.inference.api.call import Answer
@@ -49,12 +49,12 @@ def repeat_season(call):
 class RepeatingNode:
     max_horizon: int = 2880
     calls: list = field(default_factory=list)
-    """Those that a model was given."""
+    """The calls that reached a model."""
     refusals: list = field(default_factory=list)
     """The status code of each frame that was refused."""
 
     def install(self, monkeypatch):
-        monkeypatch.setattr(python_pipe, "NodeConnection", lambda *_: _Connection(self))
+        monkeypatch.setattr(client_call, "NodeConnection", lambda *_: _Connection(self))
         return self
 
     def forecast(self, data, model_id="repeater", **arguments):
@@ -110,7 +110,7 @@ def until(end, days, step="h", zone="Europe/Berlin"):
 
 
 def meters(**series):
-    """Each is its times and values, or only times, for values that differ and have no pattern."""
+    """Return a frame of meters. Each is (times, values), or only times, with random values."""
     frames = []
     for name, rows in series.items():
         if not isinstance(rows, tuple):

@@ -208,7 +208,7 @@ class FakePool:
 
     def _advance(self, job, command):
         """Run one step of the job. Return the work done, and the job's outcome."""
-        (name, facts) = self.strategy
+        name, facts = self.strategy
         requests = self._series[job]
         initial = sum_footprints(
             [find_batcher(name).footprint(facts, request) for request in requests]

@@ -28,7 +28,8 @@ class Seen:
 
 def sums(seen):
     """Each target is the sum of the series' first one, at times 0, 1, 2 and so on."""
-    rows, length = seen.rows, int(seen.rows.head["arguments"]["output_length"])
+    rows = seen.rows
+    length = int(rows.head["arguments"]["output_length"])
     totals = np.diff(np.nancumsum([0, *rows.doubles[0]])[rows.offsets])
     times = np.tile(np.arange(length), (1, rows.series))
     values = np.tile(totals.repeat(length), (len(rows.doubles), 1))
@@ -37,10 +38,12 @@ def sums(seen):
 
 
 class ScriptedNode(socketserver.ThreadingTCPServer):
-    """`script` gets each chunk, and returns the reply's bytes or raises an InferenceError.
-    With ConnectionAbortedError it hangs up.
+    """An RPC server that passes each chunk to `script`.
 
-    Layouts, and the rows of series that the pipe gave up on, come from the real function.
+    The script returns the reply's bytes, raises InferenceError to refuse, or raises
+    ConnectionAbortedError to hang up.
+
+    Layouts, and the rows of series that the client gave up on, come from the real function.
     """
 
     daemon_threads = True
@@ -54,13 +57,16 @@ class ScriptedNode(socketserver.ThreadingTCPServer):
     def __exit__(self, *_):
         self.shutdown()
         self.server_close()
-        # Or the DataNode's pool would go on using them.
+        # Otherwise the DataNode's pool would go on using them.
         for connection in self.connections:
             with contextlib.suppress(OSError):
                 connection.shutdown(socket.SHUT_RDWR)
 
     def reset(self):
-        self.script, self.decode, self.checks, self.chunks = sums, frame.decode, [], []
+        self.script = sums
+        self.decode = frame.decode
+        self.checks = []
+        self.chunks = []
 
     def join(self, cluster, home):
         (home / "conf").mkdir()

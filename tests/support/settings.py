@@ -26,5 +26,5 @@ def settings_from(content="", resources=None):
 
 
 def settings_with(resources=None, **keys):
-    """Keys without their `ain_inference_` prefix."""
+    """Return the settings for these keys, which lack their `ain_inference_` prefix."""
     return settings_from("".join(f"ain_inference_{k}={v}\n" for k, v in keys.items()), resources)

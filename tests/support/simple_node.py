@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from ainode_batching._client import call as python_pipe
+from ainode_batching._client import call as client_call
 from ainode_batching.client import (
     FleetError,
     FleetWarning,
@@ -33,7 +33,9 @@ FACTS = {
 
 def model(call):
     """Each hour's median, with quantiles at 10 times their level's distance from a half."""
-    ends, parts, failures = np.cumsum(call.points), [], {}
+    ends = np.cumsum(call.points)
+    parts = []
+    failures = {}
     for number, (end, points, horizon) in enumerate(
         zip(ends, call.points, call.horizons, strict=True)
     ):
@@ -89,7 +91,7 @@ def simple_node():
                 return reply
 
     with pytest.MonkeyPatch.context() as patch, warnings.catch_warnings():
-        patch.setattr(python_pipe, "NodeConnection", Connection)
+        patch.setattr(client_call, "NodeConnection", Connection)
         warnings.simplefilter("ignore", FleetWarning)
         yield node
 

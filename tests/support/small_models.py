@@ -30,7 +30,7 @@ def small_chronos2(published, folder):
 
 
 def small_chronos3(folder, width=40, head_size=20, layers=2, **changes):
-    """In float16, as published. Every gain is far enough from 1 for its absence to show."""
+    """Write a small Chronos-3, in float16 as published. Its gains vary, so omitting one shows."""
     config = make_config(width, layers, head_size, text_width=8) | changes
     draw = torch.Generator().manual_seed(0)
     weights = {}
@@ -49,8 +49,8 @@ def small_chronos3(folder, width=40, head_size=20, layers=2, **changes):
 def small_bolt(folder):
     published = get_benchmark("chronos_bolt")
     changes = {"d_model": 40, "d_ff": 56, "d_kv": 20, "num_heads": 2, "num_layers": 2}
-    own = published.config["chronos_config"] | {"quantiles": [0.1, 0.5, 0.9]}
-    changes |= {"num_decoder_layers": 2, "chronos_config": own}
+    chronos_config = published.config["chronos_config"] | {"quantiles": [0.1, 0.5, 0.9]}
+    changes |= {"num_decoder_layers": 2, "chronos_config": chronos_config}
     sizes = {512: 40, 2048: 56, 8: 2, 576: 192}
     return _shrunk(folder, published.config | changes, published.shapes, sizes)
 
@@ -69,7 +69,8 @@ def small_timesfm(folder):
 
 
 def _shrunk(folder, config, shapes, sizes):
-    draw, weights = torch.Generator().manual_seed(0), {}
+    draw = torch.Generator().manual_seed(0)
+    weights = {}
     for name, published in shapes.items():
         shape = [sizes.get(size, size) for size in published]
         noise = torch.randn(shape, generator=draw) * 0.6 / shape[-1] ** 0.5

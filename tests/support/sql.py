@@ -22,7 +22,7 @@ def execute(cluster, sql):
 
 
 def node_states(cluster):
-    """By type of node."""
+    """Return the status of each type of node in the cluster."""
     nodes = tree(cluster, "SHOW CLUSTER")
     return dict(zip(nodes["NodeType"], nodes["Status"], strict=True))
 

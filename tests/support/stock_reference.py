@@ -104,13 +104,16 @@ def write_models():
 
 
 def write_answers():
-    manager, answers, pipelines = stock("manager.model_manager").ModelManager(), [], {}
+    manager = stock("manager.model_manager").ModelManager()
+    answers = []
+    pipelines = {}
     load = stock("inference.pipeline.pipeline_loader").load_pipeline
     for model, series, horizon, options in pickle.loads((HOME / "requests.pickle").read_bytes()):
         info = manager.get_model_info(model)
         if model not in pipelines or info.model_type == "sktime":
             pipelines[model] = load(info, torch.device("cpu"))
-        pipeline, arguments = pipelines[model], {"output_length": horizon, **options}
+        pipeline = pipelines[model]
+        arguments = {"output_length": horizon, **options}
         torch.manual_seed(options.get("seed", 2021))
         np.random.seed(options.get("seed", 2021))
         inputs = pipeline.preprocess([{"targets": torch.tensor(series).float()}], **arguments)

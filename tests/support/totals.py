@@ -9,6 +9,6 @@ ROWS = 337
 TIMES = T0 + HOUR * np.arange(ROWS)
 DAILY_USE = 3 + np.sin(np.arange(24) * np.pi / 12)
 USE = np.resize(DAILY_USE, ROWS + 72)
-"""In the hour that begins at each row."""
+"""The use in the hour that begins at each row."""
 TOTAL = 2000 + USE.cumsum() - USE
-"""It goes on for three days after the rows."""
+"""The running total, which goes on for three days after the rows."""

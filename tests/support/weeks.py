@@ -15,7 +15,7 @@ WEEK = 168
 
 
 def office(region, last_day, days=22, freq="h", zone=None, seed=0, noise=1.0, days_off=()):
-    """It is busy around noon on the region's working days, up to the end of `last_day`."""
+    """Return an office's load through `last_day`. It is busy on the region's working days."""
     end = pd.Timestamp(last_day) + pd.Timedelta(days=1)
     start = end - pd.Timedelta(days=days)
     times = pd.date_range(start, end, freq=freq, tz=zone, inclusive="left")
@@ -58,6 +58,6 @@ def add_weekly_model(patch):
 
 
 def mean_error(result):
-    """Of a backtest."""
+    """Return the mean absolute error of a backtest."""
     assert set(result["status"]) == {"ok"}
     return (result["kw"] - result["kw_actual"]).abs().mean()

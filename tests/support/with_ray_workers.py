@@ -1,6 +1,8 @@
-"""The command, of this checkout or of c9de4fe, with Ray workers that only announce themselves.
+"""Runs `ainode-batching` with Ray workers that only announce themselves.
 
 with_ray_workers.py NAME,NAME [--c9de4fe] start ...
+
+Pass --c9de4fe if the source on PYTHONPATH is of that commit, whose modules had other names.
 """
 
 import asyncio

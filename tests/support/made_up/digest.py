@@ -1,4 +1,4 @@
-"""`fleet_digest`, which uses all that a frame can carry. No pipe knows it."""
+"""`fleet_digest`, which uses all that a frame can carry. Neither client has code for it."""
 
 import numpy as np
 
@@ -19,12 +19,14 @@ class Digest:
     )
 
     def __init__(self, invocation, get_facts, max_horizon):
-        roles, models = ColumnRoles(invocation), invocation.text("models").split(";")
+        roles = ColumnRoles(invocation)
+        models = invocation.text("models").split(";")
         self.above = float(invocation.text("above", "0"))
         self.strict = invocation.text("strict").lower() == "true"
         outputs = [("at", "timestamp"), ("loud", "text"), ("size", "integer"), ("odd", "boolean")]
         outputs += [(f"by_{model}", "double") for model in models]
-        doubles, texts = roles.take_remaining_numbers(), [roles.names.index("note")]
+        doubles = roles.take_remaining_numbers()
+        texts = [roles.names.index("note")]
         self.layout = Layout(roles.keys, roles.time, doubles, texts, outputs, 0, 1)
         self.empty_calls = [Call(Batch.empty(Params(model))) for model in models]
 
@@ -32,14 +34,18 @@ class Digest:
         return 0, self.steps(rows)
 
     def steps(self, rows):
-        (times,), (values,), (texts,) = rows.integers, rows.doubles, rows.texts
-        notes, points = np.array(texts.values(), object).repeat(texts.counts), np.diff(rows.offsets)
+        (times,) = rows.integers
+        (values,) = rows.doubles
+        (texts,) = rows.texts
+        notes = np.array(texts.values(), object).repeat(texts.counts)
+        points = np.diff(rows.offsets)
         if self.strict and None in notes:
             raise InvalidRequest("A note is missing.")
         nexts = []
-        for check in self.empty_calls:
-            ones = [1] * rows.series
-            output = yield Call(Batch.from_arrays(check.batch.params, rows.doubles, points, ones))
+        horizons = [1] * rows.series
+        for empty_call in self.empty_calls:
+            params = empty_call.batch.params
+            output = yield Call(Batch.from_arrays(params, rows.doubles, points, horizons))
             nexts.append(output.values[0].repeat(points))
         kept = values > self.above
         sizes = np.array([NULL if note is None else len(note) for note in notes], np.int64)
