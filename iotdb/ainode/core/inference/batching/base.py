@@ -41,8 +41,8 @@ class Batcher(ABC):
         """Return what the request costs, and a key that says which others may share its step.
 
         This runs in the node's event loop, so keep it cheap. If it reads only shapes and options,
-        its result is cached for all requests that have the same. If it reads values or
-        `request.id`, it is called for each series.
+        its result is cached for all requests that have the same shapes and options. If it reads
+        values or `request.id`, it is called for each series.
         """
 
     @abstractmethod
@@ -116,7 +116,7 @@ class Model:
     def pipeline(self) -> SeededPipeline:
         """The model's reference pipeline, loaded on first use.
 
-        Without one, our executor runs it.
+        If the host has no pipeline for the model, our executor stands in for it.
         """
         return SeededPipeline(self._open_pipeline())
 

@@ -186,7 +186,7 @@ def _checked_outcome(outcome: object, shape: tuple[int, int]) -> Series | Footpr
     try:
         answer = np.asarray(outcome, np.float64)
     except (TypeError, ValueError) as error:
-        raise WrongOutcomes(f"an answer is no array of numbers ({describe(error)})") from error
+        raise WrongOutcomes(f"an answer is not an array of numbers ({describe(error)})") from error
     if answer.shape != shape:
         raise WrongOutcomes(f"an answer has the shape {answer.shape}, not {shape}")
     return answer

@@ -39,24 +39,28 @@ def find_batcher(name: str) -> type[Batcher]:
     return find_class(name, Batcher, _FASTEST_FIRST)
 
 
-def strategies_to_try(readings: Sequence[ModelFacts], wanted: str) -> list[Strategy]:
+def strategies_to_try(candidates: Sequence[ModelFacts], wanted: str) -> list[Strategy]:
     """Return the strategies to try, fastest first and safest last.
 
-    `readings` holds the sets of facts that may describe the model, best first. `wanted` is the
-    configured batcher: "auto", the fastest built-in one to allow, or a user's `module:Class`.
+    `candidates` holds the sets of facts that may describe the model, best first. `wanted` is the
+    configured batcher: "auto", a built-in name, or a user's `module:Class`. A built-in name rules
+    out the strategies that are faster than it.
     """
     built_in = list(_FASTEST_FIRST)
     allowed = built_in[built_in.index(wanted) :] if wanted in built_in else built_in
     strategies = [
-        Strategy(name, facts) for facts in readings for name in facts.strategies if name in allowed
+        Strategy(name, facts)
+        for facts in candidates
+        for name in facts.strategies
+        if name in allowed
     ]
     # The last resort is used without a self-check, so it must not batch.
     if not strategies or strategies[-1].batcher != "single":
-        strategies.append(Strategy("single", readings[-1]))
+        strategies.append(Strategy("single", candidates[-1]))
     is_custom = wanted not in (*built_in, "auto")
     can_batch = len(strategies) > 1
     # A user's batcher is written for a network's passes, so it does not replace a model's fits.
-    is_fitted = isinstance(readings[0], FittedFacts)
+    is_fitted = isinstance(candidates[0], FittedFacts)
     if is_custom and can_batch and not is_fitted:
-        return [Strategy(wanted, readings[0]), *strategies]
+        return [Strategy(wanted, candidates[0]), *strategies]
     return strategies
