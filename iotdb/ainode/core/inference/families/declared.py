@@ -26,7 +26,11 @@ class DeclaredFacts(ModelFacts):
     "left_pad_nan", leading NaNs do not change its answer, so shorter inputs are padded with them.
     """
     horizons: str = "same"
-    """With "prefix", a shorter horizon's answer is the start of a longer one's, so both share."""
+    """Which horizons may share a batch.
+
+    With "same", only equal ones do. With "prefix", all do, since a shorter horizon's answer is the
+    start of a longer one's.
+    """
 
     @classmethod
     def from_config(cls, config: Mapping[str, Any]) -> ModelFacts:

@@ -52,8 +52,8 @@ class QuantileFacts(PackableFacts):
     def outputs_of(self, distribution: Series, levels: Sequence[float]) -> Series:
         """Return an answer's rows: the point forecast, and then the quantiles at `levels`.
 
-        `distribution` is [..., the model's levels, points], and the result is [..., 1 +
-        len(levels), points].
+        `distribution` is [..., the model's levels, points], and the result is
+        [..., 1 + len(levels), points].
         """
         if 0.5 in self.quantiles:
             point = distribution[..., [self.quantiles.index(0.5)], :]

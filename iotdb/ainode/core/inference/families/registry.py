@@ -111,7 +111,7 @@ def read_candidate_facts(
 
 
 def _drop_unsupported_packing(model_id: str, facts: ModelFacts, has_pipeline: bool) -> ModelFacts:
-    """Take `packed`, the first strategy, from a model whose config the executor cannot run."""
+    """Remove `packed`, the first strategy, if the executor cannot run the model's config."""
     if not isinstance(facts, PackableFacts) or not facts.unsupported:
         return facts
     if not has_pipeline:

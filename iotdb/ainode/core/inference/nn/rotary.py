@@ -20,7 +20,8 @@ def pair_up(projection: Tensor, heads: int) -> Tensor:
     return projection.unflatten(0, (heads, 2, -1)).transpose(1, 2).flatten(0, 2)
 
 
-def _pair_up_query_and_key(projections: Sequence[Tensor], heads: int) -> list[Tensor]:
+def pair_up_query_and_key(projections: Sequence[Tensor], heads: int) -> list[Tensor]:
+    """Return the query, key and value projections, with `pair_up` applied to the first two."""
     query, key, value = projections
     return [pair_up(query, heads), pair_up(key, heads), value]
 
@@ -39,7 +40,7 @@ class Rotary:
 
 
 class RotaryQkv:
-    """Projects a layer's queries, keys and values, and gives the first two rotary positions.
+    """Projects a layer's queries, keys and values, and rotates the queries and keys by position.
 
     The last layer needs every token's key and value, but queries only for the tokens that are read.
     """
@@ -55,9 +56,9 @@ class RotaryQkv:
         """`weights` and `biases` are the query's, the key's and the value's, in that order."""
         self._kernels = kernels
         self._heads = heads
-        weights = _pair_up_query_and_key(weights, heads)
+        weights = pair_up_query_and_key(weights, heads)
         if biases:
-            biases = _pair_up_query_and_key(biases, heads)
+            biases = pair_up_query_and_key(biases, heads)
         self._separate_query: Linear | None = None
         if last:
             self._separate_query = kernels.linear(weights[0], biases[0] if biases else None)

@@ -16,7 +16,10 @@ _PIPELINE_CLASS = "Chronos2Pipeline"
 
 @dataclass(frozen=True, kw_only=True)
 class Chronos2Facts(EncoderFacts):
-    """Through the pipeline, horizons share a batch if they need equally many output patches."""
+    """Chronos-2's options, and which requests its pipeline can run together.
+
+    Horizons share a batch there if they need equally many output patches.
+    """
 
     @classmethod
     def from_config(cls, config: Mapping[str, Any]) -> ModelFacts:

@@ -118,7 +118,8 @@ class Chronos3Facts(EncoderFacts):
         return super().tokens_by_series(batch) * factors * Switches.from_options(options).max_views
 
     def merge_key(self, request: Request) -> Hashable:
-        # This also decides the number of patches without upsampling, and whether a horizon has any.
+        # Horizons with equal keys also agree on whether they allow upsampling, and on how many
+        # patches they need without it.
         return self.patches(UPSAMPLING * request.horizon)
 
     def _keeps_a_constant(self, options: Mapping[str, Any]) -> bool:

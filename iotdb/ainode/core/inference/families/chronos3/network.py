@@ -43,7 +43,7 @@ _MIN_SPREAD = 1e-3
 
 
 class _TimePhases(NamedTuple):
-    """Each token's rotation. The length of a query's phases is the sharpness of its attention."""
+    """Each token's rotation. A query's phases are also scaled by its attention's sharpness."""
 
     queries: Tensor
     keys: Tensor

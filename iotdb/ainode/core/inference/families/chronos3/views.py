@@ -17,7 +17,7 @@ from ...api.ragged import Counts, Flags, spans, starts_of
 from . import trend
 from .facts import Chronos3Facts, Switches
 
-# From here on float32 holds only whole numbers, so it says nothing about the series.
+# From this size on, every float32 is a whole number, so the float64 value must be tested instead.
 _FIRST_COARSE_FLOAT32 = 2**23
 
 
@@ -66,10 +66,9 @@ class Views:
         """Return what the first pass reads, as one batch for each view in `series`."""
         batch = self._batch
         params = replace(batch.params, quantiles=self._levels)
-        # A longer series is upsampled only if all before its last steps is a gap.
-        points = self._points
+        # If an upsampled series is longer than this, the excess is a leading gap, and is cut off.
         longest = self._facts.longest_upsampled_history
-        points = np.where(self._factors > 1, np.minimum(points, longest), points)
+        points = np.where(self._factors > 1, np.minimum(self._points, longest), self._points)
         horizons = np.array(batch.horizons)
         inputs = []
         for view, series in self.series.items():

@@ -63,7 +63,7 @@ class EncoderFacts(QuantileFacts):
             **super().option_readers(),
             "max_output_patches": whole_number(1, 1024),
             "unrolled_quantiles": self._read_quantiles,
-            # It does not change a lone request's answer, so it does not reach the model.
+            # This option does not change a lone request's answer, so it is not passed on.
             "batch_size": validate_only(whole_number(1, MAX_POINTS)),
         }
 

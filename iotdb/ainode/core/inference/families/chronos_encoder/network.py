@@ -16,7 +16,7 @@ from ...nn.kernels import Kernels, Norm, Operand
 from ...nn.launch import Forward, Inputs, Work
 from ...nn.linear import Linear
 from ...nn.patches import cut_patches, standard_scaling
-from ...nn.rotary import pair_up
+from ...nn.rotary import pair_up_query_and_key
 from ..t5 import fold_norm_gain
 from .facts import EncoderFacts
 from .rows import Variant
@@ -35,7 +35,7 @@ class TokenLayout:
         queries = inputs["outputs" if outputs_only else "lengths"]
         self.along_time = kernels.attention(queries, inputs["lengths"])
         self.univariate: int | None = None
-        """How many tokens the one-column series have. They come first. None if all are such."""
+        """How many leading tokens belong to one-column series, or None if all of them do."""
         if variant.univariate is not None:
             prefix = "kept_" if outputs_only else ""
             all_tokens, output_tokens = variant.univariate
@@ -117,11 +117,8 @@ class ColumnAttention:
 
 def attention_weights(checkpoint: Checkpoint, part: str) -> list[Tensor]:
     """Return the query, key and value matrices, with each rotary pair of rows side by side."""
-    query, key, value = (
-        fold_norm_gain(checkpoint, part, f"self_attention.{name}") for name in "qkv"
-    )
-    heads = checkpoint.config["num_heads"]
-    return [pair_up(query, heads), pair_up(key, heads), value]
+    weights = [fold_norm_gain(checkpoint, part, f"self_attention.{name}") for name in "qkv"]
+    return pair_up_query_and_key(weights, checkpoint.config["num_heads"])
 
 
 def block_norms(checkpoint: Checkpoint, is_last: bool) -> tuple[Norm, Norm]:

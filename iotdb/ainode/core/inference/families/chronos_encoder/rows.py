@@ -15,7 +15,7 @@ from ...nn.patches import TOKEN_ARRAYS, TOKEN_BUCKETS, with_registers, without_g
 from .facts import EncoderFacts
 
 _PEER_ARRAYS = "order", "places", "sizes", "peer_counts"
-# A recorded graph has room for one row for every few tokens, and for this many output tokens.
+# A recorded graph has room for one row for every few tokens, and for at least this many outputs.
 _TOKENS_PER_GRAPH_ROW = 4
 _MIN_GRAPH_OUTPUTS = 24
 
@@ -24,7 +24,7 @@ class Variant(NamedTuple):
     """What decides which operations a pass runs, beyond the shapes of its arrays."""
 
     univariate: tuple[int, int] | None = None
-    """How many tokens and output tokens the one-column series have. None if all are such."""
+    """How many tokens and output tokens belong to one-column series, or None if all of them do."""
     median_only: bool = False
 
 

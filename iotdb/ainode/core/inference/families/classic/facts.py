@@ -38,7 +38,7 @@ class ClassicFacts(FittedFacts):
         return 2
 
     def max_rows(self, options: Options) -> int:
-        """Return the rows at which a fit would take about 1 GiB, or most of the timeout."""
+        """Return the most rows to accept. More would take over 1 GiB, or most of the timeout."""
         return MAX_POINTS
 
     def check_values(self, series: Series, options: Options) -> None:

@@ -20,6 +20,7 @@ from .options import LONGEST_PERIOD, number, odd, orders
 _MAX_ARIMA_CELLS = 8_000_000
 # Finding ARIMA's starting values takes a time that grows with the cube of its states.
 _MAX_ARIMA_STATES = 400
+# These are the coefficient, the mean and the variance.
 _AUTOREGRESSION_PARAMETERS = 3
 # Our smoothing fit's time grows with the cube of the period, and statsmodels' does not.
 _LONGEST_SOLVED_PERIOD = 300
@@ -27,13 +28,14 @@ _LONGEST_SOLVED_PERIOD = 300
 
 @dataclass(frozen=True, kw_only=True)
 class _ForecasterFacts(ClassicFacts):
-    """Fits whose time can be predicted share a step.
+    """A classic forecaster, whose cost is the estimated time of its fit.
 
-    A library's optimiser may take a hundred times as long as usual, so such a fit runs alone, and
-    no other caller's answer waits for it.
+    Fits whose time can be predicted share a step. A library's optimiser may take a hundred times as
+    long as usual, so such a fit runs alone, and no other caller's answer waits for it.
     """
 
-    # The setting for a batch's points then allows about as long a step as it does for a network.
+    # A fit has no patches, but the limit on a batch's points is divided by this to get tokens.
+    # With this value, the limit allows about as long a step as it does for a network.
     patch_points: int = 512
     strategies: tuple[str, ...] = ("fitted", "single")
 
@@ -91,7 +93,7 @@ class NaiveFacts(_ForecasterFacts):
         window = options.get("window_length", 1)
         if not request.quantiles:
             return max(period, window)
-        # The band comes from past errors, so there must be one.
+        # The band comes from past errors, so the input must be long enough to give one.
         if strategy == "drift":
             return max(window, 3)
         if strategy == "mean" and period == 1:

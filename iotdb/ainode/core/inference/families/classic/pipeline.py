@@ -23,7 +23,7 @@ class ClassicPipeline:
 
     def forecast(self, requests: Sequence[Request]) -> list[Series]:
         """Return each request's answer."""
-        # The libraries warn of every fit that stops short, and nobody could tell whose it was.
+        # The libraries warn of each fit that does not converge, but cannot say for which request.
         with warnings.catch_warnings(action="ignore"):
             return [_answer(request) for request in requests]
 
@@ -53,7 +53,8 @@ class ClassicPipeline:
 def open_pipeline(model_id: str, device: str, folder: str) -> ClassicPipeline:
     """Return the pipeline, with this model's libraries loaded."""
     pipeline = ClassicPipeline()
-    # A first fit imports what this model needs, which would delay a request or be interrupted.
+    # A trial fit imports what this model needs. During a request, the imports would delay it, and
+    # could be interrupted.
     pipeline.forecast([Request(-1, model_id, 2 + np.sin(np.arange(32.0))[None], 1)])
     # Each worker has one core, and BLAS threads that spin would take the others'.
     threadpool_limits(1)

@@ -18,9 +18,10 @@ _PATHS = 9
 
 @dataclass(frozen=True, kw_only=True)
 class Moirai2Facts(ModelFacts):
-    """Inputs of any length share a batch, since the pipeline masks whole missing patches.
+    """Moirai 2's limits and costs, and which requests its pipeline can run together.
 
-    Our padding therefore fills an input's first patch, and no more.
+    Inputs of any length share a batch, since the pipeline masks whole missing patches. Our padding
+    therefore fills an input's first patch, and no more.
     """
 
     fills_horizon: bool = True

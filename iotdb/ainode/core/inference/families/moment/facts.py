@@ -15,7 +15,10 @@ _CONTEXT_POINTS = 512
 
 @dataclass(frozen=True, kw_only=True)
 class MomentFacts(ModelFacts):
-    """Inputs of any length share a batch, since the pipeline pads each to 512 points itself."""
+    """MOMENT's limits and costs, and which requests its pipeline can run together.
+
+    Inputs of any length share a batch, since the pipeline pads each to 512 points itself.
+    """
 
     accepts_gaps: bool = False
     fills_horizon: bool = True

@@ -18,8 +18,9 @@ _DEFAULT_SAMPLES = 10
 
 @dataclass(frozen=True, kw_only=True)
 class SundialFacts(ThumlFacts):
-    """Only inputs of equal length share the pipeline's batch, since padding changes the answer.
+    """Sundial's options and costs, and which requests its pipeline can run together.
 
+    Only inputs of equal length share the pipeline's batch, since padding changes the answer.
     Under one seed, a shorter horizon's answer is the start of a longer one's.
     """
 

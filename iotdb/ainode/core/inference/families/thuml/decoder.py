@@ -49,14 +49,14 @@ class _Layer:
         self._down = checkpoint.linear(f"{prefix}.ffn_layer.down_proj")
 
     def __call__(
-        self, hidden: Tensor, normed: Operand, phases: Tensor, attend: Attention, ends: Tensor
+        self, hidden: Tensor, normed: Operand, phases: Tensor, attend: Attention, last_rows: Tensor
     ) -> tuple[Tensor, Operand]:
         """Return the next hidden states and their norm.
 
-        The last layer computes only each series' last token, whose indices are `ends`.
+        The last layer computes only each series' last token, whose indices are `last_rows`.
         """
         kernels = self._kernels
-        hidden, queries, keys_values = self._qkv(hidden, normed, phases, ends)
+        hidden, queries, keys_values = self._qkv(hidden, normed, phases, last_rows)
         attended = attend(queries, keys_values, self._index)
         hidden, normed = kernels.add_normalise(
             self._attention_out, attended, hidden, self._after_attention

@@ -13,9 +13,10 @@ from ..thuml.facts import ThumlFacts, decoder_fields
 
 @dataclass(frozen=True, kw_only=True)
 class TimerFacts(ThumlFacts):
-    """Timer-XL reads whole patches only, and drops the oldest points that fill none.
+    """Timer-XL's options and costs, and which requests its pipeline can run together.
 
-    With one output head, a shorter horizon's answer is the start of a longer one's.
+    It reads whole patches only, and drops the oldest points that are left over. With one output
+    head, a shorter horizon's answer is the start of a longer one's.
     """
 
     head_points: tuple[int, ...]

@@ -17,10 +17,11 @@ from ..quantiles import QuantileFacts
 class TimesFmFacts(DecoderFacts, QuantileFacts):
     """TimesFM's sizes and limits. Every series costs two sequences: itself and its negative.
 
-    Its answer depends on the input's level, since a series with no negative value is forecast with
-    none.
+    Its answer depends on the input's level, since a series with no negative value gets no negative
+    forecast.
     """
 
+    # This repeats `QuantileFacts`, since the default that `DecoderFacts` inherits would win.
     gives_quantiles: bool = True
     sequences: int = 2
     step_points: int

@@ -49,14 +49,14 @@ class _Layer:
         self._after_mlp = replace(_NORM, branch_gain=tensor("post_ff_ln.scale"))
 
     def __call__(
-        self, hidden: Tensor, normed: Operand, phases: Tensor, attend: Attention, ends: Tensor
+        self, hidden: Tensor, normed: Operand, phases: Tensor, attend: Attention, last_rows: Tensor
     ) -> tuple[Tensor, Operand]:
         """Return the next hidden states and their norm.
 
-        The last layer computes only each sequence's last token, whose indices are `ends`.
+        The last layer computes only each sequence's last token, whose indices are `last_rows`.
         """
         kernels = self._kernels
-        hidden, queries, keys_values = self._qkv(hidden, normed, phases, ends)
+        hidden, queries, keys_values = self._qkv(hidden, normed, phases, last_rows)
         kernels.normalise_heads(queries, self._query_norm)
         kernels.normalise_heads(keys_values[:, : self._heads], _NORM)
         attended = attend(queries, keys_values, self._index)

@@ -14,9 +14,10 @@ from ..padding import pad_to_whole_patches
 
 @dataclass(frozen=True, kw_only=True)
 class TotoFacts(ModelFacts):
-    """Inputs share a batch if they have equally many columns and patches.
+    """Toto's options and costs, and which requests its pipeline can run together.
 
-    Padding may only fill the first patch, since the model would attend to a whole patch of padding.
+    Inputs share a batch if they have equally many columns and patches. Padding may only fill the
+    first patch, since the model would attend to a whole patch of padding.
     """
 
     fills_horizon: bool = True

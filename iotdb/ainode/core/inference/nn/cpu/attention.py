@@ -135,7 +135,7 @@ def _exp(x: np.float32) -> np.float32:
 
 @njit(fastmath={"contract"})
 def _scores_to_weights(scores: Floats, weight_sums: Floats) -> None:
-    """Do a softmax over the keys in place, but write each query's divisor to `weight_sums`."""
+    """Do a softmax over the keys in place, without dividing. Write the sums to `weight_sums`."""
     highest = repeat(-np.inf, _TILE)
     for start in range(0, scores.size, _TILE):
         highest = maximum(highest, load(scores, start, _TILE))
@@ -193,7 +193,7 @@ def _attend(
         end_key = first_key + key_counts[sequence]
         for head in range(heads):
             for tile_start in range(first_query, end_query, _TILE):
-                # In a tile that is not full, the other elements are stale, and nothing reads them.
+                # A tile that is not full also computes on stale elements, but discards the results.
                 tile = slice(tile_start, min(tile_start + _TILE, end_query))
                 tile_queries = tile.stop - tile.start
                 for query in range(tile_queries):

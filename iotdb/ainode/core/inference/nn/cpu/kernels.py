@@ -19,7 +19,7 @@ _ABSENT = np.empty(0, np.float32)
 
 
 class CpuKernels(Kernels):
-    """Kernels whose products, norms and short attention are compiled for this processor."""
+    """Kernels whose products, norms and attention are compiled for this processor."""
 
     float32_layer = PanelLinear
     attention_plan = CpuAttention

@@ -9,7 +9,7 @@ from hmmlearn.hmm import GMMHMM, GaussianHMM
 
 from ....api import Request, Series
 
-# It logs each fit that stops short, and nobody could tell whose that was.
+# hmmlearn logs each fit that does not converge, but the line would not say for which request.
 logging.getLogger("hmmlearn").setLevel(logging.ERROR)
 
 
