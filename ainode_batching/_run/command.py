@@ -39,7 +39,7 @@ _MAX_DEFAULT_PARALLEL = 8
 
 
 def run(arguments: argparse.Namespace, as_of: str | None = None) -> int:
-    """Run or resume the job, and return the exit status. A new run has the instant `as_of`."""
+    """Run or resume the job, and return the exit status. `as_of` sets a new run's instant."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     statement = FleetStatement.read(arguments.file)
     _check_report(arguments.report, arguments.file)
@@ -161,8 +161,8 @@ def _check_flush(job: FleetJob) -> None:
         if failure.cause is Cause.FINAL:
             raise CommandError(
                 f"{job.name} cannot start. It flushes each slice, so that a DataNode's crash "
-                f"cannot lose rows that count as done. Grant that, or pass --no-flush. "
-                f"{failure}"
+                "cannot lose rows that count as done. Grant the user SYSTEM, which FLUSH needs, "
+                f"or pass --no-flush. {failure}"
             ) from None
 
 

@@ -20,7 +20,10 @@ _MAX_KEY_CHARS = 200_000
 
 
 class DeviceList:
-    """Devices, sorted by only the columns that tell series apart, so that none is cut in two."""
+    """Holds a table's devices in sorted order.
+
+    Their keys have only the columns that tell series apart, so no series is split between slices.
+    """
 
     def __init__(
         self, columns: Sequence[str], keys: Iterable[DeviceKey], where: str | None
@@ -49,8 +52,9 @@ class DeviceList:
     def fitting(self, devices: range) -> range:
         """Return as many of the first devices as one condition can name, and at least one.
 
-        They differ in one column, and take all devices below it. IoTDB's planner multiplies out an
-        OR across columns, which for a thousand devices takes minutes.
+        The condition fixes the leading columns, lists values for the next one, and leaves the rest
+        open. Any other would need an OR across columns, which IoTDB's planner multiplies out. For a
+        thousand devices that takes minutes.
         """
         sizes = itertools.accumulate(len(ascii(self.keys[i])) for i in devices)
         devices = devices[: max(1, sum(size <= _MAX_KEY_CHARS for size in sizes))]

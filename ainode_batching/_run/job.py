@@ -198,7 +198,7 @@ class FleetJob:
             return name
         clock_ms = self.clock().value // _NANOSECONDS_PER_MS
         oldest_ms = max(0, clock_ms - ttl_ms + min(_TTL_MARGIN_MS, ttl_ms // 2))
-        # A slice that is repeated must write over its failures' rows.
+        # A failure's row gets the run's instant, so that a repeated slice overwrites it.
         failure_ms = max(oldest_ms, pd.Timestamp(now).value // _NANOSECONDS_PER_MS)
         return name + Expiry(oldest_ms, failure_ms).as_suffix()
 

@@ -1,4 +1,4 @@
-"""Turns away a second start on this machine without IoTDB, whose query threads may all be busy."""
+"""Refuses a second start on this machine without asking IoTDB, whose query threads may be busy."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from .progress import AlreadyRunning
 def local_lock(job: str, name: str) -> Iterator[None]:
     """Hold the job on this machine. Raises AlreadyRunning if another process does."""
     with contextlib.ExitStack() as stack:
-        # If the folder is full or cannot be written, the progress table still does it.
+        # If the folder is full or cannot be written, the progress table still guards the job.
         with contextlib.suppress(OSError):
             path = cache_folder() / "runs" / job
             path.parent.mkdir(parents=True, exist_ok=True)

@@ -83,9 +83,9 @@ class UnfinishedRun(NamedTuple):
     start: ProgressRow
     """Its latest start."""
     slices: list[ProgressRow]
-    """The latest first."""
+    """Its `slice` rows, the latest first."""
     recent_instants: list[pd.Timestamp]
-    """Those of the job's latest runs, this one included, in ascending order."""
+    """The instants of the job's latest runs, this one included, in ascending order."""
 
 
 class Progress:
@@ -116,7 +116,10 @@ class Progress:
         return UnfinishedRun(start, rows_of_the_run("slice"), instants)
 
     def wait_until_free(self) -> int:
-        """Return the last turn that was taken. Raises AlreadyRunning."""
+        """Wait until the job's holder has stopped or is dead, and return its turn, or 0 if none.
+
+        Raises AlreadyRunning if the holder is alive.
+        """
         if not (start := _holder(self._recent_starts())):
             return 0
         holders_rows = f"{_since(start.time)} AND owner = {literal(start.owner)}"
@@ -135,7 +138,10 @@ class Progress:
 
     @contextlib.contextmanager
     def hold(self, turn: int, run: Mapping[str, Any]) -> Iterator[None]:
-        """Take that turn for the run that is described, and keep it. Raises AlreadyRunning."""
+        """Take that turn, and hold the job with heartbeats until the `with` block ends.
+
+        `run` goes into the `detail` of the `start` row. Raises AlreadyRunning.
+        """
         if not self._exists():
             self._database.execute(_CREATE)
         self.record("start", {**run, "turn": turn})
@@ -166,7 +172,10 @@ class Progress:
         time.sleep(0.002)
 
     def record_many(self, event: str, details: Sequence[Any]) -> None:
-        """Write a row for each detail, in the milliseconds after this start. It may be repeated."""
+        """Write a row for each detail, in the milliseconds after this start.
+
+        A second call overwrites the same rows, so it is safe to retry.
+        """
         first = self._own_start.time if self._own_start else self._database.clock()
         for offset in range(0, len(details), _ROWS_PER_INSERT):
             numbered = enumerate(details[offset : offset + _ROWS_PER_INSERT], offset + 1)
@@ -225,7 +234,7 @@ class Progress:
         ]
 
     def _exists(self) -> bool:
-        """Ask first, so that a user who may not create tables can use one that is there."""
+        """Return whether the table exists. If so, the user needs no right to create tables."""
         if not self._table_exists:
             self._table_exists = _lists_progress_table(self._database.query("SHOW TABLES"))
         return self._table_exists

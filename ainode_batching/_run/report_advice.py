@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from iotdb.ainode.core.inference.api.errors import printable
 
-# The SQL function gives this to someone who sent a statement by hand. A run sizes its own.
+# The SQL function's advice is for a statement sent by hand. A run sizes its slices by itself.
 _ADVICE_FOR_ONE_STATEMENT = re.compile(r" Select fewer series[^.]*\.?")
 
 

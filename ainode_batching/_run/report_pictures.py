@@ -77,13 +77,13 @@ def draw_pictures(job: FleetJob, now: str, totals: Totals) -> dict[str, list[Pic
     alarmed = [(alarm.key, "") for alarm in findings.alarms]
     named = {tuple(key) for key, _ in [*findings.doubts, *alarmed]}
     usual = [(key, "") for key in totals.with_status(OK).examples if tuple(key) not in named]
-    has_own_pictures = findings.alarms or findings.score_sums
+    has_alarms_or_scores = findings.alarms or findings.score_sums
     return {
         "alarms": artist.draw(artist.result, alarmed),
         "failures": artist.draw(artist.readings, failed),
         "doubts": artist.draw(artist.readings, findings.doubts),
         "hard": artist.draw(artist.readings, hard),
-        "usual": [] if has_own_pictures else artist.draw(artist.result, usual),
+        "usual": [] if has_alarms_or_scores else artist.draw(artist.result, usual),
     }
 
 

@@ -49,7 +49,7 @@ def score_rows(findings: Findings) -> list[ScoreRow]:
 
 
 def number_text(value: float) -> str:
-    """Return a score with three digits, or all its whole ones."""
+    """Format a score with three significant digits, or as a whole number from 100 on."""
     if math.isnan(value):
         return "none"
     return f"{value:,.0f}" if 100 <= abs(value) < 1e9 else f"{value:#.3g}"

@@ -56,8 +56,8 @@ def plan_run(
 ) -> RunPlan:
     """Resume the unfinished run if it is still wanted and valid, or else begin a new one.
 
-    A new run has the instant `as_of`, if that is given. `period_s` is how often the job runs,
-    which its earlier runs tell otherwise. Raises SqlFailure.
+    A new run has the instant `as_of`, if that is given. `period_s` is how often the job runs.
+    Without it, that is inferred from the earlier runs. Raises SqlFailure.
     """
     new_instant = as_of or job.now
     if not unfinished:
@@ -98,7 +98,7 @@ def _why_unwanted(
 ) -> str | None:
     instant = pd.Timestamp(run.start.detail["now"])
     if job.is_alert:
-        return "a job that looks for anomalies judges the present"
+        return "a job that looks for anomalies always runs as of the present"
     if as_of and instant > pd.Timestamp(as_of):
         return f"the run as of {as_of} comes first"
     last_progress = max([instant, *(row.time for row in run.slices)])
@@ -121,7 +121,7 @@ def _usual_period(instants: list[pd.Timestamp]) -> pd.Timedelta | None:
 
 
 def _slices_with_the_same_devices(job: FleetJob, run: UnfinishedRun) -> list[EndedSlice]:
-    """Return slices that share no device. Of two that do, the later repeated the earlier."""
+    """Return the slices in which no device has come or gone. Of two that overlap, the later."""
     slices = []
     covered = set[int]()
     for row in run.slices:

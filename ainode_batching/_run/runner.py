@@ -22,7 +22,7 @@ NOT_STORED = (
     "or another device's rows may have the same tags and times."
 )
 _POLL_S = 0.5
-# Another start takes over only after a much longer silence.
+# How often to check that we still hold the job. A takeover needs a much longer silence.
 _HOLD_CHECK_S = 1.0
 
 
@@ -31,8 +31,7 @@ class Runner:
 
     def __init__(self, job: FleetJob, progress: Progress, plan: RunPlan, flushing: bool) -> None:
         self.now = plan.now
-        self.repeats = 0
-        """How many statements have failed."""
+        self.failed_statements = 0
         self.totals = Totals()
         self.done = 0
         """How many devices have their outcome."""
@@ -99,14 +98,14 @@ class Runner:
         self._unrecorded.append(result.slice)
 
     def _slice_failed(self, devices: range, failure: SqlFailure, display: Display) -> None:
-        self.repeats += 1
+        self.failed_statements += 1
         self._trouble = str(failure)
         verdict = self._retries.failed(devices, failure)
-        # Of the search for a faulty device, only the result is news.
+        # While slices are halved to find a faulty device, only the result is worth a line.
         if verdict is Verdict.GIVEN_UP or failure.cause is not Cause.VALUE:
             display.say(f"{self._job.devices.name(devices)}: {verdict}. {self._trouble}")
         if verdict is Verdict.GIVEN_UP:
-            # That is no progress: if all devices fare so, the run stops and says why.
+            # This does not count as progress, so a run whose devices all fail stops and says why.
             ended = EndedSlice(devices)
             ended.fail(str(failure), [self._job.series_key(devices.start)])
             self._count(ended)
@@ -179,7 +178,7 @@ class Runner:
             for key in keys
         ]
         self._progress.record_many("failure", failures)
-        summary = {"where": self._job.where, "failed_statements": self.repeats}
+        summary = {"where": self._job.where, "failed_statements": self.failed_statements}
         self._progress.record("end", self._plan.as_json() | summary | self.totals.as_json())
         self._has_ended = True
 

@@ -57,7 +57,7 @@ def run(arguments: argparse.Namespace) -> int:
         status = CANNOT_START
         raise
     finally:
-        # The start that has the job will tell its own status.
+        # The start that holds the job will report its own status.
         if status != ALREADY_RUNNING:
             _report_exit_to_node(server, name, status, arguments.every or 0)
     return status

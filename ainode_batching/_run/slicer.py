@@ -30,7 +30,7 @@ class Slicer:
     def __init__(
         self, count: int, done: Iterable[range], fitting: Callable[[range], range], timeout_s: float
     ) -> None:
-        """Queue all of `count` devices but those that are done. A `timeout_s` of 0 is none."""
+        """Queue those of `count` devices that are not done. `timeout_s` is 0 for no timeout."""
         self._fitting = fitting
         self._waiting = deque[range]()
         start = 0
@@ -61,7 +61,7 @@ class Slicer:
         count = len(devices)
         self._passed_since_fault += count
         by_time = count * self._wanted_s / max(seconds, 1e-3)
-        # A statement has a cost of its own, which smaller ones would only pay more often.
+        # Each statement has a fixed cost, which smaller slices would only pay more often.
         if seconds < 2 * self._wanted_s:
             by_time = max(by_time, count)
         if seconds < self._wanted_s / 2:

@@ -61,7 +61,10 @@ class FleetStatement:
         """Read the statement from a UTF-8 file."""
         try:
             if file.stat().st_size > _MAX_FILE_BYTES:
-                raise CommandError(f"{file} is larger than {_MAX_FILE_BYTES >> 20} MiB.")
+                raise CommandError(
+                    f"{file} is larger than {_MAX_FILE_BYTES >> 20} MiB. Name the file that holds "
+                    "the job's one statement."
+                )
             return cls(file.read_text("utf-8-sig"))
         except (OSError, UnicodeError) as error:
             raise CommandError(f"Cannot read {file} as UTF-8 text: {error}") from None
@@ -169,7 +172,9 @@ class FleetStatement:
             if word in ("'", '"', "`"):
                 raise CommandError(f"The statement has a {word} that is not closed.")
             if word.startswith("{") and word not in (_SLICE, _NOW):
-                raise CommandError(f"The statement has {word}; it may have {_SLICE} and {_NOW}.")
+                raise CommandError(
+                    f"The statement has {word}, but the only placeholders are {_SLICE} and {_NOW}."
+                )
         if ";" in words or words[:2] != ["insert", "into"]:
             raise CommandError("The file must hold one statement, which begins with INSERT INTO.")
         if min(self._depths) < 0 or self._depths[-1]:

@@ -38,7 +38,7 @@ def write_page(monkeypatch):
         statement = SimpleNamespace(text=text, function="fleet_detect")
         job = SimpleNamespace(name=text, keys=[text], devices=range(1234), statement=statement)
         runner = SimpleNamespace(
-            totals=totals, now=text, done=1200, done_before=0, slices=3, repeats=0
+            totals=totals, now=text, done=1200, done_before=0, slices=3, failed_statements=0
         )
         report_page.write_report(file, job, runner, Outcome(1, text, 12.34))
 
