@@ -149,6 +149,7 @@ def local_zone() -> str:
     return name
 
 
+# `run` reads its options more than once, and must ask only once.
 @functools.cache
 def _ask_for_password(user: str) -> str:
     return getpass.getpass(f"IoTDB password for {user} (Enter for IoTDB's default): ")

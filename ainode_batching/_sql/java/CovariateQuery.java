@@ -31,7 +31,7 @@ final class CovariateQuery implements AutoCloseable {
   private final long queryId = SessionManager.getInstance().requestQueryId();
   private IQueryExecution execution;
 
-  /** Starts the query. Any other statement is refused unrun, so the argument changes nothing. */
+  /** Starts the query. Other kinds of statement are refused, so the argument cannot change data. */
   void start(String sql) {
     SessionManager sessions = SessionManager.getInstance();
     IClientSession session = sessions.getCurrSession();

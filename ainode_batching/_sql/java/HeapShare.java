@@ -32,9 +32,9 @@ final class HeapShare {
       if (RESERVED_BY_ALL_STATEMENTS.addAndGet(RESERVATION_BYTES) > LIMIT_BYTES) {
         throw Refusal.of(
             Refusal.STATEMENT_TOO_LARGE,
-            "IoTDB holds all of data in memory, and after %,d rows the fleet statements now running"
-                + " fill a quarter of the DataNode's heap (%,d MiB). Select less history or fewer"
-                + " series in one statement, or use the Python call.",
+            "IoTDB holds the whole input in memory, and after %,d rows the fleet statements now"
+                + " running fill a quarter of the DataNode's heap (%,d MiB). Select less history or"
+                + " fewer series in one statement, or use the Python call.",
             rows, LIMIT_BYTES >> 20);
       }
     }

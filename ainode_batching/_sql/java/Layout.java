@@ -9,7 +9,7 @@ import org.apache.iotdb.udf.api.type.Type;
 
 /**
  * The node's answer to a request with no series: the columns to send, those that come back, and the
- * limits. Gson fills these fields by name, and the manual's page on the frame explains them.
+ * limits. Gson fills these fields by name, and docs/fleet-format.md explains them.
  */
 final class Layout {
   List<Integer> keys;
@@ -31,10 +31,10 @@ final class Layout {
   /** Input rows before this time give no result rows. It is null if every row may give some. */
   Long resultSince;
 
-  /** It is null unless the call has that argument. */
+  /** It is null unless the call has covariate_data. */
   CovariateData covariateData;
 
-  /** install-sql writes this class from wire/pacing.py, which explains its fields. */
+  /** install-sql writes the class Pacing from wire/pacing.py, which explains its fields. */
   Pacing pacing = new Pacing();
 
   /** The columns to send of covariate_data. */

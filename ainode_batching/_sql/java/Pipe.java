@@ -146,7 +146,8 @@ final class Pipe implements TableFunctionDataProcessor {
       series.covariates = covariates.find(series.keys);
     }
     if (!seenKeys.add(Arrays.asList(series.keys))) {
-      throw Refusal.ofRun(
+      throw Refusal.of(
+          Refusal.INFERENCE_ERROR,
           "IoTDB did not deliver the rows of %s together. Try the keys in the order of the"
               + " table's tags, ascending.",
           Arrays.toString(series.keys));

@@ -13,7 +13,7 @@ final class Refusal extends IoTDBRuntimeException {
   static final int STATEMENT_TOO_LARGE = 1526;
   static final int SERIES_FAILED = 1527;
   static final int RELEASE_MISMATCH = 1528;
-  private static final int INFERENCE_ERROR = 1599;
+  static final int INFERENCE_ERROR = 1599;
 
   // It takes no cause, because IoTDB would show the cause's message in place of ours.
   Refusal(int code, String message) {
@@ -33,10 +33,5 @@ final class Refusal extends IoTDBRuntimeException {
   /** Returns a refusal with this code and a formatted message. */
   static Refusal of(int code, String format, Object... values) {
     return new Refusal(code, String.format(Locale.ROOT, format, values));
-  }
-
-  /** Returns a refusal for a failure that has no code of its own. */
-  static Refusal ofRun(String format, Object... values) {
-    return of(INFERENCE_ERROR, format, values);
   }
 }

@@ -16,7 +16,7 @@ final class Series {
   private static final int MOST_EXPECTED_ROWS = 8192;
   // A frame holds a run's number of rows and its text's length.
   private static final int RUN_HEADER_BYTES = 2 * Integer.BYTES;
-  // The node finds a step from 512 rows, and a tenth of those can decide it.
+  // The node infers the step from 512 rows, where as few as a tenth of the gaps can decide it.
   private static final int MOST_ODD_GAPS = 50;
 
   final Object[] keys;
@@ -25,13 +25,13 @@ final class Series {
   final double[][] values;
   final List<List<Run>> texts = new ArrayList<>();
 
-  /** What its rows take in a request. */
+  /** The size of its rows in a request. */
   int bytes;
 
   /** The frame with its rows of covariate_data, or null. */
   byte[] covariates;
 
-  /** Why we have given up on it, or null. The node says what rows a failure gives. */
+  /** Why we have given up on it, or null. It is still sent, as the node writes its failure row. */
   String abandonedFor;
 
   Frame reply;

@@ -39,7 +39,8 @@ final class Statement {
     fragment =
         new FragmentInstanceId(
             new PlanFragmentId(queryId, Integer.parseInt(task.group(2))), task.group(3));
-    // Only the DataNode that took the statement knows its timeout. On another, the node's applies.
+    // Only the DataNode that took the statement knows its timeout. On any other DataNode, only
+    // the AINode's own timeout applies.
     for (IQueryExecution execution : Coordinator.getInstance().getAllQueryExecutions()) {
       if (queryId.equals(execution.getQueryId())) {
         startMs = execution.getStartExecutionTime();
