@@ -163,7 +163,9 @@ def _panels(rows: pd.DataFrame, keys: list[Hashable], time: Hashable) -> Iterato
             if times.empty:
                 continue
             if times.duplicated().any():
-                raise FleetError("A series has two rows at one time. Name its keys with keys.")
+                raise FleetError(
+                    "A series has two rows at one time. Name its keys in the argument `keys`."
+                )
             yield _Panel(dict(zip(keys, key, strict=True)), series.sort_values(time), target)
 
 
