@@ -1,6 +1,6 @@
 """Compare the models in one node: their error on tasks with published scores, rate and memory.
 
-python benchmarks/compare_models.py DATA.npz [--picture models.png]
+python benchmarks/compare_models.py DATA.npz
 
 Prices are fev-bench's tasks, on the data of Lago et al.'s epftoolbox: the last 20 days, each
 forecast from the 8,192 hours before it, with two covariates whose future is known. M4 hourly, by
@@ -15,7 +15,6 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
 
 from ainode_batching._harness.bench.workloads import MIXES, as_frame, first_orders
 from ainode_batching._harness.local.node import LocalNode, cached_model
@@ -24,8 +23,7 @@ from ainode_batching.client import fleet_evaluate, fleet_forecast
 
 # Each model maps to the number of series that it forecasts in a few seconds on two cores.
 MODELS = {"chronos2": 400, "timesfm": 130, "chronos_bolt": 1600}
-TASKS = {"BE": "Belgian prices", "DE": "German prices", "m4_hourly": "M4 hourly"}
-NAIVE = "seasonal_naive"
+TASKS = "BE", "DE", "m4_hourly"
 ROUNDS = 7
 
 
@@ -80,28 +78,12 @@ def rates(address):
     }
 
 
-def draw(table, file):
-    """Save a plot of error against rate, with one panel for each task."""
-    figure = Figure(figsize=(10, 3.2), layout="constrained")
-    for axes, (name, title) in zip(figure.subplots(1, 3), TASKS.items(), strict=True):
-        for model in MODELS:
-            axes.plot(*table.loc[model, ["series/s", name]], "o", markersize=9, label=model)
-        axes.axhline(table.at[NAIVE, name], color="grey", linestyle=":", label="seasonal naive")
-        axes.set(title=title, xlabel="Short series a second", xlim=(0, None))
-        axes.set(ylim=(0, 1.1 * table[name].max()))
-        axes.margins(x=0.1)
-    figure.supylabel("MASE: lower is better", fontsize="medium")
-    figure.legend(*axes.get_legend_handles_labels(), loc="outside right center", frameon=False)
-    figure.savefig(file, dpi=110)
-
-
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     data_help = (
         "an .npz with BE and DE, each [hours, (x1, x2, price)], m4_hourly and m4_hourly_ends"
     )
     parser.add_argument("data", type=Path, help=data_help)
-    parser.add_argument("--picture", type=Path, default=Path("models.png"))
     options = parser.parse_args()
     with (
         np.load(options.data) as arrays,
@@ -117,4 +99,3 @@ if __name__ == "__main__":
         }
         table = pd.DataFrame(columns | {name: scores(address, arrays, name) for name in TASKS})
     print(table.round(4).to_string())
-    draw(table, options.picture)
