@@ -9,6 +9,7 @@ import pytest
 from ainode_batching._harness.local import fleet
 from ainode_batching._harness.local.node import LocalNode
 from ainode_batching._sql.query import query
+from iotdb.ainode.core.inference.families.registry import builtin_families
 from support.golden import assert_within_bound
 from support.model_folders import MODELS, plain_copy
 from support.nodes import eventually, start_command
@@ -76,7 +77,9 @@ def test_what_is_shown(session):
         ).items()
     ]
     shown = [[*row[:3], row[3].partition(":")[0]] for row in models(session)]
-    assert sorted(shown) == sorted(expected)
+    assert [row for row in expected if row not in shown] == []
+    built_in = [name for name, family in builtin_families().items() if family.has_built_in_model]
+    assert sorted(name for name, *_ in shown) == sorted(built_in)
 
 
 def test_what_is_refused(session):

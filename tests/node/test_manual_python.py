@@ -121,7 +121,7 @@ def test_the_family_of_the_architecture_page_is_served_and_verified(tmp_path):
     source = tmp_path / "source"
     for package in "iotdb", "ainode_batching":
         shutil.copytree(ROOT / package, source / package)
-    family = source / "iotdb/ainode/core/inference/families/last_value"
+    family = source / "iotdb/ainode/core/inference/families/last_values"
     family.mkdir()
     code, trial = python_examples(PAGES["architecture.md"])
     (family / "__init__.py").write_text(code)
@@ -131,10 +131,10 @@ def test_the_family_of_the_architecture_page_is_served_and_verified(tmp_path):
         command = [sys.executable, *arguments]
         return subprocess.run(command, cwd=source, env=env, capture_output=True, text=True)
 
-    assert python("-c", trial).stdout == "[[3. 3.]]\n"
-    verify = "-m", "ainode_batching", "verify", "last_value"
+    assert python("-c", trial).stdout == "[[2. 3. 2.]]\n"
+    verify = "-m", "ainode_batching", "verify", "last_values"
     assert python(*verify).returncode == 0
 
-    (family / "__init__.py").write_text(code.replace("axis=1)", "axis=1).T"))
+    (family / "__init__.py").write_text(code.replace("last.shape[1]])", "last.shape[1]].T)"))
     transposed = python(*verify)
     assert transposed.returncode == 1 and "has the shape" in transposed.stdout

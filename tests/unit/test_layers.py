@@ -223,10 +223,22 @@ def spellings(name):
 
 @pytest.mark.parametrize(("folder", "names"), names_by_folder().items())
 def test_a_models_name_stays_in_its_folder(folder, names):
-    pattern, home = re.compile("|".join(map(spellings, names))), FOLDER / "families" / folder
-    files = [*SOURCES, *COMMANDS.rglob("*.java")]
-    naming = [file for file in files if pattern.search(file.read_text())]
-    assert naming and [file for file in naming if not file.is_relative_to(home)] == []
+    pattern = re.compile("|".join(map(spellings, names)))
+    home = FOLDER / "families" / folder
+    mentions = [
+        (file, number, line)
+        for file in [*SOURCES, *COMMANDS.rglob("*.java")]
+        for number, line in enumerate(file.read_text().splitlines(), 1)
+        if pattern.search(line)
+    ]
+    outside = [
+        f"{file}:{number}: {line.strip()}"
+        for file, number, line in mentions
+        if not file.is_relative_to(home)
+    ]
+    advice = f"Move these into families/{folder}, reword them, or choose another name:"
+    assert mentions
+    assert not outside, "\n".join([advice, *outside])
 
 
 def test_no_class_name_means_two_things():

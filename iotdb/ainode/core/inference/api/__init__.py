@@ -6,6 +6,7 @@ The names exported here are public. Custom schedulers, batchers and model famili
 from .batch import Batch, Params
 from .errors import InferenceError, InvalidRequest
 from .facts import ModelFacts
+from .options import Reader, flag, one_of, whole_number
 from .plan import Capacity, Footprint, Job, Plan, Policy, Trigger, Wait
 from .ragged import Ragged
 from .request import Priority, Request, Series
@@ -23,8 +24,12 @@ __all__ = [
     "Policy",
     "Priority",
     "Ragged",
+    "Reader",
     "Request",
     "Series",
     "Trigger",
     "Wait",
+    "flag",
+    "one_of",
+    "whole_number",
 ]
