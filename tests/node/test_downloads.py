@@ -142,6 +142,12 @@ def test_a_download_keeps_one_copy_and_needs_no_cache(hub, tmp_path):
     assert sorted(file.name for file in tmp_path.rglob("*.*s*")) == [*FILES]
 
 
+def test_files_that_the_user_restores_during_a_download_are_kept(hub, tmp_path):
+    folder = plain_copy(tmp_path / "model", note="mine")
+    download_timer(folder, hub.env)
+    assert json.loads((folder / FILES[0]).read_text())["note"] == "mine"
+
+
 def test_a_download_larger_than_the_disk_is_refused_and_others_are_served(tmp_path):
     with small_disk(tmp_path / "disk", mib=16) as disk, Hub(disk / "cache") as hub:
         hub.files["sundial-base-128m", FILES[1]] = bytes(20 * 1024**2)

@@ -114,6 +114,9 @@ def download(family: ModelFamily, folder: Path) -> None:
 def _install(family: ModelFamily, incoming: Path, folder: Path) -> None:
     """Move the downloaded files into place, where the folder's own are missing or damaged."""
     damaged_files = [name for name in family.files if find_fault(folder, [name])]
+    if not damaged_files:
+        # The user has restored them meanwhile.
+        return
     for name in set(family.files) - set(damaged_files):
         if not _matches_published(name, folder, incoming):
             raise Unusable(
