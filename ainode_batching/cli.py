@@ -16,6 +16,7 @@ from typing import Any, NoReturn
 
 from iotdb.ainode.core.inference.api import InferenceError
 from iotdb.ainode.core.inference.api.address import parse_address
+from iotdb.ainode.core.inference.api.errors import printable
 from iotdb.ainode.core.inference.api.options import whole_number
 from iotdb.ainode.core.inference.node.cluster.identity import version
 from iotdb.ainode.core.inference.node.errors import StartError
@@ -177,13 +178,14 @@ def add_connection_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def typed(read: Callable[[str], Any]) -> Callable[[str], Any]:
-    """Wrap one of our value readers, so that argparse shows what it expects."""
+    """Wrap one of our value readers, so that argparse shows what it expects and was given."""
 
     def convert(text: str) -> Any:
         try:
             return read(text)
         except ValueError as expected:
-            raise argparse.ArgumentTypeError(f"must be {expected}") from None
+            message = f"must be {expected}, not '{printable(text)}'"
+            raise argparse.ArgumentTypeError(message) from None
 
     return convert
 

@@ -169,7 +169,9 @@ def _check_flush(job: FleetJob) -> None:
 def _check_report(report: Path | None, file: Path) -> None:
     if not report:
         return
-    if report.is_dir() or not os.access(report.absolute().parent, os.W_OK):
+    # A pipe or a device is written in place. A file is replaced, from a draft in its folder.
+    is_stream = report.exists() and not report.is_file()
+    if report.is_dir() or not os.access(report if is_stream else report.resolve().parent, os.W_OK):
         raise CommandError(f"Cannot write the report {report}: name a file in a writable folder.")
     if report.exists() and report.samefile(file):
         raise CommandError(f"The report would replace {file}. Give --report another file name.")

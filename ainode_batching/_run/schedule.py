@@ -13,8 +13,6 @@ from zoneinfo import ZoneInfo
 
 import pandas as pd
 
-from iotdb.ainode.core.inference.api.errors import printable
-
 from .._errors import CommandError
 from .._exit_status import ALREADY_RUNNING, CANNOT_START, CHECK_FAILED, NOT_ENDED, SUCCESS
 from .._privacy import restrict_new_files
@@ -111,5 +109,5 @@ def _report_exit_to_node(server: Server, name: str, status: int, interval_s: int
 def _seconds(text: str) -> int:
     match = re.fullmatch(r"([1-9][0-9]{0,3}) ?([a-z]+)", text.strip().lower())
     if not match or match[2] not in _UNIT_SECONDS:
-        raise ValueError(f"a duration such as 5m, 1h or 1d, not '{printable(text)}'")
+        raise ValueError("a duration such as 5m, 1h or 1d")
     return int(match[1]) * _UNIT_SECONDS[match[2]]

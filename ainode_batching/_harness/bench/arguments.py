@@ -170,7 +170,7 @@ def _overrides(text: str) -> dict[str, str]:
         name, _, value = word.partition("=")
         key = name if name in KEYS else f"ain_inference_{name}"
         if key not in KEYS or not value:
-            raise ValueError(f"KEY=VALUE pairs of the properties file, not {word}")
+            raise ValueError("KEY=VALUE pairs of the properties file")
         overrides[key] = value
     return overrides
 
