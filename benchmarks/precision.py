@@ -15,7 +15,7 @@ import pandas as pd
 from ainode_batching._harness.local.node import cached_model
 from iotdb.ainode.core.inference.api import Request
 from iotdb.ainode.core.inference.families.registry import families
-from iotdb.ainode.core.inference.nn.checkpoint import Setup, open_executor
+from iotdb.ainode.core.inference.nn.checkpoint import Setup, cpu_kernels, open_executor
 from iotdb.ainode.core.inference.nn.kernels import Kernels
 from iotdb.ainode.core.inference.nn.packer import ExecutorPipeline
 from iotdb.ainode.core.inference.store.files import read_config
@@ -73,5 +73,5 @@ print("{} windows: error {:.4f}, quantile loss {:.4f}".format(len(requests), *lo
 for arithmetic in reversed(["split float16", *FAST_SHIFTS]):
     report(arithmetic, forecast(arithmetic))
     if DEVICE == "cpu":
-        with mock.patch.object(Kernels, "linear_after_relu", Kernels.linear):
+        with mock.patch.object(cpu_kernels(), "linear_after_relu", Kernels.linear):
             report(f"{arithmetic}, dense", forecast(arithmetic))

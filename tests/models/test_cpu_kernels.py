@@ -108,6 +108,12 @@ def test_attention_equals_torchs(queries, keys, causal, biased, size, threads):
     torch.testing.assert_close(CpuAttention(*plan)(asking, known, 0), expected, atol=3e-5, rtol=0)
 
 
+def test_attention_refuses_counts_that_are_not_those_of_its_tokens():
+    lengths = np.array([5, 4])
+    with pytest.raises(ValueError, match=r"expected \(9, 9\) queries and keys, but got \(9, 8"):
+        CpuAttention(lengths, lengths, False, CPU, None)(noise(9, 1, 32), noise(8, 2, 32), 0)
+
+
 def test_attention_weighs_two_keys_rightly_at_any_distance_between_their_scores():
     distances = torch.linspace(-200, 200, 4001)
     queries = torch.zeros(len(distances), 1, 32)

@@ -102,9 +102,9 @@ final class Limits {
     if (bytes > largestBlockBytes) {
       throw Refusal.of(
           Refusal.STATEMENT_TOO_LARGE,
-          "the series are so short beside their results that one block of data gives more than"
-              + " the %,d KiB that this DataNode can pass on at once. Select more history, ask for"
-              + " fewer rows of each series, or use the Python call.",
+          "the series are so short compared with their results that one block of data gives more"
+              + " than the %,d KiB that this DataNode can pass on at once. Select more history, ask"
+              + " for fewer rows of each series, or use the Python call.",
           largestBlockBytes >> 10);
     }
   }

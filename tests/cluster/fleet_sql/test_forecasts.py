@@ -1,5 +1,6 @@
 """Real forecasts through a real IoTDB at its default settings, on both hosts."""
 
+import re
 import signal
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -113,7 +114,7 @@ def test_with_no_ainode(sql):
 def test_install_sql_checks_with_a_classic_model_if_no_other_is_active(cluster, tmp_path):
     with LocalNode(tmp_path, {}, {}, cluster.config_node_port), removed_afterwards(cluster):
         outcome = install_function(Server(port=cluster.sql_port), cluster.jars)
-    assert outcome.removesuffix(".").rpartition(" ")[2] in set(CLASSIC) - set(DETECTORS)
+    assert re.search(r"requests for (\w+)\.", outcome)[1] in set(CLASSIC) - set(DETECTORS)
 
 
 def test_against_the_released_node(cluster, sql, weights, tmp_path):
@@ -161,7 +162,7 @@ def node(request, host, cluster, weights, tmp_path_factory):
 class TestOurNode:
     def test_install_sql_checks_it(self, cluster, current_jars, node):
         outcome = install_function(Server(port=cluster.sql_port), current_jars)
-        assert outcome.startswith("Up to date: ") and outcome.endswith("Checked with chronos2.")
+        assert outcome.startswith("Up to date: ") and "accepts requests for chronos2." in outcome
 
     def test_an_inactive_model_is_refused_before_any_row(self, sql, node):
         with pytest.raises(SqlError, match="1599: fleet_forecast: Model sundial is inactive"):

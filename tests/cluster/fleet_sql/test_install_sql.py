@@ -106,7 +106,8 @@ def test_awkward_paths_and_a_second_run(sql, command, current_jars, tmp_path):
     for outcome in ("Installed", "Up to date"):
         assert run(command, "--jar", home / "it's a.jar", "--model", "o'clock") == (
             0,
-            f"{outcome}: {', '.join(fleet_functions())}. Checked with o'clock.\n",
+            f"{outcome}: {', '.join(fleet_functions())}. A test query reached the AINode, which "
+            "accepts requests for o'clock. The test does not show that the model loads or runs.\n",
         )
     assert sql(ONE_SERIES)["v"].tolist() == [5]
 

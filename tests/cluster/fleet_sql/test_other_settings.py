@@ -68,7 +68,9 @@ def test_series_too_short_for_their_forecasts_are_refused(sql, scripted):
     # Sorted by IoTDB, so that one block holds many series.
     data = "(SELECT time, length(meter) AS n, meter, kw FROM readings WHERE time < 1)"
     data += " ORDER BY (n, meter, time)"
-    with pytest.raises(SqlError, match=r"so short beside their results.*Select more history"):
+    with pytest.raises(
+        SqlError, match=r"so short compared with their results.*Select more history"
+    ):
         sql(f"SELECT * FROM {call(data, 200)}")
 
 

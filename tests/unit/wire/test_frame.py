@@ -73,7 +73,7 @@ def test_version_1_is_refused_with_what_to_upgrade():
     [
         (4, "I", 3, "version 3, but this side reads up to version 2.*install-sql"),
         (12, "I", 1000, "ends too early"),
-        (24, "I", 4097, "4,097 are text. The limits are 1,048,576 and 4,096"),
+        (24, "I", 4097, "4,097 of them are text. The limits are 1,048,576 and 4,096"),
         (28, "I", 2, "its head is not JSON"),
         (228, "i", 9, "offsets do not rise"),
         (244, "i", 9, "runs of a text column do not add up"),

@@ -46,6 +46,12 @@ def one_of(names: Sequence[str]) -> Callable[[str], str]:
     return read
 
 
+def split_list(text: str) -> list[str]:
+    """Return the items of an option that is a list, with or without brackets around it."""
+    # FORECAST splits its options at commas, so other separators must work too.
+    return re.findall(r"[^\s,;|\[\]()]+", text)
+
+
 ENGINE_OPTIONS: dict[str, Reader] = {
     "priority": one_of([priority.name.lower() for priority in Priority]),
     "timeout_ms": whole_number(1, 2**63 - 1),

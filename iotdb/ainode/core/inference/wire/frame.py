@@ -141,8 +141,8 @@ def decode(block: bytes | memoryview) -> Frame:
     _, _, series, rows, integer_count, double_count, text_count, head_bytes = reader.fields(_HEADER)
     if head_bytes > MAX_HEAD_BYTES or text_count > MAX_TEXT_COLUMNS:
         raise InvalidRequest(
-            f"The fleet call has too many columns: {head_bytes:,} bytes describe it, and "
-            f"{text_count:,} are text. The limits are {MAX_HEAD_BYTES:,} and "
+            f"The fleet call has too many columns: their description takes {head_bytes:,} bytes, "
+            f"and {text_count:,} of them are text. The limits are {MAX_HEAD_BYTES:,} and "
             f"{MAX_TEXT_COLUMNS:,}. Select fewer columns."
         )
     integers = reader.columns("<i8", integer_count, rows)

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from ...api import Request, Series
 from ...api.limits import MAX_POINTS
-from ...api.options import Reader, whole_number
+from ...api.options import Reader, split_list, whole_number
 from ...nn.facts import FLOAT_BYTES
 from ..padding import pad_to_longest
 from ..quantiles import QuantileFacts
@@ -100,10 +99,8 @@ class EncoderFacts(QuantileFacts):
         return tuple(tokens_by_pass)
 
     def _read_quantiles(self, text: str) -> tuple[float, ...]:
-        # FORECAST splits its options at commas, so other separators must work too.
-        words = [word for word in re.split(r"[\s,;|\[\]()]+", text) if word]
         try:
-            levels = tuple(map(float, words))
+            levels = tuple(map(float, split_list(text)))
         except ValueError:
             levels = ()
         if not levels or list(levels) != sorted(set(levels) & set(self.quantiles)):

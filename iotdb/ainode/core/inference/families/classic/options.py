@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import contextlib
-import re
 from collections.abc import Callable
 
-from ...api.options import whole_number
+from ...api.options import split_list, whole_number
 
 LONGEST_PERIOD = 5000
 
@@ -36,10 +35,8 @@ def orders(example: str, **highest: int) -> Callable[[str], tuple[int, ...]]:
     """Return a reader for a list of whole numbers. Each keyword names one, and gives its limit."""
 
     def read(text: str) -> tuple[int, ...]:
-        # FORECAST splits its options at commas, so other separators must work too.
-        words = re.findall(r"[^\s,;|\[\]()]+", text)
         with contextlib.suppress(ValueError):
-            pairs = zip(words, highest.values(), strict=True)
+            pairs = zip(split_list(text), highest.values(), strict=True)
             return tuple(whole_number(0, limit)(word) for word, limit in pairs)
         raise ValueError(
             f"the whole numbers {';'.join(highest)} with semicolons between them, "

@@ -253,7 +253,7 @@ class Forecaster:
         expected_shape = batch.answer_shape
         if values.shape != expected_shape:
             error = InvalidRequest(
-                f"The model gave {values.shape} values, where a forecast has {expected_shape}."
+                f"The model returned the shape {values.shape} instead of {expected_shape}."
             )
             failures = dict.fromkeys(range(len(batch)), str(error))
             values = np.full(expected_shape, np.nan)

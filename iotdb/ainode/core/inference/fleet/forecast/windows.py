@@ -193,7 +193,7 @@ class WindowCutter:
                 null_argument = format_argument("null_values", reading, options.sql)
                 reason = (
                     f"{name} is a running total that has just jumped to {reading}, by a reset or "
-                    f"by a fault. If that is no reading, set {null_argument}; {counter_argument} "
+                    f"by a fault. If it is not a reading, set {null_argument}; {counter_argument} "
                     "forecasts its use."
                 )
                 self._failures.fail(numbers[index], np.array([target]), reason)

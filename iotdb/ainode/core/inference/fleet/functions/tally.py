@@ -40,7 +40,10 @@ class FleetTally:
     def _take(self) -> tallies.Tally:
         tally = tallies.take(self._name)
         if not tally:
-            raise TallyLost("The node has restarted, and lost its count of the series.")
+            raise TallyLost(
+                "The node has lost its count of the series, because it restarted or the count was "
+                "left unread for too long."
+            )
         return tally
 
     def _run(self, taken: list[tallies.Tally]) -> Routine[ResultAndFailures]:

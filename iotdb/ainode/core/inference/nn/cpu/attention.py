@@ -57,6 +57,7 @@ class CpuAttention:
         self._key_counts = key_counts
         self._causal = causal
         self._bias = (bias.table.numpy(), bias.positions.numpy()) if bias else _NO_BIAS
+        self._totals = int(query_counts.sum()), int(key_counts.sum())
         self._most_queries = max(query_counts.tolist())
         self._most_keys = max(key_counts.tolist())
         self._torch_attention = functools.cache(
@@ -67,6 +68,12 @@ class CpuAttention:
         has_whole_vectors = queries.shape[2] >= _TILE and keys_values.stride(2) == 1
         if self._torch_is_quicker() or not has_whole_vectors:
             return self._torch_attention()(queries, keys_values, layer)
+        # The compiled code checks no index, so nothing later would notice a mismatch.
+        if (len(queries), len(keys_values)) != self._totals:
+            raise ValueError(
+                f"The attention expected {self._totals} queries and keys, but got "
+                f"{len(queries), len(keys_values)}."
+            )
         attended = np.empty(queries.shape, np.float32)
         counts = self._query_counts, self._key_counts
         _attend(queries.numpy(), keys_values.numpy(), *counts, self._causal, *self._bias, attended)
