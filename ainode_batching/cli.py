@@ -24,7 +24,7 @@ from iotdb.ainode.core.inference.tuning.file import SettingsError
 from iotdb.ainode.core.inference.tuning.values import byte_size
 
 from ._errors import CommandError
-from ._exit_status import CANNOT_START, INTERRUPTED, NOT_ENDED
+from ._exit_status import CANNOT_START, INTERRUPTED, UNFINISHED
 
 _DATA_NODE_PORT = 6667
 
@@ -49,7 +49,7 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
     except Exception:
         # Python would exit with 1, which for `run` means that the job has ended.
         complaint = traceback.format_exc().rstrip()
-        status = NOT_ENDED
+        status = UNFINISHED
     # The disk may be full, or the terminal may have closed while the node served on.
     with contextlib.suppress(OSError):
         sys.stdout.flush()

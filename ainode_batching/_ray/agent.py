@@ -41,7 +41,7 @@ class Agent(ModelCache):
             return "it offers only GPUs, and torch can use none of them"
         location = replace(offer, cores=min(offer.cores, hardware.cores))
         self._devices = [
-            replace(device, home=replace(location, slot=device.id)) for device in usable
+            replace(device, remote_location=replace(location, slot=device.id)) for device in usable
         ]
         return None
 

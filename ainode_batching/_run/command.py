@@ -16,7 +16,7 @@ from iotdb.ainode.core.inference.fleet.model_versions import MODEL_VERSIONS
 from iotdb.utils.exception import StatementExecutionException
 
 from .._errors import CommandError
-from .._exit_status import ALREADY_RUNNING, CHECK_FAILED, NOT_ENDED
+from .._exit_status import ALREADY_RUNNING, CHECK_FAILED, UNFINISHED
 from .._sql.query import query
 from .._sql.session import Server, identifier, local_zone
 from .arguments import run_name
@@ -99,7 +99,7 @@ def _run(
         runner.run(parallel, arguments.patience, display)
     except (CommandError, KeyboardInterrupt) as error:
         reason = str(error) or "It was interrupted."
-        status = NOT_ENDED
+        status = UNFINISHED
         verdict = f"The run has not ended; start it again to resume. {reason}"
     finally:
         display.close()

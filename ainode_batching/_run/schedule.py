@@ -14,7 +14,7 @@ from zoneinfo import ZoneInfo
 import pandas as pd
 
 from .._errors import CommandError
-from .._exit_status import ALREADY_RUNNING, CANNOT_START, CHECK_FAILED, NOT_ENDED, SUCCESS
+from .._exit_status import ALREADY_RUNNING, CANNOT_START, CHECK_FAILED, SUCCESS, UNFINISHED
 from .._privacy import restrict_new_files
 from .._sql.query import ANY_ROW, query
 from .._sql.session import Server, identifier, literal, local_zone
@@ -48,7 +48,7 @@ def run(arguments: argparse.Namespace) -> int:
         return command.run(arguments)
     name = run_name(arguments)
     server = Server.from_arguments(arguments)
-    status = NOT_ENDED
+    status = UNFINISHED
     try:
         status = _run_what_is_due(arguments, server, name)
     except CommandError:

@@ -121,5 +121,5 @@ def test_the_self_check_catches_an_executor_that_ignores_the_future(
     monkeypatch.setattr(Rows, "_futures", lambda self: ([], []))
     model = open_model("chronos2")
     sound = select_strategy(strategies_to_try([model.facts], "auto"), lambda _: model)
-    assert (sound.strategy, sound.extras) == (0, False)
+    assert (sound.strategy, sound.takes_extras) == (0, False)
     assert "takes no quantiles or covariates (its answers are off by" in caplog.text

@@ -24,7 +24,7 @@ class FakeMachine:
                 "card",
                 16 * GIB,
                 16 * GIB,
-                home=RemoteLocation(name, slot, cores, is_node_machine),
+                remote_location=RemoteLocation(name, slot, cores, is_node_machine),
             )
             for slot in [str(n) for n in range(gpus)] or ["cpu"]
         )

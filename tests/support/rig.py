@@ -144,7 +144,9 @@ class FakePool:
                 self.strategy = command.strategies[choice]
                 failure = rig.load_failure or rig.failing_devices.get(command.device)
                 used = tuple(name for name in rig.accelerations if name not in command.without)
-                loaded = messages.Loaded(choice, rig.held_bytes, rig.extras, rig.arithmetic, used)
+                loaded = messages.Loaded(
+                    choice, rig.held_bytes, rig.takes_extras, rig.arithmetic, used
+                )
                 self.limit_bytes = command.memory_bytes
                 self._later(rig.load_s, messages.LoadFailed(failure) if failure else loaded)
             case messages.Calibrate() if self.broken:
@@ -247,7 +249,7 @@ class Rig:
         self.falls_back = 0
         self.out_of_memory_above = float("inf")
         self.failing_devices = {}
-        self.extras = True
+        self.takes_extras = True
         self.timings = None
         self.arithmetic = ""
         self.held_bytes = 100 * MIB

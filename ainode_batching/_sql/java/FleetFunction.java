@@ -30,7 +30,8 @@ import org.apache.iotdb.udf.api.type.Type;
  * A table function that sends ordered rows to one of the node's fleet functions.
  *
  * <p>install-sql writes a subclass for each function, which gives only its name and parameters.
- * {@link #analyze} asks the node for the call's {@link Layout}, and {@link Pipe} gets the rows.
+ * {@link #analyze} asks the node for the call's {@link Layout}, and {@link SeriesReader} gets the
+ * rows.
  */
 public abstract class FleetFunction implements TableFunction {
   private static final String DATA = "DATA";
@@ -108,7 +109,7 @@ public abstract class FleetFunction implements TableFunction {
     return new TableFunctionProcessorProvider() {
       @Override
       public TableFunctionDataProcessor getDataProcessor() {
-        return new Pipe(invocation, layout, properties);
+        return new SeriesReader(invocation, layout, properties);
       }
     };
   }

@@ -51,7 +51,7 @@ final class Layout {
     return resultTicks > 0;
   }
 
-  /** Returns the columns of data that are needed, in the order in which Pipe gets them. */
+  /** Returns the columns of data that are needed, in the order in which SeriesReader gets them. */
   List<Integer> required() {
     List<Integer> required = new ArrayList<>(keys);
     required.add(time);

@@ -138,7 +138,7 @@ def test_what_the_model_does_not_declare_fails_the_call_at_once(count, more, mes
 def test_quantiles_that_failed_the_self_check_are_refused_and_points_still_served():
     rig = Rig()
     model = spec(facts=StubFacts(gives_quantiles=True))
-    rig.extras = False
+    rig.takes_extras = False
     banded = rig.submit(call_with(quantiles=(0.5,)), 0, model)
     plain = rig.send(model=model)
     assert rig.run(1) and plain.answered

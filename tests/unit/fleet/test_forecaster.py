@@ -175,7 +175,7 @@ def test_an_answer_that_is_no_forecast_fails_its_series():
     result = run(
         fleet_of(range(9)), 2, answer=lambda _: Answer(Ragged.single(np.zeros((1, 9))), {})
     )
-    assert "gave (1, 9) values, where a forecast has (1, 2)" in result.forecasts.failures[0]
+    assert "the shape (1, 9) instead of (1, 2)" in result.forecasts.failures[0]
 
 
 def test_a_large_backtest_reaches_the_model_in_bounded_parts():

@@ -134,7 +134,7 @@ def test_a_hung_step_is_given_up_early_only_where_steps_are_predictable(
     assert (restarted, caller.answered) == (given_up, given_up)
 
 
-@pytest.mark.parametrize("fault", [{"falls_back": 1}, {"extras": False}])
+@pytest.mark.parametrize("fault", [{"falls_back": 1}, {"takes_extras": False}])
 def test_a_worker_that_fails_its_self_check_sets_nobody_back(rig, fault, caplog):
     rig.add_machine("a")
     rig.loaded().run(1)

@@ -220,7 +220,7 @@ def test_a_broken_process_is_told_from_a_bad_request(spoil, fault, pool):
 @pytest.mark.parametrize(("used", "trims"), [(1900, 0), (2100, 1)])
 def test_a_pool_above_its_share_of_memory_gives_back_what_is_free(used, trims, pool, monkeypatch):
     loaded, _ = pool
-    loaded.handle_command(Calibrate(THREADS, 0, working_bytes=1000))
+    loaded.handle_command(Calibrate(THREADS, 0, activation_bytes=1000))
     monkeypatch.setattr(loaded._meter, "used_bytes", lambda: used)
     monkeypatch.setattr(loaded._meter, "free_unused", free_unused := mock.Mock())
     loaded.handle_command(step_of(1))

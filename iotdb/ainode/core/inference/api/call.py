@@ -23,7 +23,7 @@ class Call:
     batch: Batch
     began_s: float | None = None
     """When its timeout started to run, if that was before it reached the engine."""
-    paced: bool = False
+    from_fleet: bool = False
     """Whether it comes from a fleet function, whose client waits out an overload and resends it.
 
     Such a call has no batch deadline to miss, and the metrics count it apart from single calls.
@@ -82,7 +82,7 @@ class Call:
 
     def outcome_label(self, error: InferenceError) -> str:
         """Return the `outcome` label under which the metrics count this error of the call."""
-        will_retry = self.paced and isinstance(error, Overloaded | ShuttingDown)
+        will_retry = self.from_fleet and isinstance(error, Overloaded | ShuttingDown)
         return DEFERRED if will_retry else error.outcome
 
 

@@ -25,7 +25,7 @@ Key = tuple[str | None, ...]
 """The values of a series' key columns."""
 
 
-class Doubt(NamedTuple):
+class DataWarning(NamedTuple):
     """A data warning: a series that was answered although its data may have been misread."""
 
     key: Sequence[str | None]
@@ -75,7 +75,7 @@ class SeriesFindings:
 class Findings:
     """The summary of a slice or of a run."""
 
-    doubts: list[Doubt] = field(default_factory=list)
+    doubts: list[DataWarning] = field(default_factory=list)
     alarm_count: int = 0
     alarms: list[Alarm] = field(default_factory=list)
     """The latest alarms, with the newest first."""
@@ -87,7 +87,7 @@ class Findings:
     @classmethod
     def from_series(cls, by_key: Mapping[Key, SeriesFindings], doubts: Mapping[Key, str]) -> Self:
         """Sum up the findings of single series, and the notes of those with a data warning."""
-        summary = cls(doubts=[Doubt(key, note) for key, note in doubts.items()])
+        summary = cls(doubts=[DataWarning(key, note) for key, note in doubts.items()])
         for key, series in by_key.items():
             summary.alarm_count += len(series.alarms)
             summary.alarms += [alarm._replace(key=key) for alarm in series.alarms]
@@ -97,7 +97,7 @@ class Findings:
 
     def merge(self, other: Mapping[str, Any]) -> None:
         """Add another summary, in the form that `as_json` gives."""
-        self.doubts += map(Doubt._make, other.get("doubts", ()))
+        self.doubts += map(DataWarning._make, other.get("doubts", ()))
         self.alarm_count += other.get("alarm_count", 0)
         self.alarms += map(Alarm._make, other.get("alarms", ()))
         self.hard_series += map(HardSeries._make, other.get("hard_series", ()))

@@ -157,7 +157,9 @@ class RemoteDevices:
 
     def _log_summary(self) -> None:
         self._summary_timer = None
-        remote = [budget for budget in self._engine.devices().values() if budget.device.home]
+        remote = [
+            budget for budget in self._engine.devices().values() if budget.device.remote_location
+        ]
         _log.info("%s", summary_line(self._settings, remote))
 
 

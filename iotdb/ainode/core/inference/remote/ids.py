@@ -40,7 +40,8 @@ class DeviceIds:
 
     def assign(self, device: DeviceInfo, machine: str) -> DeviceInfo:
         """Return the device with the id and the machine name by which the node knows it."""
-        assert device.home
+        assert device.remote_location
         next_unused = max(self.known.values(), default=_IDS.start - 1) + 1
         number = self.known.setdefault(f"{machine}/{device.id}", next_unused)
-        return replace(device, id=str(number), home=replace(device.home, machine=machine))
+        location = replace(device.remote_location, machine=machine)
+        return replace(device, id=str(number), remote_location=location)

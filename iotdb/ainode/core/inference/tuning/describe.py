@@ -37,8 +37,8 @@ def summary_line(settings: Settings, remote: Iterable[DeviceBudget] = ()) -> str
 def _describe_budget(budget: DeviceBudget) -> str:
     """Describe a device and what its memory allows."""
     device = budget.device
-    if device.home:
-        hardware = device.name if device.is_gpu else _threads_text(device.home.cores)
+    if device.remote_location:
+        hardware = device.name if device.is_gpu else _threads_text(device.remote_location.cores)
         device_text = f"{describe_device_type(device)}, {hardware},"
     else:
         device_text = f"GPU {device.id} {device.name}" if device.is_gpu else device.name
@@ -55,7 +55,7 @@ def _threads_text(count: int) -> str:
 
 def describe_device_type(device: DeviceInfo) -> str:
     """Return the device's type as SHOW AI_DEVICES gives it, such as `cuda:0 on worker1`."""
-    location = device.home
+    location = device.remote_location
     if location is None:
         return "cuda" if device.is_gpu else "cpu"
     kind = f"cuda:{location.slot}" if device.is_gpu else "cpu"

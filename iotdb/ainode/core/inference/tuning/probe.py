@@ -38,13 +38,13 @@ class DeviceInfo:
     free_bytes: int
     uuid: str = ""
     """A GPU's UUID. It is empty for a CPU."""
-    home: RemoteLocation | None = None
+    remote_location: RemoteLocation | None = None
     """Where a remote device is. It is None for the node's own devices."""
 
     @property
     def is_gpu(self) -> bool:
         """Whether the device is a GPU, here or on another machine."""
-        return (self.home.slot if self.home else self.id) != "cpu"
+        return (self.remote_location.slot if self.remote_location else self.id) != "cpu"
 
 
 @dataclass(frozen=True)

@@ -55,7 +55,7 @@ def calibrate(batcher: Batcher, command: Calibrate, meter: MemoryMeter) -> Calib
             cannot_batch = footprint.key is None
             is_out_of_time = time.perf_counter() + _TIME_MARGIN * next_s > deadline_s
             next_is_too_slow = count > 1 and next_s > max_run_s
-            next_is_too_large = _GROWTH * work * token_bytes > command.working_bytes
+            next_is_too_large = _GROWTH * work * token_bytes > command.activation_bytes
             if cannot_batch or is_out_of_time or next_is_too_slow or next_is_too_large:
                 break
             count *= _GROWTH

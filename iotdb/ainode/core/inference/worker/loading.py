@@ -56,7 +56,7 @@ class ModelLoader:
                 return select_strategy(strategies[:1], self._open_model)
             _log.info("%s: running the self-check, as %s", model.model_id, reason)
         checked = select_strategy(strategies, self._open_model, self._expected_answers(model.facts))
-        if self._record and checked.strategy == 0 and checked.extras:
+        if self._record and checked.strategy == 0 and checked.takes_extras:
             self._record.write(model.device)
         return checked
 

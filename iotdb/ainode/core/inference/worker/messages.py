@@ -73,8 +73,8 @@ class Calibrate:
 
     threads: int
     longest_step_s: float
-    working_bytes: int
-    """The memory for one step's activations. That is only half of `Pool.working_bytes`."""
+    activation_bytes: int
+    """The memory for one step's activations."""
 
 
 @dataclass(frozen=True)
@@ -103,7 +103,7 @@ class Loaded:
     strategy: int
     """An index into the strategies that were offered."""
     memory_bytes: int = 0
-    extras: bool = True
+    takes_extras: bool = True
     """Whether the strategy may be given "extras", which are quantiles and covariates."""
     arithmetic: str = ""
     """Text for the log, which says what the executor computes in and how far answers shift."""

@@ -29,7 +29,7 @@ class CheckedStrategy(NamedTuple):
     strategy: int
     """An index into the strategies that were offered."""
     batcher: Batcher
-    extras: bool
+    takes_extras: bool
     """Whether it also passed with "extras", which are quantiles and covariates.
 
     If not, it still serves the requests that have neither.
@@ -88,7 +88,7 @@ def select_strategy(
             model = open_model(fallback.facts)
             expected = None
     batcher = open_unchecked_batcher(strategies[-1].batcher, model)
-    return CheckedStrategy(len(strategies) - 1, batcher, extras=True)
+    return CheckedStrategy(len(strategies) - 1, batcher, takes_extras=True)
 
 
 def _check_strategy(
@@ -107,7 +107,7 @@ def _check_strategy(
     if extras_mismatch:
         message = "%s: the %s strategy takes no quantiles or covariates (%s)"
         _log.warning(message, model.model_id, name, extras_mismatch)
-    return CheckedStrategy(index, batcher, extras=not extras_mismatch)
+    return CheckedStrategy(index, batcher, takes_extras=not extras_mismatch)
 
 
 def _probes(model: Model) -> tuple[list[Request], list[Request]]:

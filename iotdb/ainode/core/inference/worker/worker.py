@@ -133,7 +133,7 @@ class Worker:
         return Loaded(
             checked.strategy,
             self._meter.used_bytes(),
-            checked.extras,
+            checked.takes_extras,
             arithmetic,
             self._accelerations,
         )
@@ -160,10 +160,10 @@ class Worker:
     def calibrate(self, command: Calibrate) -> Calibrated:
         """Time a few steps, and take note of the memory that the pool may keep."""
         self._cores.use(command.threads)
-        libc.reuse_freed_memory(command.working_bytes)
+        libc.reuse_freed_memory(command.activation_bytes)
         if self._on_cpu:
-            # The command names the activations' memory. As much again is for state between steps.
-            self._memory_budget_bytes = self._weight_bytes + 2 * command.working_bytes
+            # State that is kept between steps may take as much as a step's activations.
+            self._memory_budget_bytes = self._weight_bytes + 2 * command.activation_bytes
         calibrated = calibrate(self._batcher, command, self._meter)
         if calibrated.timings:
             model = self._batcher.model

@@ -150,7 +150,7 @@ class Replicas:
                 self._handle_death(pool, f"ended with {report.how}", now_s)
 
     def _new_intake(self) -> Intake:
-        return Intake(self._strategies.remaining[0], self._strategies.extras, self._settings)
+        return Intake(self._strategies.remaining[0], self._strategies.takes_extras, self._settings)
 
     def _eviction_s(self, pool: Pool) -> float:
         idle = not (self.queue.tickets or pool.pinned) and pool.serving
@@ -186,11 +186,11 @@ class Replicas:
             pool.end_process(now_s, now_s, recalibrate=True)
             return
         is_remote = device.remote_location is not None
-        if is_remote and strategies.would_set_back_others(passed, report.extras, device.id):
+        if is_remote and strategies.would_set_back_others(passed, report.takes_extras, device.id):
             reason = "it failed a self-check there that it passes on other devices"
             self._give_up(pool, reason, now_s)
             return
-        if strategies.adopt(passed, report.extras, device.id):
+        if strategies.adopt(passed, report.takes_extras, device.id):
             self.queue.reset(self._new_intake())
             # The pools share one queue, so the others must load the new strategy too.
             for other in list(self.pools):

@@ -12,7 +12,7 @@ class Strategies:
 
     def __init__(self, strategies: Sequence[Strategy]) -> None:
         self.remaining = tuple(strategies)
-        self.extras = True
+        self.takes_extras = True
         """Whether the first strategy may be given "extras", which are quantiles and covariates."""
         self._checked_on: set[str] = set()
 
@@ -23,16 +23,16 @@ class Strategies:
         """
         return self.remaining[:1] if device_id in self._checked_on else self.remaining
 
-    def would_set_back_others(self, passed: Strategy, extras: bool, device_id: str) -> bool:
+    def would_set_back_others(self, passed: Strategy, takes_extras: bool, device_id: str) -> bool:
         """Return whether this self-check result is worse than what other devices have passed."""
-        return self._is_worse(passed, extras) and bool(self._checked_on - {device_id})
+        return self._is_worse(passed, takes_extras) and bool(self._checked_on - {device_id})
 
-    def adopt(self, passed: Strategy, extras: bool, device_id: str) -> bool:
+    def adopt(self, passed: Strategy, takes_extras: bool, device_id: str) -> bool:
         """Record the strategy that passed on this device. Return whether it is a step down."""
-        worse = self._is_worse(passed, extras)
+        worse = self._is_worse(passed, takes_extras)
         if worse:
             self.remaining = self.remaining[self.remaining.index(passed) :]
-            self.extras = extras
+            self.takes_extras = takes_extras
             self._checked_on.clear()
         self._checked_on.add(device_id)
         return worse
@@ -41,5 +41,5 @@ class Strategies:
         """Forget that a strategy has passed on this device."""
         self._checked_on.discard(device_id)
 
-    def _is_worse(self, passed: Strategy, extras: bool) -> bool:
-        return passed != self.remaining[0] or (self.extras and not extras)
+    def _is_worse(self, passed: Strategy, takes_extras: bool) -> bool:
+        return passed != self.remaining[0] or (self.takes_extras and not takes_extras)

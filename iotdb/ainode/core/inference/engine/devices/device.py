@@ -39,7 +39,7 @@ class Device:
         self.id = limits.device.id
         self.limits = limits
         self.start_pool = start_pool
-        self.remote_location = limits.device.home
+        self.remote_location = limits.device.remote_location
         """Where a remote device is, or None for one of the node's own devices."""
         self.pools: list[Pool] = []
         """A stopped pool stays listed until its process has exited."""

@@ -274,7 +274,7 @@ class Pool:
     def _start_step_timer(self, size: StepSize, now_s: float) -> None:
         expected_s = size.cost.seconds(self.steps.in_flight[0].work)
         # Only our own executors are predictable enough to give up on before the request times out.
-        gives_up_early = self._limits.device.home and self.queue.intake.takes_ranges
+        gives_up_early = self._limits.device.remote_location and self.queue.intake.takes_ranges
         min_timeout_s = _REMOTE_STEP_TIMEOUT_S if gives_up_early else self._settings.timeout_s
         self.process.start_timer(
             expected_s, max(min_timeout_s, _STUCK_AFTER_STEPS * expected_s), now_s

@@ -74,7 +74,7 @@ class Steps:
         work = sum([job.footprint.passes[0] for job in plan.jobs])
         backlogged = queue.backlog.best_priority is not None
         fleet_series = sum(
-            [len(batches[job]) for job in plan.jobs if queue.ticket_by_job[job].call.paced]
+            [len(batches[job]) for job in plan.jobs if queue.ticket_by_job[job].call.from_fleet]
         )
         sent = _SentStep(
             plan=plan,

@@ -249,7 +249,7 @@ class ModelQueue:
 
         A fleet never does, since it keeps seconds of work queued on purpose.
         """
-        return not ticket.call.paced and now_s - ticket.arrival_s > self._deadline_s
+        return not ticket.call.from_fleet and now_s - ticket.arrival_s > self._deadline_s
 
     def _fail_job(self, job: Job, error: InferenceError) -> None:
         self.ticket_by_job[job].record_failure(job, error)

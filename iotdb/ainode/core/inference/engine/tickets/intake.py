@@ -51,11 +51,11 @@ class Intake:
     series.
     """
 
-    def __init__(self, strategy: Strategy, extras: bool, settings: Settings) -> None:
+    def __init__(self, strategy: Strategy, takes_extras: bool, settings: Settings) -> None:
         self._strategy_name = strategy.batcher
         self._batcher = find_batcher(strategy.batcher)
         self.facts = strategy.facts
-        self._allows_extras = extras
+        self._takes_extras = takes_extras
         """Whether the strategy may be given quantiles and covariates."""
         self.takes_ranges = self._batcher.takes_ranges
         hooks = (getattr(self.facts, name) for name in _VALUE_HOOKS)
@@ -104,7 +104,7 @@ class Intake:
     ) -> Options:
         raw_params = Params(model_id, targets, covariates, dict(option_items), quantiles=quantiles)
         options = read_options(Call(Batch.empty(raw_params)), self.facts, self._timeout_s)
-        if (covariates or quantiles) and not self._allows_extras:
+        if (covariates or quantiles) and not self._takes_extras:
             raise InvalidRequest(
                 f"Model {model_id} runs under the {self._strategy_name} strategy, which failed its "
                 "self-check on quantiles and covariates. Leave them out, or see the node's log "

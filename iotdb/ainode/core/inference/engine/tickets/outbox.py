@@ -45,12 +45,14 @@ class Outbox:
         by_labels: defaultdict[tuple[str, str, str | None, bool], list[Ticket]] = defaultdict(list)
         for ticket, result in replies:
             call = ticket.call
-            labels = (call.model_id, _outcome(ticket, result), ticket.device, call.paced)
+            labels = (call.model_id, _outcome(ticket, result), ticket.device, call.from_fleet)
             by_labels[labels].append(ticket)
-        for (model, outcome, device, paced), tickets in by_labels.items():
+        for (model, outcome, device, from_fleet), tickets in by_labels.items():
             totals_s = [now_s - ticket.arrival_s for ticket in tickets]
             computes_s = [ticket.compute_s for ticket in tickets]
-            self._notify(RequestsEnded(model, outcome, device, totals_s, computes_s, fleet=paced))
+            self._notify(
+                RequestsEnded(model, outcome, device, totals_s, computes_s, fleet=from_fleet)
+            )
 
 
 def _outcome(ticket: Ticket, result: Result) -> str:

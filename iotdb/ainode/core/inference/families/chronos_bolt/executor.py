@@ -58,7 +58,7 @@ class ChronosBolt(Executor):
     def _build_result(self, group: DecodeGroup, quantiles: Series) -> PassResult:
         """Return the group's new points and its next inputs, from [series, levels, points]."""
         batch = group.inputs
-        step = self._facts.step_points
+        step = self._facts.pass_points
         horizons = np.array(batch.horizons)
         outputs = self._facts.outputs_of(quantiles, batch.params.quantiles).swapaxes(0, 1)
         unfinished = None

@@ -23,7 +23,7 @@ class BoltFacts(QuantileFacts):
     """
 
     univariate: bool = True
-    step_points: int
+    pass_points: int
     """The points that one pass predicts. Beyond them, each quantile continues as a path."""
 
     @classmethod
@@ -49,14 +49,14 @@ class BoltFacts(QuantileFacts):
             # This estimates a token's activations in one block: in the attention and in the MLP.
             token_bytes=FLOAT_BYTES * (10 * width + 2 * config["d_ff"] + 2 * position_biases),
             context_points=context,
-            step_points=forecasting["prediction_length"],
+            pass_points=forecasting["prediction_length"],
             quantiles=tuple(forecasting["quantiles"]),
             unsupported=first_unmet(requirements),
         )
 
     def passes(self, request: Request) -> tuple[int, ...]:
         tokens_by_pass = []
-        for predicted in range(0, request.horizon, self.step_points):
+        for predicted in range(0, request.horizon, self.pass_points):
             points = min(request.points + predicted, self.context_points)
             paths = len(self.quantiles) if predicted else 1
             tokens_by_pass.append(paths * (self.patches(points) + _SPECIAL_TOKENS))
@@ -64,7 +64,7 @@ class BoltFacts(QuantileFacts):
 
     def merge_key(self, request: Request) -> Hashable:
         # Requests share a batch if they need equally many passes.
-        return -(-request.horizon // self.step_points)
+        return -(-request.horizon // self.pass_points)
 
     def pad(self, inputs: Sequence[Series]) -> list[Series]:
         return pad_to_longest(inputs)
@@ -74,7 +74,7 @@ class BoltFacts(QuantileFacts):
 
     def probes(self) -> list[tuple[int, int, int, dict[str, Any]]]:
         patch = self.patch_points
-        step = self.step_points
+        step = self.pass_points
         # These cover equal shapes, an input beyond the context, and two and three passes.
         return [
             (1, 4 * patch, 24, {}),

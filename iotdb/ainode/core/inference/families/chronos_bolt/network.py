@@ -171,7 +171,7 @@ class BoltNetwork:
 
         decoded = self._decode(hidden, lengths)
         predicted = self._head(decoded).double().mul_(scale).add_(level)
-        return [predicted.view(len(lengths), -1, self._facts.step_points)]
+        return [predicted.view(len(lengths), -1, self._facts.pass_points)]
 
     def _norms_after_blocks(self, checkpoint: Checkpoint, stack: str, layers: int) -> list[Norm]:
         """Return the norm after each block. All gains but the last are folded into matrices."""

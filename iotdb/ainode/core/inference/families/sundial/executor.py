@@ -53,7 +53,7 @@ class Sundial(Executor):
         facts = self._facts
         layout = DecoderInputs(groups, facts)
         caches = {series: state.cache for series, state in layout.states.items()}
-        caches = layout.open_caches(caches, layout.horizons > facts.step_points, self._device)
+        caches = layout.open_caches(caches, layout.horizons > facts.pass_points, self._device)
         # Only the first pass normalises. Later ones keep its level and scale for their answers.
         normalised = layout.per_series(lambda params: facts.ignores_level(params.options))
         normalised[list(layout.states)] = False
@@ -93,7 +93,7 @@ class Sundial(Executor):
         self, sharing: Sequence[tuple[DecodeGroup, slice]], last_states: Array, sample_count: int
     ) -> Work:
         """Return the sampler's arrays. The series of a group have one seed, so they share noise."""
-        shape = sample_count, self._facts.step_points
+        shape = sample_count, self._facts.pass_points
         groups = [group for group, _ in sharing]
         noise = [
             _draw_noise(group.inputs.params.seed, shape, group.passes_done) for group in groups
@@ -118,7 +118,7 @@ class Sundial(Executor):
         `level`, `scale` and `caches` cover the whole pass, in which the group stands at `members`.
         """
         params = group.inputs.params
-        step = self._facts.step_points
+        step = self._facts.pass_points
         horizons = np.array(group.inputs.horizons)
         produced = np.minimum(horizons, step)
         needed = samples[..., : produced.max()].astype(np.float64)

@@ -25,7 +25,7 @@ class SundialFacts(ThumlFacts):
     """
 
     gives_quantiles: bool = True
-    step_points: int
+    pass_points: int
     """The points that one pass predicts."""
     sampling_steps: int
     """The Euler steps that lead from noise to a sample."""
@@ -39,7 +39,7 @@ class SundialFacts(ThumlFacts):
         output_lengths = config["output_token_lens"]
         return cls(
             **decoder_fields(config, {"one output length": len(output_lengths) == 1}),
-            step_points=output_lengths[-1],
+            pass_points=output_lengths[-1],
             sampling_steps=config["num_sampling_steps"],
             sampler_depth=config["flow_loss_depth"],
         )
@@ -72,8 +72,8 @@ class SundialFacts(ThumlFacts):
         return max(1, round(self.sampling_steps * per_step / self.token_cost))
 
     def passes(self, request: Request) -> tuple[int, ...]:
-        later_passes = -(-request.horizon // self.step_points) - 1
-        fed_points = [request.points] + [self.step_points] * later_passes
+        later_passes = -(-request.horizon // self.pass_points) - 1
+        fed_points = [request.points] + [self.pass_points] * later_passes
         sampling = self.sampler_work(request.options)
         return tuple(self.feed_work(points) + sampling for points in fed_points)
 
@@ -83,4 +83,4 @@ class SundialFacts(ThumlFacts):
     def probes(self) -> list[tuple[int, int, int, dict[str, Any]]]:
         points = 3 * self.patch_points + 5
         few_samples = {"num_samples": 2}
-        return [(1, points, 24, few_samples), (1, points, self.step_points + 1, few_samples)]
+        return [(1, points, 24, few_samples), (1, points, self.pass_points + 1, few_samples)]

@@ -74,7 +74,7 @@ class Sampler:
         """Yield the share done between steps, and return the samples."""
         kernels = self._kernels
         width = self._facts.width
-        points = self._facts.step_points
+        points = self._facts.pass_points
         steps = self._steps
         samples = cast(int, work.variant)
         conditions = self._condition(inputs["states"].view(-1, width).float())
@@ -105,7 +105,7 @@ class Sampler:
         """Yield inputs in the shapes for which a GPU records graphs, with the default samples."""
         samples = self._facts.sample_count({})
         for series in _SERIES_BUCKETS:
-            noise = min(series, _DRAWS_IN_A_GRAPH) * samples * self._facts.step_points
+            noise = min(series, _DRAWS_IN_A_GRAPH) * samples * self._facts.pass_points
             arrays = zeros({"draws": series}, states=series * self._facts.width, noise=noise)
             yield Work(arrays, variant=samples)
 

@@ -131,7 +131,7 @@ class TimesFm(Executor):
     def run_pass(self, groups: Sequence[DecodeGroup]) -> Generator[float, None, list[PassResult]]:
         mirrored_groups = [_MirroredGroup(group, self._facts) for group in groups]
         layout = DecoderInputs([mirrored.sequences for mirrored in mirrored_groups], self._facts)
-        continues = layout.horizons > self._facts.step_points
+        continues = layout.horizons > self._facts.pass_points
         caches = layout.open_caches(layout.states, continues, self._device)
         # The values are scaled already, so the network normalises none of them.
         work, result_rows = layout.work(caches, np.zeros(len(continues)))
@@ -146,7 +146,7 @@ class TimesFm(Executor):
             this_pass = _HeadInputs(last_states[rows], scales)
             first_pass = mirrored.first_pass or this_pass
             outputs = self._outputs(mirrored, medians, first_pass, this_pass).swapaxes(0, 1)
-            produced = np.minimum(mirrored.horizons, self._facts.step_points)
+            produced = np.minimum(mirrored.horizons, self._facts.pass_points)
             unfinished = mirrored.next_group(medians, first_pass, caches, members.start)
             results.append(PassResult(Ragged.from_padded(outputs, produced), unfinished))
         return results
@@ -167,8 +167,8 @@ class TimesFm(Executor):
             return np.maximum(point, floors)
         # The quantile head serves a series only if it reaches the end of that series' horizon.
         passes_done = mirrored.group.passes_done
-        in_reach = mirrored.horizons + passes_done * facts.step_points <= facts.band_points
-        bands = np.empty((len(in_reach), len(facts.quantiles), facts.step_points))
+        in_reach = mirrored.horizons + passes_done * facts.pass_points <= facts.band_points
+        bands = np.empty((len(in_reach), len(facts.quantiles), facts.pass_points))
         for selected, head, pass_index, (states, scales) in (
             (in_reach, self._quantile_head, passes_done, first_pass),
             (~in_reach, self._point_head, 0, this_pass),

@@ -24,7 +24,7 @@ class TimesFmFacts(DecoderFacts, QuantileFacts):
     # This repeats `QuantileFacts`, since the default that `DecoderFacts` inherits would win.
     gives_quantiles: bool = True
     sequences: int = 2
-    step_points: int
+    pass_points: int
     """The points that one pass predicts."""
     band_points: int
     """The reach of its quantile head. A longer horizon takes the point head's quantiles."""
@@ -53,7 +53,7 @@ class TimesFmFacts(DecoderFacts, QuantileFacts):
             token_bytes=FLOAT_BYTES * (12 * width + 2 * mlp_width),
             context_points=config["context_length"] - step,
             quantiles=tuple(levels),
-            step_points=step,
+            pass_points=step,
             band_points=config["quantile_horizon_length"],
             unsupported=first_unmet(requirements),
         )
@@ -63,7 +63,7 @@ class TimesFmFacts(DecoderFacts, QuantileFacts):
 
         The input shares the context with the points that all passes but the last one predict.
         """
-        return self.context_points - (horizon - 1) // self.step_points * self.step_points
+        return self.context_points - (horizon - 1) // self.pass_points * self.pass_points
 
     def check(self, request: Request) -> None:
         if self.max_input_points(request.horizon) < 1:
@@ -77,15 +77,15 @@ class TimesFmFacts(DecoderFacts, QuantileFacts):
 
     def passes(self, request: Request) -> tuple[int, ...]:
         first_pass = self.feed_work(min(request.points, self.max_input_points(request.horizon)))
-        later_passes = (request.horizon - 1) // self.step_points
-        return first_pass, *[self.feed_work(self.step_points)] * later_passes
+        later_passes = (request.horizon - 1) // self.pass_points
+        return first_pass, *[self.feed_work(self.pass_points)] * later_passes
 
     def merge_key(self, request: Request) -> Hashable:
         return self.max_input_points(request.horizon)
 
     def probes(self) -> list[tuple[int, int, int, dict[str, Any]]]:
         patch = self.patch_points
-        step = self.step_points
+        step = self.pass_points
         return [
             (1, 2 * patch, 24, {}),
             (1, 2 * patch, 24, {}),

@@ -78,7 +78,7 @@ class Head:
         self, checkpoint: Checkpoint, facts: TimesFmFacts, kind: str, levels: slice
     ) -> None:
         name = f"output_projection_{kind}"
-        self._step = facts.step_points
+        self._step = facts.pass_points
         self._hidden = checkpoint.float32_linear(f"{name}.hidden_layer")
         weights = [checkpoint[f"{name}.{part}_layer.weight"] for part in ("output", "residual")]
         # The output layer and the residual layer become one product. Its outputs are

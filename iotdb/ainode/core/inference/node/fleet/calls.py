@@ -286,7 +286,7 @@ class _FrameRun:
                 future.set_result(result)
 
         call = original_call.with_params(options=self._merged_options(original_call))
-        call = replace(call, began_s=self._began_s, paced=True)
+        call = replace(call, began_s=self._began_s, from_fleet=True)
         cancel = self._fleets.engine.submit(self._unchanged_spec(call.model_id), call, reply)
         try:
             result = await future

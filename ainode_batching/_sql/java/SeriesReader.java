@@ -14,8 +14,8 @@ import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
 /** Gathers rows into series. A row has the keys, the time, the values and then the texts. */
-final class Pipe implements TableFunctionDataProcessor {
-  private static final Logger LOG = LoggerFactory.getLogger(Pipe.class);
+final class SeriesReader implements TableFunctionDataProcessor {
+  private static final Logger LOG = LoggerFactory.getLogger(SeriesReader.class);
   // These estimate the heap that the input takes. A series has an entry in the set of keys.
   private static final int SERIES_BYTES = 128;
   // A block's own objects and the unused ends of its arrays: 2 to 4 KiB, as measured.
@@ -45,7 +45,7 @@ final class Pipe implements TableFunctionDataProcessor {
   /** IoTDB gives one Record for each block of input, and moves it from row to row. */
   private Record cursor;
 
-  Pipe(Invocation invocation, Layout layout, MapTableFunctionHandle handle) {
+  SeriesReader(Invocation invocation, Layout layout, MapTableFunctionHandle handle) {
     this.invocation = invocation;
     this.layout = layout;
     keyCount = layout.keys.size();

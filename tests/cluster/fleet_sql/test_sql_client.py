@@ -314,7 +314,7 @@ def test_kill_query_while_the_node_works(cluster, sql, scripted):
         with pytest.raises(SqlError, match=r"(?i)killed"):
             running.result()
         # IoTDB's query thread is given back without waiting for the node.
-        eventually(lambda: not function_is_running(cluster, "Pipe"))
+        eventually(lambda: not function_is_running(cluster, "SeriesReader"))
 
 
 def test_kill_query_while_the_node_is_overloaded(cluster, sql, scripted):
@@ -335,7 +335,7 @@ def test_the_query_timeout(cluster, sql, scripted):
     with stalled(cluster, scripted):
         with pytest.raises(SqlError, match=r"^720"):
             sql.session.execute_query_statement(call(), 3000).todf()
-        eventually(lambda: not function_is_running(cluster, "Pipe"))
+        eventually(lambda: not function_is_running(cluster, "SeriesReader"))
     assert all(int(chunk.request.options["timeout_ms"]) <= 3000 for chunk in scripted.chunks)
 
 
