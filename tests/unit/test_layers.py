@@ -109,7 +109,7 @@ def test_a_part_of_the_fleet_uses_only_those_before_it(part):
 def test_no_module_imports_itself_through_others():
     modules = {".".join(file.relative_to(ROOT).with_suffix("").parts): file for file in SOURCES}
     graph = {
-        name: {each for full in imports(file) for each in (full, full.rpartition(".")[0])}
+        name: {module for full in imports(file) for module in (full, full.rpartition(".")[0])}
         & modules.keys()
         for name, file in modules.items()
     }

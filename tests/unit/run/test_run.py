@@ -136,7 +136,7 @@ def drain(slicer, cost, timeout_s=60, error_of=lambda devices: None):
 
 
 def covered(slices):
-    return sorted(n for each in slices for n in each)
+    return sorted(n for devices in slices for n in devices)
 
 
 @pytest.mark.parametrize(
@@ -229,8 +229,8 @@ def test_a_statement_that_fails_for_no_device_blames_none_and_ends_the_run(monke
 def test_only_columns_that_are_surely_unchanged_are_followed(start, end, sources, stores_all):
     statement = FleetStatement(f"INSERT INTO {start} {CALL} {end}")
     destination = Destination(statement.meaning, statement.function)
-    found = destination.sources(["time", "a", "v"], ["A", "time", "kw"])
-    assert " ".join(map("=".join, found.items())) == sources
+    followed = destination.sources(["time", "a", "v"], ["A", "time", "kw"])
+    assert " ".join(map("=".join, followed.items())) == sources
     assert (destination.table, destination.stores_every_ok_row) == ("f", stores_all)
 
 
@@ -244,7 +244,7 @@ def test_totals_group_reasons_and_stay_small():
     for _ in range(2):
         totals.merge(json.loads(json.dumps(part.as_json())))
     assert str(totals) == "4 ok, 4,000 failed, 2 with no rows"
-    assert [each.count for each in totals.failures[:2]] == [2000, 2 * 971]
+    assert [group.count for group in totals.failures[:2]] == [2000, 2 * 971]
     assert len(json.dumps(totals.as_json())) < 5000
 
 

@@ -59,7 +59,7 @@ def holding(batcher, requests):
 
 
 def run(native, requests, kind=ExactBatcher):
-    step = holding(batcher(native, kind), requests).run([each.id for each in requests], 10**6)
+    step = holding(batcher(native, kind), requests).run([asked.id for asked in requests], 10**6)
     return step, step.outcomes
 
 
@@ -159,20 +159,22 @@ class TwoSteps(ExactBatcher):
 def test_requests_whose_last_step_goes_wrong_do_not_rejoin_batches_for_ever(spoil):
     spoiling = batcher(Echo(lambda o: list(map(spoil, o))), TwoSteps)
     isolation = holding(spoiling, [request(1), request(2)])
-    assert [each.key for each in isolation.run([1, 2], 99).outcomes] == [(), ()]
-    assert [each.key for each in isolation.run([1, 2], 99).outcomes] == [None, None]
-    assert all(isinstance(isolation.run([each], 99).outcomes[0], Failure) for each in (1, 2))
+    assert [outcome.key for outcome in isolation.run([1, 2], 99).outcomes] == [(), ()]
+    assert [outcome.key for outcome in isolation.run([1, 2], 99).outcomes] == [None, None]
+    assert all(
+        isinstance(isolation.run([request_id], 99).outcomes[0], Failure) for request_id in (1, 2)
+    )
 
 
 @pytest.fixture
 def pool(monkeypatch):
     """A loaded worker, and its pipeline."""
-    own = batcher(native := Echo())
+    echo_batcher = batcher(native := Echo())
     monkeypatch.setattr(worker.Cores, "watch", lambda _: None)
-    monkeypatch.setattr(loading, "model_opener", lambda *_: lambda facts: own.model)
+    monkeypatch.setattr(loading, "model_opener", lambda *_: lambda facts: echo_batcher.model)
     monkeypatch.setattr(worker, "libc", mock.Mock())
     monkeypatch.setattr(worker.gc, "freeze", lambda: None)
-    spec = messages.ModelSpec("echo", Path(), (own.model.facts,))
+    spec = messages.ModelSpec("echo", Path(), (echo_batcher.model.facts,))
     load = messages.Load(
         spec, "cpu", tuple(strategies_to_try(spec.candidate_facts, "single")), THREADS
     )
@@ -240,7 +242,7 @@ class CallsThePipeline(ExactBatcher):
 
 def test_a_model_that_samples_on_request_runs_alone_under_a_users_batcher_too():
     requests = [request(n, sample="yes") for n in range(3)]
-    alone = [run(Echo(), [each])[1][0] for each in requests]
+    alone = [run(Echo(), [asked])[1][0] for asked in requests]
     np.testing.assert_array_equal(run(Echo(), requests, CallsThePipeline)[1], alone)
 
 
@@ -253,9 +255,11 @@ def test_calibration_takes_at_most_three_seconds(request_s, monkeypatch):
         return outputs
 
     monkeypatch.setattr(calibration.time, "perf_counter", lambda: now[0])
-    found = calibration.calibrate(batcher(Echo(slow)), Calibrate(1, 1.5, 2**40), MemoryMeter("cpu"))
-    assert now[0] <= 3
-    assert [seconds for _, seconds in found.timings] == pytest.approx(
-        [0.01 + request_s * work / 13 for work, _ in found.timings]
+    measured = calibration.calibrate(
+        batcher(Echo(slow)), Calibrate(1, 1.5, 2**40), MemoryMeter("cpu")
     )
-    assert len(found.timings) > (request_s < 1)
+    assert now[0] <= 3
+    assert [seconds for _, seconds in measured.timings] == pytest.approx(
+        [0.01 + request_s * work / 13 for work, _ in measured.timings]
+    )
+    assert len(measured.timings) > (request_s < 1)
