@@ -66,8 +66,10 @@ def by_the_makers(weights):
         item["past_covariates"] = named(request.past_covariates)
         item["future_covariates"] = named(request.future_covariates)
         levels = [0.5, *request.quantiles]
-        (found,), _ = chronos.predict_quantiles([item], request.horizon, levels, **request.options)
-        return found.transpose(1, 2).flatten(0, 1).numpy()
+        (quantiles,), _ = chronos.predict_quantiles(
+            [item], request.horizon, levels, **request.options
+        )
+        return quantiles.transpose(1, 2).flatten(0, 1).numpy()
 
     return answer
 
@@ -89,9 +91,9 @@ def test_chronos2_with_quantiles_and_covariates_equals_its_makers(
         request_for(batcher, WAVE, 24),
     ]
     expected = list(map(by_the_makers, requests))
-    for each in batcher, PaddedBatcher(open_model("chronos2")):
+    for candidate in batcher, PaddedBatcher(open_model("chronos2")):
         for request, answer, wanted in zip(
-            requests, run_together(each, requests), expected, strict=True
+            requests, run_together(candidate, requests), expected, strict=True
         ):
             inputs = request.series.repeat(1 + len(request.quantiles), axis=0)
             assert_within_bound(inputs, answer, wanted)

@@ -103,7 +103,7 @@ def test_the_makers_library_is_never_in_the_pool_and_a_restart_does_without_it(s
         with node:
             answers.append(ask(node, "chronos2", WAVE, 24))
             _, pool = node.process.process_tree()
-            assert not any("tokenizers" in each.path for each in pool.memory_maps())
+            assert not any("tokenizers" in mapping.path for mapping in pool.memory_maps())
     assert node.log().count("strategy packed") == 2
     assert node.log().count("running the self-check") == 1
     assert_within_bound(WAVE, *answers)

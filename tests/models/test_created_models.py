@@ -55,8 +55,8 @@ def test_a_lora_folder_from_fit_serves_packed_and_equals_the_library(store, weig
     base.fit(inputs, 16, finetune_mode="lora", output_dir=tmp_path, **steps)
     folder = tmp_path / "finetuned-ckpt"
     before, after = (
-        each.predict(inputs, 24)[0][:, 10].numpy()
-        for each in (base, Chronos2Pipeline.from_pretrained(folder))
+        pipeline.predict(inputs, 24)[0][:, 10].numpy()
+        for pipeline in (base, Chronos2Pipeline.from_pretrained(folder))
     )
     assert abs(after - before).max() > 0.01 and not (folder / WEIGHTS).exists()
     # As it is when the base was loaded by name.
@@ -92,11 +92,11 @@ def adapter(folder, tensors=None, **changes):
     (folder / "adapter_config.json").write_text('{"peft_type": "LORA", "lora_alpha": 8}')
     edit(folder, **{"base_model_name_or_path": "timer_xl"} | changes)
     width = len(load_file(GOLDEN / "timer_xl" / WEIGHTS)[f"{LAYER}.weight"])
-    own = {
+    defaults = {
         f"{LAYER}.lora_A.weight": torch.ones(4, width),
         f"{LAYER}.lora_B.weight": torch.ones(width, 4),
     }
-    named = {f"base_model.model.{n}": each for n, each in (own | (tensors or {})).items()}
+    named = {f"base_model.model.{n}": tensor for n, tensor in (defaults | (tensors or {})).items()}
     save_file(named, folder / "adapter_model.safetensors")
     return folder
 
@@ -151,7 +151,7 @@ def test_rank_stabilised_lora_with_a_layer_trained_whole_on_a_base_in_a_folder(s
 def test_an_adapter_that_cannot_be_merged_rightly_is_refused(changes, words, store, tmp_path):
     with pytest.raises(CreateRefused, match=words):
         created(store, adapter(tmp_path / "lora", **changes))
-    assert [each.name for each in (tmp_path / "models").iterdir()] == ["builtin"]
+    assert [path.name for path in (tmp_path / "models").iterdir()] == ["builtin"]
 
 
 def test_an_adapter_with_nan_is_refused(store, tmp_path):

@@ -78,7 +78,9 @@ def on_a_gpu(model, open_model, packed, pytestconfig):
     chosen = cases(model)
     if model == "chronos2" and pytestconfig.getoption("random_weights"):
         answers = answers_to(packed(model), chosen)
-        chosen = [replace(case, expected=own) for case, own in zip(chosen, answers, strict=True)]
+        chosen = [
+            replace(case, expected=answer) for case, answer in zip(chosen, answers, strict=True)
+        ]
     return open_model(model, "0"), chosen
 
 

@@ -66,8 +66,8 @@ def varied(name):
 
 
 def assert_same(requests, answers, expected):
-    for each, answer, wanted in zip(requests, answers, expected, strict=True):
-        assert_within_bound(each.series.repeat(1 + len(each.quantiles), axis=0), answer, wanted)
+    for asked, answer, wanted in zip(requests, answers, expected, strict=True):
+        assert_within_bound(asked.series.repeat(1 + len(asked.quantiles), axis=0), answer, wanted)
 
 
 def largest_shift(requests, answers, expected):
@@ -139,8 +139,8 @@ def test_graphs_equal_the_plain_path_and_take_the_smallest_bucket(
     forecast, plain = opened(name, replace(SPLIT, graphs=True)), opened(name)
     requests = varied(name)
     # A small pass follows a larger one in the same graph, and two passes share one.
-    for each in [*([one] for one in requests[::-1]), requests[:2]]:
-        assert_same(each, forecast(each), plain(each))
+    for batch in [*([one] for one in requests[::-1]), requests[:2]]:
+        assert_same(batch, forecast(batch), plain(batch))
     assert {room for _, room in replayed} == {16, 48}
     assert all(room == 16 for tokens, room in replayed if tokens <= 4)
     replayed.clear()

@@ -45,7 +45,7 @@ def test_they_land_in_every_graph_and_past_the_largest_and_span_tiles(name, smal
     monkeypatch.setattr(launch.Launcher, "run", watched)
     monkeypatch.setattr(kernels.Kernels, "attention", attend)
     assert shift() < acceleration._MAX_EXACT_SHIFT
-    assert hit == {made: set(range(len(own) + 1)) for made, own in graphs.items()}
+    assert hit == {made: set(range(len(rooms) + 1)) for made, rooms in graphs.items()}
     assert max(lengths) > 2 * fused._TILE
 
 
