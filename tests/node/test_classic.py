@@ -195,7 +195,7 @@ def test_the_workers_do_without_torch(node):
     for model in CLASSIC:
         assert not isinstance(ask(node, model, SERIES, len(SERIES)), Refused)
     for pool in pools_of(node):
-        libraries = " ".join(each.path for each in pool.memory_maps())
+        libraries = " ".join(mapping.path for mapping in pool.memory_maps())
         assert "numpy" in libraries
         assert "libtorch" not in libraries
     assert "Warning" not in node.log()

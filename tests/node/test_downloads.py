@@ -91,9 +91,9 @@ def test_load_model_retries_a_download_that_failed(host, hub, tmp_path):
 
 
 def test_what_must_not_be_installed_is_not_and_a_failure_is_retried_unasked(hub, tmp_path):
-    own = deeper_timer(tmp_path / MODELS / "builtin/timer_xl")
-    cut(own / "config.json")
-    before = [(own / name).read_bytes() for name in FILES]
+    users_folder = deeper_timer(tmp_path / MODELS / "builtin/timer_xl")
+    cut(users_folder / "config.json")
+    before = [(users_folder / name).read_bytes() for name in FILES]
     hub.files |= {("chronos-2", name): hub.files["timer-base-84m", name] for name in FILES}
     whole = hub.files["sundial-base-128m", FILES[1]]
     hub.files["sundial-base-128m", FILES[1]] = whole[:1000]
@@ -103,8 +103,8 @@ def test_what_must_not_be_installed_is_not_and_a_failure_is_retried_unasked(hub,
         eventually(lambda: "whose SHA-256 is not" in refusal(node, "chronos2"))
         eventually(lambda: "is not the published file" in refusal(node, "timer_xl"))
         assert_becomes_the_published(node, "sundial")
-    assert [(own / name).read_bytes() for name in FILES] == before
-    assert os.listdir(own.with_name("chronos2")) == [".cache"]
+    assert [(users_folder / name).read_bytes() for name in FILES] == before
+    assert os.listdir(users_folder.with_name("chronos2")) == [".cache"]
     revisions = [revision for repository, revision, _ in hub.asked if repository == "chronos-2"]
     assert revisions[0] == families()["chronos2"].download.revision != "main"
 

@@ -49,7 +49,7 @@ def test_two_requests_that_overflow_in_a_later_pass_fail_as_they_would_alone(nod
     refusals = at_once(
         lambda _: ask(node, "timer_xl", wild, 192, revin=False, timeout_ms=20_000), range(2)
     )
-    assert [(each.code, "NaN or infinity" in each.message) for each in refusals] == [
+    assert [(refusal.code, "NaN or infinity" in refusal.message) for refusal in refusals] == [
         (1599, True)
     ] * 2
 

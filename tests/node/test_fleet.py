@@ -51,7 +51,7 @@ def readings(*series):
     return pd.DataFrame(
         {
             "meter": np.repeat(np.arange(len(series)), list(map(len, series))),
-            "time": HOURS[np.concatenate([np.arange(len(each)) for each in series])],
+            "time": HOURS[np.concatenate([np.arange(len(values)) for values in series])],
             "kw": np.concatenate(series),
         }
     )
@@ -77,7 +77,7 @@ def test_tidy_series_get_the_answers_of_single_calls(node, model):
     series = [sensor(n, points) for n, points in enumerate([96, 97, 200, 288, 3100])]
     series.append(np.full(100, 7.0))
     result = forecast(node, model, readings(*series))
-    assert_equals_single_calls(node, model, [each[-2880:] for each in series], result)
+    assert_equals_single_calls(node, model, [values[-2880:] for values in series], result)
     assert list(result.time[:24]) == list(HOURS[96:120])
 
 
@@ -100,8 +100,8 @@ def test_a_large_untidy_fleet_is_batched_and_its_bad_series_fail_alone(node):
         assert words in status
     good = result[result.meter < 400]
     assert list(good.time) == list(HOURS[200:224]) * 400
-    for each in series:
-        each[150] = (each[149] + each[151]) / 2
+    for values in series:
+        values[150] = (values[149] + values[151]) / 2
     assert_equals_single_calls(node, "timer_xl", series[::40], good[good.meter % 40 == 0])
 
 
@@ -197,11 +197,11 @@ def test_an_unknown_model_and_a_damaged_frame_are_refused(node):
 
 def test_the_plugin_serves_classic_and_user_models_and_refuses_a_detector(plugin):
     data = readings([1, np.nan, 3, 4, 5], [1, 2, RAISES], [5, 6, 7, 8, np.nan, np.nan])
-    given = {"output_length": 1, "output_start_time": HOURS[6]}
-    result = forecast(plugin, "last", data, **given)
+    arguments = {"output_length": 1, "output_start_time": HOURS[6]}
+    result = forecast(plugin, "last", data, **arguments)
     np.testing.assert_array_equal(result.kw, [5, np.nan, 8])
     assert "marked to raise" in result.status[1]
-    assert forecast(plugin, "naive_forecaster", data, **given).kw.tolist() == [5, RAISES, 8]
+    assert forecast(plugin, "naive_forecaster", data, **arguments).kw.tolist() == [5, RAISES, 8]
     with pytest.raises(FleetError, match="stray is a detector"):
         forecast(plugin, "stray", data)
 
@@ -296,13 +296,13 @@ def test_the_manuals_scheduler_and_batcher_serve_a_fleet_over_tls(node, weights,
     }
     series = [sensor(n, 96 * (1 + n % 3)) for n in range(40)]
     data, path = readings(*series), {"PYTHONPATH": f"{ROOT}:{tmp_path}"}
-    with LocalNode(tmp_path, {"timer_xl": weights["timer_xl"]}, keys, env=path) as own:
-        result = forecast(own, "timer_xl", data, tls=tmp_path / "node.pem")
-        assert "strategy my_batching:SameShapeAnyHorizon" in own.log()
+    with LocalNode(tmp_path, {"timer_xl": weights["timer_xl"]}, keys, env=path) as tls_node:
+        result = forecast(tls_node, "timer_xl", data, tls=tmp_path / "node.pem")
+        assert "strategy my_batching:SameShapeAnyHorizon" in tls_node.log()
         with pytest.raises(FleetError, match="If it uses TLS"):
-            forecast(own, "timer_xl", data)
+            forecast(tls_node, "timer_xl", data)
         with pytest.raises(FleetError, match="certificate verify failed"):
-            forecast(own, "timer_xl", data, tls=tmp_path / "stranger.pem")
+            forecast(tls_node, "timer_xl", data, tls=tmp_path / "stranger.pem")
     assert_equals_single_calls(node, "timer_xl", series, result)
 
 

@@ -11,9 +11,9 @@ from support.nodes import ROOT
 
 def jdk(home, version, *programs):
     (home / "bin").mkdir(parents=True)
-    said = {"java": f'openjdk version "{version}"', "javac": f"javac {version}"}
+    banners = {"java": f'openjdk version "{version}"', "javac": f"javac {version}"}
     for program in programs:
-        (home / "bin" / program).write_text(f"#!/bin/sh\necho '{said[program]}' >&2\n")
+        (home / "bin" / program).write_text(f"#!/bin/sh\necho '{banners[program]}' >&2\n")
         (home / "bin" / program).chmod(0o755)
     return home
 

@@ -137,7 +137,7 @@ def test_models_pass_from_the_first_release_to_both_hosts_and_back_to_stock(
     with LocalNode(home, small, command=plugin, env=released) as old:
         create(old, "own_code", saved / MODELS / "user_defined/tuned_timer")
         create(old, "plain", plain_copy(tmp_path / "plain"))
-        own, built_in = ask(old, "own_code", WAVE, 200), ask(old, "timer_xl", WAVE, 200)
+        tuned, built_in = ask(old, "own_code", WAVE, 200), ask(old, "timer_xl", WAVE, 200)
         assert "not enough values to unpack" in ask(old, "plain", WAVE, 200).message
 
     with LocalNode(home, small, command=[*start_command(sys.executable), "--standalone"]) as node:
@@ -159,7 +159,7 @@ def test_models_pass_from_the_first_release_to_both_hosts_and_back_to_stock(
             "my_moirai",
             plain_copy(tmp_path / "m", saved / MODELS / "builtin/moirai2", num_predict_token=4),
         )
-        for model, expected in ("own_code", own), ("plain", built_in):
+        for model, expected in ("own_code", tuned), ("plain", built_in):
             node.load(model)
             assert_within_bound(WAVE, ask(node, model, WAVE, 200), expected)
             assert f"{model} on cpu, strategy packed" in node.log()
@@ -172,7 +172,7 @@ def test_models_pass_from_the_first_release_to_both_hosts_and_back_to_stock(
         stock.wait_until(lambda: Client(node.port).close() is None)
         with Client(node.port) as client:
             shown = client.call("showModels", structs.ModelRequest("")).categories
-            assert_within_bound(WAVE, client.forecast("newer_code", WAVE, 200), own)
+            assert_within_bound(WAVE, client.forecast("newer_code", WAVE, 200), tuned)
     finally:
         stock.stop()
     users = {name for name, category in shown.items() if category == "user_defined"}

@@ -50,5 +50,5 @@ def test_the_manuals_recipe_for_a_machine_that_only_calls(source, weights, tmp_p
     (tmp_path / "job.sql").write_text(STATEMENT)
     command = [target / "bin/ainode-batching", "run", "job.sql", "--database=d", "--table=t"]
     command.append(f"--address=127.0.0.1:{node.port}")
-    said = subprocess.run(command, cwd=tmp_path, input="", capture_output=True, text=True)
-    assert said.stderr.startswith("Cannot talk to IoTDB")
+    process = subprocess.run(command, cwd=tmp_path, input="", capture_output=True, text=True)
+    assert process.stderr.startswith("Cannot talk to IoTDB")

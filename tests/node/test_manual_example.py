@@ -14,7 +14,7 @@ def test_the_manuals_scheduler_and_batcher_serve_right_answers(weights, tmp_path
     crowd = [(model, case) for model in ("timer_xl", "chronos2") for case in cases(model)[:9]]
     with LocalNode(tmp_path, weights, keys, env={"PYTHONPATH": f"{ROOT}:{tmp_path}"}) as node:
         answers = at_once(
-            lambda each: answer_to(node, each[0], each[1].series, each[1].horizon), crowd
+            lambda pair: answer_to(node, pair[0], pair[1].series, pair[1].horizon), crowd
         )
     for (_, case), answer in zip(crowd, answers, strict=True):
         assert_within_bound(case.series, answer, case.expected)

@@ -58,8 +58,8 @@ def test_a_second_node_is_refused_before_it_touches_anything(node, key, folder, 
     (link := tmp_path / "link").symlink_to(node.home / folder)
     before = stored(node.home)
     second = LocalNode(tmp_path, {}, {key: link}) if key else LocalNode(link, {})
-    said = refusal_of(second)
-    assert "Another AINode is using" in said and (key or "home folder") in said
+    message = refusal_of(second)
+    assert "Another AINode is using" in message and (key or "home folder") in message
     assert stored(node.home) == before and not {"data", "logs"} & {*os.listdir(tmp_path)}
     assert (node.home / "logs/log_ainode_batching.log").read_text().count("Starting as") == 1
 

@@ -77,9 +77,11 @@ def test_every_model_gives_stocks_solo_answer(batcher, stock_python, weights, tm
         requests(),
     )
     strategies = STRATEGIES if batcher == "auto" else WHEN_PADDED
-    asked = [each for each in asked if batcher == "auto" or each[0] in strategies]
+    asked = [request for request in asked if batcher == "auto" or request[0] in strategies]
     random.Random(0).shuffle(asked)
-    (tmp_path / "requests.pickle").write_bytes(pickle.dumps([for_stock(*each) for each in asked]))
+    (tmp_path / "requests.pickle").write_bytes(
+        pickle.dumps([for_stock(*request) for request in asked])
+    )
     env = os.environ | {"IOTDB_AINODE_HOME": str(tmp_path), "HF_HUB_OFFLINE": "1"}
     for task in ("models", "answers"):
         subprocess.run(
@@ -90,9 +92,9 @@ def test_every_model_gives_stocks_solo_answer(batcher, stock_python, weights, tm
         )
 
     with node:
-        for model in {each[0] for each in asked}:
+        for model in {request[0] for request in asked}:
             node.load(model)
-        answers = at_once(lambda each: answer_to(node, *each[:3], **each[3]), asked)
+        answers = at_once(lambda request: answer_to(node, *request[:3], **request[3]), asked)
         for model, strategy in strategies.items():
             assert f"{model} on cpu, strategy {strategy}," in node.log()
             assert node.metric("batch_size_sum", model=model) > node.metric(

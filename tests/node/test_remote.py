@@ -63,7 +63,7 @@ def forecast(node, model, series):
     rows = pd.DataFrame(
         {
             "meter": np.repeat(np.arange(len(series)), list(map(len, series))),
-            "time": np.concatenate([60_000 * np.arange(len(each)) for each in series]),
+            "time": np.concatenate([60_000 * np.arange(len(values)) for values in series]),
             "kw": np.concatenate(series),
         }
     )
@@ -90,7 +90,7 @@ def serves(node, device, model="timer_xl"):
 
 def assert_same(result, expected):
     assert result.drop(columns="kw").equals(expected.drop(columns="kw"))
-    answers = (each.kw.to_numpy().reshape(len(SERIES), HORIZON) for each in (result, expected))
+    answers = (table.kw.to_numpy().reshape(len(SERIES), HORIZON) for table in (result, expected))
     for values, answer, alone in zip(SERIES, *answers, strict=True):
         assert_within_bound(values, answer, alone)
 

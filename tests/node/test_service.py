@@ -150,7 +150,7 @@ def test_with_metrics_off_and_no_port_set_only_the_rpc_port_is_open(tmp_path):
     write_properties(tmp_path, f"ain_rpc_port={node.port}\nain_metric_reporter_list=NONE")
     with node:
         sockets = node.process.process_tree()[0].net_connections()
-        assert [each.laddr.port for each in sockets if each.status == "LISTEN"] == [node.port]
+        assert [sock.laddr.port for sock in sockets if sock.status == "LISTEN"] == [node.port]
 
 
 def test_a_blocked_event_loop_is_unhealthy_until_it_turns_again(weights, tmp_path):

@@ -54,8 +54,8 @@ def test_three_models_at_once_give_stocks_answers(node):
         node.load(model)
     random.Random(0).shuffle(crowd)
 
-    def patiently(each):
-        model, case = each
+    def patiently(pair):
+        model, case = pair
         return answer_to(node, model, case.series, case.horizon, **case.options)
 
     answers = at_once(patiently, crowd)

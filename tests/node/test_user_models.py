@@ -136,7 +136,9 @@ def test_a_loaded_model_keeps_its_files_whatever_becomes_of_its_folder(tmp_path)
             case.series, ask(node, "timer_xl", case.series, 96), case.expected[:, :96]
         )
 
-    case = next(each for each in cases("timer_xl") if each.horizon >= 96 and not each.options)
+    case = next(
+        golden for golden in cases("timer_xl") if golden.horizon >= 96 and not golden.options
+    )
     folder, deeper = plain_copy(tmp_path / MODELS / "builtin/timer_xl"), tmp_path / "deeper"
     with LocalNode(tmp_path, {}) as node, node.client() as client:
         node.load("timer_xl")
@@ -177,7 +179,7 @@ def test_a_models_own_code_is_copied_whole_with_what_is_added_later(tmp_path):
         (tmp_path / MODELS / "user_defined/mine/forgotten.py").touch()
         assert drifted(node, "mine") == [[3, 3]]
         (copy,) = (tmp_path / COPIES).glob("*/mine")
-        assert {str(each.relative_to(copy)) for each in copy.rglob("*")} == {
+        assert {str(path.relative_to(copy)) for path in copy.rglob("*")} == {
             *("config.json", "model.safetensors", "__init__.py", "own.py", "forgotten.py"),
             *("layers", "layers/attention.py"),
         }
