@@ -69,8 +69,8 @@ def prometheus(cluster, node, tmp_path_factory):
         with urllib.request.urlopen(
             f"http://127.0.0.1:{port}/api/v1/query?query={urllib.parse.quote(expression)}"
         ) as page:
-            found = json.load(page)["data"]["result"]
-        return [series["metric"] for series in found if not math.isnan(float(series["value"][1]))]
+            matches = json.load(page)["data"]["result"]
+        return [series["metric"] for series in matches if not math.isnan(float(series["value"][1]))]
 
     try:
         server.wait_until(lambda: len(query("up == 1")) == 2)
@@ -150,10 +150,10 @@ def test_promtool_accepts_the_metrics_the_job_and_the_rules(node):
 
 def test_the_series_can_be_read_back_with_sql(cluster, node):
     def last(path):
-        found = tree(
+        rows = tree(
             cluster, f"SELECT LAST {path} FROM root.__system.metric.defaultCluster.`AINODE`.*"
         )
-        return found["Value"].astype(float).tolist()
+        return rows["Value"].astype(float).tolist()
 
     answered = node.metric("requests_total", outcome="ok")
     requests = f"{PREFIX}requests_total.`model=timer_xl`"
@@ -174,10 +174,10 @@ def test_a_fleets_series_are_counted_by_their_status(node):
     wave = pd.DataFrame({"time": pd.date_range("2026", periods=len(WAVE), freq="h"), "kw": WAVE})
     # Two fail in the node, for lack of rows, and one in the engine, for its values.
     meters = [wave, wave, wave[:1], wave[:50], wave.assign(kw=WAVE * 1e300)]
-    data = pd.concat(each.assign(meter=number) for number, each in enumerate(meters))
+    data = pd.concat(frame.assign(meter=number) for number, frame in enumerate(meters))
     arguments = {"model_id": "timer_xl", "keys": "meter", "output_length": 1, "progress": False}
     before = node.metric("fleet_series_total", outcome="ok")
     result = fleet_forecast(data, f"127.0.0.1:{node.port}", **arguments)
     assert (result["status"] == "ok").tolist() == [True, True, False, False, False]
-    counts = [node.metric("fleet_series_total", outcome=each) for each in ("ok", "failed")]
+    counts = [node.metric("fleet_series_total", outcome=outcome) for outcome in ("ok", "failed")]
     assert counts == [before + 2, 3]

@@ -66,9 +66,9 @@ def statuses(result):
 @pytest.mark.parametrize("function", ["fleet_forecast", "fleet_evaluate"])
 @pytest.mark.parametrize("meter", ["sales", "deadband"])
 def test_events_and_a_deadband_fail_and_name_a_fill_that_works(ask, function, meter):
-    found = statuses(ask([meter, "lossy"], function=function))
-    assert found["lossy"] == "ok"
-    fills = re.findall(r""""fill" => '\w+'""", found[meter])
+    status_of = statuses(ask([meter, "lossy"], function=function))
+    assert status_of["lossy"] == "ok"
+    fills = re.findall(r""""fill" => '\w+'""", status_of[meter])
     assert len(fills) == 3
     for fill in fills:
         assert statuses(ask([meter], fill, function=function)) == {meter: "ok"}
@@ -88,9 +88,9 @@ def test_two_meters_without_their_key_fail(ask):
 
 def test_a_meter_that_died_fails(ask):
     start = f"output_start_time => {pd.Timestamp(END, unit='ms').isoformat()}"
-    found = statuses(ask(["dead", "small"], start))
-    assert found["small"] == "ok" and "no value for 60d" in found["dead"]
-    assert "max_staleness" in found["dead"]
+    status_of = statuses(ask(["dead", "small"], start))
+    assert status_of["small"] == "ok" and "no value for 60d" in status_of["dead"]
+    assert "max_staleness" in status_of["dead"]
     assert statuses(ask(["dead"], f"{start}, max_staleness => 90d")) == {"dead": "ok"}
 
 
@@ -106,5 +106,5 @@ def test_dates_written_as_numbers_fail_alone_and_beside_another_series(ask):
 
 def test_a_text_covariate_with_too_many_values_fails_alone(ask):
     columns = "meter, kw, CAST(time AS STRING) AS remark"
-    found = statuses(ask(["small", "wordy"], "covariates => 'remark'", columns))
-    assert found["small"] == "ok" and "more than 10,000 different values" in found["wordy"]
+    status_of = statuses(ask(["small", "wordy"], "covariates => 'remark'", columns))
+    assert status_of["small"] == "ok" and "more than 10,000 different values" in status_of["wordy"]

@@ -154,7 +154,7 @@ def sql(cluster, node):
         yield sql
 
 
-class Pipes:
+class Clients:
     def __init__(self, sql, node):
         self.sql, self.address = sql, f"{LOOPBACK}:{node.port}"
 
@@ -165,8 +165,8 @@ class Pipes:
         time = f"CASE WHEN time >= {START_MS + timed_since * HOUR_MS} THEN time END AS time"
         data = f"SELECT {time if timed_since else 'time'}, meter, {chosen} FROM readings"
         data = f"({data} WHERE time >= {START_MS + since * HOUR_MS}) ORDER BY (meter, time)"
-        given = (f"{k} => {v!r}" for k, v in arguments.items())
-        return self.sql(f"SELECT * FROM {function}(data => {data}, {', '.join(given)})")
+        named = (f"{k} => {v!r}" for k, v in arguments.items())
+        return self.sql(f"SELECT * FROM {function}(data => {data}, {', '.join(named)})")
 
     def in_python(self, function, columns, arguments, since=0, timed_since=0):
         data = READINGS[["time", "meter"]].assign(**{new: READINGS[old] for old, new in columns})
@@ -179,11 +179,11 @@ class Pipes:
 
 
 @pytest.fixture(params=["in_sql", "in_python"])
-def pipe(request, sql, node):
+def client(request, sql, node):
     def run(columns, arguments, function="fleet_forecast", **rows):
         items = [item.split(" AS ") for item in re.split("[,;] ", columns)]
         usual = USUAL if function == "fleet_forecast" else {}
-        through = getattr(Pipes(sql, node), request.param)
+        through = getattr(Clients(sql, node), request.param)
         return through(function, [(i[0], i[-1]) for i in items], usual | arguments, **rows)
 
     run.is_sql = request.param == "in_sql"
@@ -200,27 +200,27 @@ def rows_of(result):
 
 
 @pytest.mark.parametrize(("columns", "arguments", "names", "rows"), RESULTS)
-def test_results(pipe, columns, arguments, names, rows):
-    result = pipe(columns, arguments)
+def test_results(client, columns, arguments, names, rows):
+    result = client(columns, arguments)
     assert (list(result), rows_of(result)) == (names.split(), rows)
 
 
 @pytest.mark.parametrize(("columns", "arguments", "code", "message"), REFUSALS)
-def test_refusals_need_no_row(pipe, columns, arguments, code, message):
-    prefix = f"{code}: fleet_forecast: .*" if pipe.is_sql else ""
-    with pytest.raises(SqlError if pipe.is_sql else FleetError, match=prefix + message):
-        pipe(columns, arguments, since=9)
+def test_refusals_need_no_row(client, columns, arguments, code, message):
+    prefix = f"{code}: fleet_forecast: .*" if client.is_sql else ""
+    with pytest.raises(SqlError if client.is_sql else FleetError, match=prefix + message):
+        client(columns, arguments, since=9)
 
 
-def test_no_rows_give_no_rows(pipe):
-    result = pipe("kw", {}, since=9)
+def test_no_rows_give_no_rows(client):
+    result = client("kw", {}, since=9)
     assert result.empty and list(result) == ["meter", "time", "kw", "status"]
 
 
-def test_rows_with_no_time_are_left_out(pipe):
-    assert rows_of(pipe("air", {}, timed_since=3))[0] == ("a", 3, None, ONE)
-    assert rows_of(pipe("air", {}, timed_since=2))[0] == ("a", 4, 23, "ok")
-    assert rows_of(pipe("air", {}, timed_since=9))[0] == (
+def test_rows_with_no_time_are_left_out(client):
+    assert rows_of(client("air", {}, timed_since=3))[0] == ("a", 3, None, ONE)
+    assert rows_of(client("air", {}, timed_since=2))[0] == ("a", 4, 23, "ok")
+    assert rows_of(client("air", {}, timed_since=9))[0] == (
         "a",
         None,
         None,
@@ -228,10 +228,10 @@ def test_rows_with_no_time_are_left_out(pipe):
     )
 
 
-def test_only_sql_takes_a_text_that_changes_for_a_forgotten_key(pipe):
-    first, *others = rows_of(pipe("kw, note", {}))
+def test_only_sql_takes_a_text_that_changes_for_a_forgotten_key(client):
+    first, *others = rows_of(client("kw, note", {}))
     assert others == NEXT[1:]
-    if pipe.is_sql:
+    if client.is_sql:
         assert first[:3] == ("a", 3, None) and "The column note changes within" in first[3]
     else:
         assert first == NEXT[0]
@@ -248,7 +248,7 @@ def test_the_released_function_works_and_is_upgraded(cluster, current_jars, sql,
     def assert_works():
         for columns, arguments, _, rows in RESULTS[0], *RESULTS[6:11]:
             pairs = [(name, name) for name in columns.split(", ")]
-            result = Pipes(sql, node).in_sql("fleet_forecast", pairs, USUAL | arguments)
+            result = Clients(sql, node).in_sql("fleet_forecast", pairs, USUAL | arguments)
             assert rows_of(result) == rows
 
     try:
@@ -268,7 +268,7 @@ def test_a_jar_with_frame_version_1_is_told_to_upgrade(cluster, current_jars, sq
     assert "For SQL, run `ainode-batching install-sql` from the node's release." in released.stderr
 
 
-class TestAFunctionThatNoPipeKnows:
+class TestAFunctionThatNoClientKnows:
     @pytest.fixture(scope="class", autouse=True)
     @classmethod
     def installed(cls, cluster, current_jars, sql):
@@ -279,9 +279,9 @@ class TestAFunctionThatNoPipeKnows:
         sql.execute("DROP FUNCTION fleet_digest")
         install_function(Server(port=cluster.sql_port), current_jars)
 
-    def test_its_rows(self, pipe):
+    def test_its_rows(self, client):
         arguments = {"models": "naive_forecaster;chronos2", "above": 20.5}
-        result = pipe("air, note", arguments, "fleet_digest")
+        result = client("air, note", arguments, "fleet_digest")
         assert " ".join(result) == "meter at loud size odd by_naive_forecaster by_chronos2"
         assert result["size"].dtype.kind == "i" and rows_of(result)[0][4] is True
         assert rows_of(result.iloc[[0, 1, 2, 3, -1], :5]) == [
@@ -294,10 +294,10 @@ class TestAFunctionThatNoPipeKnows:
         np.testing.assert_array_equal(result.iloc[[0, -1], 5], [23, 27])
         assert result["by_chronos2"][3] == 24 and 20 < result["by_chronos2"][0] < 30
 
-    def test_a_series_may_give_no_rows(self, pipe):
-        result = pipe("air, note", {"models": "naive_forecaster", "above": 26.5}, "fleet_digest")
+    def test_a_series_may_give_no_rows(self, client):
+        result = client("air, note", {"models": "naive_forecaster", "above": 26.5}, "fleet_digest")
         assert list(result.meter) == ["c"]
 
-    def test_a_bad_series_may_end_the_statement(self, pipe):
+    def test_a_bad_series_may_end_the_statement(self, client):
         with pytest.raises((SqlError, FleetError), match="A note is missing"):
-            pipe("air, note", {"models": "naive_forecaster", "strict": True}, "fleet_digest")
+            client("air, note", {"models": "naive_forecaster", "strict": True}, "fleet_digest")

@@ -207,9 +207,9 @@ def run(cluster, sql, node):
     def run(table, covariate_data, *options):
         job = call(covariate_data, " WHERE {slice}").replace("FROM readings", f"FROM {table}")
         job = f"INSERT INTO forecasts SELECT time, site, meter, kw, status FROM {job}"
-        said = run_statement(cluster, job, "covariates", table, "--max-failed", "8", *options)
-        assert said.returncode == 0, said.stdout
-        return said.stdout, sql("SELECT * FROM forecasts")
+        process = run_statement(cluster, job, "covariates", table, "--max-failed", "8", *options)
+        assert process.returncode == 0, process.stdout
+        return process.stdout, sql("SELECT * FROM forecasts")
 
     yield run
     sql.execute("DROP TABLE forecasts")
@@ -224,8 +224,8 @@ def test_a_slice_reads_only_its_own_weather_and_still_knows_of_the_others_future
     # The second covariate has no name.
     covariate_data = WEATHER.replace("temperature", "temperature, 2 * temperature")
     only = "--where", "site = 'no future'"
-    said, _ = run("readings", covariate_data, *only, "--dry-run")
-    assert re.search(r"""WHERE "site" IN \(''no future''\)', model_id""", said)
+    output, _ = run("readings", covariate_data, *only, "--dry-run")
+    assert re.search(r"""WHERE "site" IN \(''no future''\)', model_id""", output)
     _, stored = run("readings", covariate_data, *only)
     assert len(stored) == 4 and stored["status"].str.contains("covariate_data lacks").all()
 
@@ -244,6 +244,6 @@ def test_a_key_that_is_an_attribute_narrows_the_weather_too(sql, run):
     sql.execute(
         "INSERT INTO placed SELECT time, meter, site, kw FROM readings WHERE site = 'o''hara'"
     )
-    said, _ = run("placed", WEATHER, "--dry-run")
-    assert """WHERE "site" IN (''o''''hara'')'""" in said
+    output, _ = run("placed", WEATHER, "--dry-run")
+    assert """WHERE "site" IN (''o''''hara'')'""" in output
     assert list(run("placed", WEATHER)[1]["status"]) == ["ok"] * 4 * HORIZON

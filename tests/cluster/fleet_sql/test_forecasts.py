@@ -83,7 +83,7 @@ def assert_complete(rows, count):
 def assert_same_rows(rows, expected, readings, targets=("kw",)):
     """Batches differ between the two, so the values agree within the bound."""
     rows = rows.assign(**{name: ticks(rows[name]) for name in ("time", "origin") if name in rows})
-    rows, expected = (each.sort_values(["meter", "time"]) for each in (rows, expected))
+    rows, expected = (frame.sort_values(["meter", "time"]) for frame in (rows, expected))
     assert list(rows.columns) == list(expected.columns)
     numbers = [name for name in rows.columns if name.startswith(tuple(targets))]
     exact = [name for name in rows.columns if name not in numbers]
@@ -94,7 +94,7 @@ def assert_same_rows(rows, expected, readings, targets=("kw",)):
         for column in numbers:
             series = inputs.get_group(name)[column.partition("_")[0]].to_numpy()
             pair = (
-                each[column].fillna(0).to_numpy(float) for each in (got, wanted.get_group(name))
+                frame[column].fillna(0).to_numpy(float) for frame in (got, wanted.get_group(name))
             )
             assert_within_bound(series, *pair)
 
@@ -217,13 +217,15 @@ class TestOurNode:
         data = "(SELECT time, meter, kw FROM readings WHERE meter IN ('m0000', 'm0005', 'm0010'))"
         common = f"model_id => '{model}', output_length => {HORIZON}"
         ours = sql(f"SELECT * FROM fleet_forecast(data => {data} ORDER BY (meter, time), {common})")
-        own = sql(
+        single_calls = sql(
             f"SELECT * FROM FORECAST(targets => {data} PARTITION BY meter ORDER BY time, {common})"
             # Sorting undoes the dictionary column, which the Python client cannot read.
             " ORDER BY time"
         )
         for number in (0, 5, 10):
-            got, wanted = (each[each["meter"] == f"m{number:04}"] for each in (ours, own))
+            got, wanted = (
+                frame[frame["meter"] == f"m{number:04}"] for frame in (ours, single_calls)
+            )
             assert list(ticks(got["time"])) == list(ticks(wanted["time"])) == TOMORROW
-            pair = (each["kw"].to_numpy(float) for each in (got, wanted))
+            pair = (frame["kw"].to_numpy(float) for frame in (got, wanted))
             assert_within_bound(sensor(number, POINTS), *pair)

@@ -82,7 +82,9 @@ def test_chunks_fit_the_frame(sql, scripted):
     assert (
         sql(f"SELECT * FROM {call('long ORDER BY (meter, time)')}")["kw"].tolist() == [25_000] * 8
     )
-    assert FRAME_BYTES / 2 < max(len(each.request.block) for each in scripted.chunks) < FRAME_BYTES
+    assert (
+        FRAME_BYTES / 2 < max(len(chunk.request.block) for chunk in scripted.chunks) < FRAME_BYTES
+    )
 
 
 def test_a_series_that_fits_no_frame_fails_alone(sql, scripted):

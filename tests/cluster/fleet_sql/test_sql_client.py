@@ -73,8 +73,8 @@ def test_any_order_that_groups_the_keys(sql, scripted, data):
 
 @pytest.mark.parametrize("blank", ["", " , "])
 def test_blank_text_is_the_default(sql, scripted, blank):
-    given = (f"{name} => '{blank}'" for name in ("targets", "covariates", "quantiles"))
-    assert_every_meter(sql(call(arguments=f"output_length => 2, {', '.join(given)}")))
+    blanks = (f"{name} => '{blank}'" for name in ("targets", "covariates", "quantiles"))
+    assert_every_meter(sql(call(arguments=f"output_length => 2, {', '.join(blanks)}")))
 
 
 def test_values_of_every_type_are_sent_as_doubles(sql, scripted):

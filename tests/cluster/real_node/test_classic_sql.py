@@ -72,10 +72,10 @@ def test_seasonal_naive_repeats_yesterday(cluster, sql):
 
     rows = sql(fleet("naive_forecaster", "model_options => 'sp=24', quantiles => '0.1,0.9'"))
     for meter in "ab":
-        own = rows[rows["meter"] == meter][["kw", "kw_p10", "kw_p90"]].to_numpy(float).T
-        np.testing.assert_array_equal(own[0], METERS[meter][-24:])
+        answer = rows[rows["meter"] == meter][["kw", "kw_p10", "kw_p90"]].to_numpy(float).T
+        np.testing.assert_array_equal(answer[0], METERS[meter][-24:])
         expected = answer_alone("naive_forecaster", METERS[meter], 24, (0.1, 0.9), "sp=24")
-        np.testing.assert_allclose(own, expected, rtol=1e-12)
+        np.testing.assert_allclose(answer, expected, rtol=1e-12)
     (status,) = rows["status"][rows["meter"] == "new"]
     assert "must be at least 25" in status
 

@@ -46,8 +46,8 @@ def test_the_nightly_job_has_all_of_the_day_at_its_local_hours(
     # The job is that of an evening long ago, so it must not see the later rows.
     job = STATEMENT.replace("{slice}", "{slice} AND time < {now}")
     job = job.replace("{now}", now.tz_localize(BERLIN).isoformat())
-    said = run_statement(cluster, job, DATABASE, "readings")
-    assert said.returncode == 0, said.stdout
+    process = run_statement(cluster, job, DATABASE, "readings")
+    assert process.returncode == 0, process.stdout
     stored = sql("SELECT * FROM forecasts")
     assert stored.groupby("meter").size().to_dict() == {"hourly": hours, "quarterly": 4 * hours}
     times = local_times(stored)

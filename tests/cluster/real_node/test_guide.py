@@ -70,9 +70,9 @@ def nightly(sql, cluster):
     assert set(sql(check)["status"]) == {"no forecast"}
 
     def run(change=str):
-        said = run_statement(cluster, change(job), "guide", "readings")
+        process = run_statement(cluster, change(job), "guide", "readings")
         # Half of these meters cannot be forecast.
-        assert said.returncode == 1 and "1 with no rows" in said.stdout, said.stdout
+        assert process.returncode == 1 and "1 with no rows" in process.stdout, process.stdout
         return sql(latest), sql(check).set_index("meter")["status"]
 
     return run
@@ -202,7 +202,7 @@ def test_kinds_of_data(sql):
         sql.store(table, rows, [key])
     recipes = (statement.replace("now()", now) for statement in STATEMENTS["Kinds of data"])
     results = totals, yields, rooms, sales, doors = [*map(sql, recipes)]
-    assert all(set(each["status"]) == {"ok"} for each in results)
+    assert all(set(result["status"]) == {"ok"} for result in results)
     np.testing.assert_allclose(totals["kwh"], 48, rtol=0.02)
     np.testing.assert_allclose(yields["kwh"], sun[:24].sum(), rtol=0.02)
     awake = rooms["time"].dt.hour.between(6, 21)

@@ -46,7 +46,7 @@ def call(sql, arguments, function="fleet_forecast", columns="kw"):
 
 def recipe(sql, text, now):
     """Runs a statement of the guide on the Bavarian rows before that time."""
-    (statement,) = (found for found in statements(PAGES["fleet.md"]) if text in found)
+    (statement,) = (query for query in statements(PAGES["fleet.md"]) if text in query)
     statement = statement.replace("WHERE", f"WHERE site = 'DE-BY' AND time < {now} AND")
     return sql(statement.replace("now()", now))
 

@@ -41,13 +41,13 @@ def forecast(request, cluster, node):
 
     def in_sql(data, keys, arguments):
         zone, table = str(getattr(data["time"].dtype, "tz", "UTC")), f"t{next(TABLES)}"
-        given = ", ".join(
+        named = ", ".join(
             f'"{name}" => {literal(name, value)}' for name, value in arguments.items()
         )
         with Sql(cluster, "real_data", zone) as sql:
             sql.store(table, data, ["meter"] if "meter" in data else [])
             rows = f"(SELECT * FROM {table}) ORDER BY ({', '.join([*keys, 'time'])})"
-            result = sql(f"SELECT * FROM fleet_forecast(data => {rows}, {given})")
+            result = sql(f"SELECT * FROM fleet_forecast(data => {rows}, {named})")
         for name in {"time", "origin"} & {*result}:
             result[name] = pd.to_datetime(result[name], utc=True).dt.tz_convert(zone)
         return result
@@ -266,7 +266,9 @@ def test_a_dead_column_fails_alone_and_by_name(forecast):
     result, alone = forecast(data, 3), forecast(data.drop(columns="kvar"), 3)
     assert result["status"].str.startswith("Target kvar: The series has no value").all()
     assert result["kvar"].isna().all()
-    np.testing.assert_allclose(*(each[["kw", "volts"]].to_numpy(float) for each in (result, alone)))
+    np.testing.assert_allclose(
+        *(frame[["kw", "volts"]].to_numpy(float) for frame in (result, alone))
+    )
 
 
 def test_a_text_covariate(forecast):
@@ -317,7 +319,7 @@ def test_a_backtest_with_known_covariates_is_what_production_would_have_given(fo
     then = forecast(data, 12, known_covariates="air", output_start_time=hours[200])
     np.testing.assert_allclose(backtest["kw"][:12], then["kw"], atol=1e-3)
     hidden = forecast(data, 12, covariates="air", backtest=2)
-    errors = [np.abs(each["kw"] - each["kw_actual"]).mean() for each in (backtest, hidden)]
+    errors = [np.abs(frame["kw"] - frame["kw_actual"]).mean() for frame in (backtest, hidden)]
     assert errors[0] < errors[1] / 3
 
 

@@ -58,7 +58,7 @@ def test_sentinels_and_rounding_do_not_bend_mase_and_fleet_detect_judges_sentine
 
 
 def plain(frame):
-    """Each pipe has types of its own."""
+    """Each client has types of its own."""
     return (
         frame.astype(object)
         .map(lambda value: np.nan if pd.isna(value) else getattr(value, "value", value))
@@ -131,7 +131,7 @@ def test_a_model_that_is_made_anew_gets_no_old_answers(sql, node, weights, tmp_p
 
     expected, file = [], shutil.copytree(weights["timer_xl"], tmp_path / "m") / "model.safetensors"
     for factor in 1, 2:
-        save_file({name: factor * each for name, each in load_file(file).items()}, file)
+        save_file({name: factor * tensor for name, tensor in load_file(file).items()}, file)
         sql.execute(f"CREATE MODEL anew USING URI 'file://{file.parent}'")
         expected.append(python(fleet_detect, node, READINGS[:400], model_id="anew")["kw_expected"])
         sql.execute("DROP MODEL anew")
@@ -143,26 +143,26 @@ def test_both_run_from_table_to_table(sql, cluster, tmp_path):
     report = tmp_path / "report.html"
 
     def run(statement):
-        said = run_statement(
+        process = run_statement(
             cluster, statement, "scores", "readings", "--max-failed=1", f"--report={report}"
         )
-        assert said.returncode == 0, said.stdout
-        return said.stdout
+        assert process.returncode == 0, process.stdout
+        return process.stdout
 
     sql.execute("CREATE TABLE scores (meter STRING TAG, model STRING TAG, mase DOUBLE FIELD)")
-    said = run(
+    output = run(
         "INSERT INTO scores SELECT CAST({now} AS TIMESTAMP) AS time, meter, model, mase "
         f"FROM fleet_evaluate({DATA}, models => '{MODELS}', output_length => 24)"
     )
-    assert "2 ok, 1 failed" in said and "('new'): timer_xl: " in said
+    assert "2 ok, 1 failed" in output and "('new'): timer_xl: " in output
     assert sql("SELECT mase FROM scores")["mase"].count() == 10
     assert "<h2>Scores</h2>" in report.read_text()
     sql.execute("CREATE TABLE alarms (meter STRING TAG, kw DOUBLE FIELD)")
-    said = run(
+    output = run(
         f"INSERT INTO alarms SELECT time, meter, kw FROM fleet_detect({DATA}, "
         f"since => {HOURS[290].isoformat()}, model_id => 'chronos2') WHERE is_anomaly"
     )
-    assert "2 ok, 1 failed, 0 with no rows, 1 with an anomaly" in said
+    assert "2 ok, 1 failed, 0 with no rows, 1 with an anomaly" in output
     assert sql("SELECT meter, kw FROM alarms").to_numpy().tolist() == [["b", 90]]
     pictures = re.findall(r' src="[^"]*base64,([^"]*)"', report.read_text())
-    assert [b">alarm<" in base64.b64decode(each) for each in pictures] == [True, False]
+    assert [b">alarm<" in base64.b64decode(picture) for picture in pictures] == [True, False]

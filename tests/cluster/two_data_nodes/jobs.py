@@ -91,7 +91,7 @@ class Job:
         return list(map(json.loads, rows["detail"]))
 
     def recorded(self):
-        return sum(each["count"] for part in self.events("slice") for each in part["statuses"])
+        return sum(group["count"] for part in self.events("slice") for group in part["statuses"])
 
     @contextlib.contextmanager
     def in_mid_run(self, node, *options):

@@ -62,9 +62,9 @@ def test_the_fleet_statement_gives_what_the_python_call_gives(session, node, alo
     assert rows["id"].tolist() == expected["id"].tolist()
     assert (pd.to_datetime(rows["time"], utc=True) == expected["time"]).all()
     for number, series in enumerate(STORED):
-        own = rows["id"] == f"s{number}"
-        answer = rows["reading"][own].to_numpy(float)
-        assert_within_bound(series, answer, expected["reading"][own].to_numpy(float))
+        in_series = rows["id"] == f"s{number}"
+        answer = rows["reading"][in_series].to_numpy(float)
+        assert_within_bound(series, answer, expected["reading"][in_series].to_numpy(float))
         assert_within_bound(series, answer, alone[number])
 
 

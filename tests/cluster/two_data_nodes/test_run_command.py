@@ -68,7 +68,7 @@ def test_a_fleet_goes_from_table_to_table_and_the_next_start_is_a_new_run(job, n
     termios.tcsetwinsize(its_side, (24, 100))
     assert job.run(stdout=its_side, stderr=its_side).status == 0
     assert "100%|" in os.read(terminal, 1 << 16).decode()
-    assert len({each["now"] for each in job.events("end")}) == 2
+    assert len({event["now"] for event in job.events("end")}) == 2
 
 
 @pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGTERM])
@@ -90,8 +90,8 @@ def test_of_starts_at_one_time_one_runs(job, node):
     node.load("timer_xl")
     with model_paused(node):
         starts = [job.start() for _ in range(3)]
-        eventually(lambda: [each.poll() for each in starts].count(4) == 2)
-    assert sorted(ended(each).status for each in starts) == [0, 4, 4]
+        eventually(lambda: [process.poll() for process in starts].count(4) == 2)
+    assert sorted(ended(process).status for process in starts) == [0, 4, 4]
     job.assert_whole()
 
 
