@@ -14,8 +14,8 @@ def start_run(cluster, file, database, table, *options, env=None, **streams):
 
 def ended(process):
     try:
-        said = process.communicate(timeout=240)[0]
+        output = process.communicate(timeout=240)[0]
     finally:
         process.kill()
-    print(said)
-    return SimpleNamespace(status=process.returncode, said=said)
+    print(output)
+    return SimpleNamespace(status=process.returncode, output=output)

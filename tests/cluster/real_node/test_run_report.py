@@ -97,8 +97,8 @@ def section(report, title):
 def test_failed_and_doubtful_series_are_named_and_drawn(run, report):
     result = run(COUNTER_JOB, "totals", "--report", report)
     doubtful = f"('totals', '{MARKUP}')"
-    assert re.search(rf"In doubt, {re.escape(doubtful)}: .*jumped", result.said)
-    assert result.status == 1 and "details" not in result.said
+    assert re.search(rf"In doubt, {re.escape(doubtful)}: .*jumped", result.output)
+    assert result.status == 1 and "details" not in result.output
     text, pictures = section(report, "In doubt")
     assert doubtful in text and "jumped" in text and list(pictures) == [doubtful]
     text, pictures = section(report, "Failures")
@@ -113,7 +113,7 @@ def test_a_scoring_run_shows_the_means_of_what_it_stored(run, sql, report):
     text, _ = section(report, "Scores")
     for model, means in stored.groupby("model")[["mae", "mase"]].mean().iterrows():
         mae, mase = (f"{mean:#.3g}" for mean in means)
-        assert f"{model} on kw: MAE {mae}, MASE {mase}" in result.said
+        assert f"{model} on kw: MAE {mae}, MASE {mase}" in result.output
         assert re.search(rf"{model} \d {mase} {mae} ", text)
     assert stored["model"].nunique() == 2
     assert next(iter(section(report, "The hardest series")[1])) == "('north', 'spiking')"
@@ -127,7 +127,7 @@ def test_the_alert_job_shows_and_counts_its_events(run, sql, node, report, tmp_p
     result = run(job, "north", *unit_options("alerts", report), env={"TZ": "Asia/Tokyo"})
     (stored,) = sql("SELECT * FROM alerts").itertuples()
     event = f"{stored.time.tz_convert('Asia/Tokyo'):%Y-%m-%d %H:%M:%S}"
-    assert result.status == 0 and f"Alarm at {event}, ('north', 'spiking')" in result.said
+    assert result.status == 0 and f"Alarm at {event}, ('north', 'spiking')" in result.output
     text, pictures = section(report, "Events")
     assert f"{event} ('north', 'spiking')" in text
     assert ">alarm<" in pictures["('north', 'spiking')"]
@@ -145,7 +145,7 @@ def test_after_a_missed_evening_today_gets_its_forecast(run, sql, report):
     midnight = pd.Timestamp.now(zone).normalize()
     assert stored["time"].tolist() == pd.date_range(midnight, periods=48, freq="h").tolist()
     again = run(job, "north", "--every", "1d", env={"TZ": zone})
-    assert again.status == 0 and again.said.count("devices, as of") == 1
+    assert again.status == 0 and again.output.count("devices, as of") == 1
 
 
 def test_the_guide_reads_each_meters_latest_run(run, sql):
@@ -169,7 +169,7 @@ def test_a_full_disk_keeps_the_true_status_and_the_old_report(run, node, report,
     assert node.metric("run_exit_status", run=tmp_path.name) == 0
     report.write_text("The old report.")
     result = run(COUNTER_JOB, "totals", "--max-failed", "1", "--report", report, **full)
-    assert result.status == 1 and f"Cannot write {report}" in result.said
+    assert result.status == 1 and f"Cannot write {report}" in result.output
     assert report.read_text() == "The old report." and not list(tmp_path.glob(".*"))
     assert node.metric("run_exit_status", run=tmp_path.name) == 1
 
@@ -177,5 +177,5 @@ def test_a_full_disk_keeps_the_true_status_and_the_old_report(run, node, report,
 @pytest.mark.parametrize("zone", ["Europe/Berln", "EST"])
 def test_a_zone_that_iotdb_cannot_use_is_refused_by_name(run, node, zone, tmp_path):
     result = run(COUNTER_JOB, "totals", env={"TZ": zone})
-    assert result.status == 2 and zone in result.said and "Set TZ" in result.said
+    assert result.status == 2 and zone in result.output and "Set TZ" in result.output
     assert node.metric("run_exit_status", run=tmp_path.name) == 2

@@ -78,7 +78,7 @@ def start_here(job, *options, before=None):
         for session in database._sessions.values():
             session.close()
     print(output.getvalue())
-    return SimpleNamespace(status=status, said=output.getvalue(), statements=statements)
+    return SimpleNamespace(status=status, output=output.getvalue(), statements=statements)
 
 
 def at_statement(number, containing="", action=None):

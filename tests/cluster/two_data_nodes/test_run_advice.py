@@ -15,5 +15,5 @@ def test_a_model_that_is_loading_is_named_and_fewer_series_are_not_advised(job, 
             run = ended(process)
     finally:
         node.load("timer_xl")
-    assert run.status == 3 and "fewer series" not in run.said
-    assert "The node was still loading timer_xl" in run.said.splitlines()[-1]
+    assert run.status == 3 and "fewer series" not in run.output
+    assert "The node was still loading timer_xl" in run.output.splitlines()[-1]

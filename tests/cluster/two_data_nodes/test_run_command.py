@@ -48,20 +48,20 @@ def answered(log, job):
 
 def lines_but_progress(run):
     """A slow machine makes the run add a line of progress, at most one in 30 s."""
-    lines = run.said.splitlines()
+    lines = run.output.splitlines()
     progress = [line for line in lines if re.search(r"[\d,]+ of [\d,]+ devices: ", line)]
-    seconds = float(re.search(r"devices in ([\d.]+) s", run.said)[1])
+    seconds = float(re.search(r"devices in ([\d.]+) s", run.output)[1])
     assert len(progress) <= seconds // 30
     return [line for line in lines if line not in progress]
 
 
 def test_a_fleet_goes_from_table_to_table_and_the_next_start_is_a_new_run(job, node):
     dry = job.run("--dry-run")
-    assert dry.status == 0 and "  16 devices, ('s0', 'm0') to" in dry.said
+    assert dry.status == 0 and "  16 devices, ('s0', 'm0') to" in dry.output
     assert job.stored().empty and not job.events("start")
     run = job.run()
-    assert run.status == 0 and "999 ok, 0 failed, 0 with no rows" in run.said
-    assert len(lines_but_progress(run)) == 2 and "\r" not in run.said
+    assert run.status == 0 and "999 ok, 0 failed, 0 with no rows" in run.output
+    assert len(lines_but_progress(run)) == 2 and "\r" not in run.output
     job.assert_whole()
     assert node.metric("run_series_total", run=job.name) == answered(node.log(), job) == METERS
     terminal, its_side = pty.openpty()
@@ -75,14 +75,14 @@ def test_a_fleet_goes_from_table_to_table_and_the_next_start_is_a_new_run(job, n
 def test_a_second_start_exits_and_an_ended_runner_is_resumed(job, node, ending):
     with job.in_mid_run(node) as first:
         second = job.run()
-        assert second.status == 4 and f"already running, as process {first.pid} " in second.said
+        assert second.status == 4 and f"already running, as process {first.pid} " in second.output
         first.send_signal(ending)
         assert ended(first).status == (3 if ending == signal.SIGTERM else -9)
     done, seen = job.recorded(), len(node.log())
     job.file.write_text(f"-- Only the layout is new.\n  {job.file.read_text()}")
     resumed = job.run()
-    assert resumed.status == 0 and f"Resuming: {done:,} are done" in resumed.said
-    assert "999 ok" in resumed.said and answered(node.log()[seen:], job) == METERS - done
+    assert resumed.status == 0 and f"Resuming: {done:,} are done" in resumed.output
+    assert "999 ok" in resumed.output and answered(node.log()[seen:], job) == METERS - done
     job.assert_whole()
 
 
@@ -104,8 +104,8 @@ def test_a_second_start_on_one_machine_needs_no_iotdb(job, node, pair, tmp_path)
             second = job.run(*address, env=here)
             first.kill()
             ended(first)
-    assert second.status == 4 and f"as process {first.pid} on this machine" in second.said
-    assert "Cannot talk to IoTDB" in job.run(*address, env=here).said
+    assert second.status == 4 and f"as process {first.pid} on this machine" in second.output
+    assert "Cannot talk to IoTDB" in job.run(*address, env=here).output
 
 
 def test_a_runner_that_was_paused_gives_way(job, node):
@@ -121,7 +121,7 @@ def test_a_run_that_was_killed_after_its_last_slice_ends_at_the_next_start(job):
     assert job.run("--where", "meter = 'm1'").status == 0
     (end,) = job.sql(f"SELECT job FROM {TABLE} WHERE name = '{job.name}' AND event = 'end'")["job"]
     job.sql.execute(f"DELETE FROM {TABLE} WHERE job = '{end}' AND event = 'end'")
-    assert "Resuming: 1 are done" in job.run("--where", "meter = 'm1'").said
+    assert "Resuming: 1 are done" in job.run("--where", "meter = 'm1'").output
     assert len(job.events("end")) == 1
 
 
@@ -142,9 +142,9 @@ def test_an_old_run_is_not_resumed_and_a_later_format_is_refused(job):
 
     for hours, turn, resumes in (11, 10, True), (13, 20, False):
         now, run = left_unfinished(hours, turn)
-        assert (run.status, f"devices, as of {now}" in run.said) == (0, resumes)
+        assert (run.status, f"devices, as of {now}" in run.output) == (0, resumes)
     _, run = left_unfinished(1, 30, version=2)
-    assert run.status == 2 and "in format 2" in run.said
+    assert run.status == 2 and "in format 2" in run.output
 
 
 def test_a_node_that_is_killed_loses_nothing(job, node):
@@ -162,16 +162,16 @@ def test_a_data_node_that_is_killed_loses_nothing(job, node, pair, data_node):
         pair.data_nodes[data_node].kill()
     pair.restart(data_node)
     run = ended(process)
-    assert run.status == 0 and "will be tried again" in run.said
+    assert run.status == 0 and "will be tried again" in run.output
     assert job.stored()["meter"].value_counts().tolist() == [HORIZON] * METERS
-    assert "999 ok" in run.said
+    assert "999 ok" in run.output
 
 
 def test_slices_that_time_out_are_halved_and_a_run_without_progress_ends(job, node, tmp_path):
     with job.in_mid_run(node, "--patience", "14", "--report", tmp_path / "r.html") as process:
         run = ended(process)
-    assert run.status == 3 and re.search(r"halved\. (720|1522)", run.said)
-    assert re.search(r"No slice has ended for 14 s\. (720|1522)", run.said)
+    assert run.status == 3 and re.search(r"halved\. (720|1522)", run.output)
+    assert re.search(r"No slice has ended for 14 s\. (720|1522)", run.output)
     assert "The run has not ended" in (tmp_path / "r.html").read_text()
     assert job.run().status == 0
     job.assert_whole()
@@ -186,8 +186,8 @@ def test_odd_keys_select_their_own_series_and_stay_text(job, node, tmp_path):
     job.write(table="odd")
     name = "<b>'it's'/{now}"
     run = job.run("--name", name, "--report", tmp_path / "r.html")
-    assert run.status == 0 and f"{len(keys) - 2} ok, 2 failed, 0 with no rows" in run.said
-    assert len(lines_but_progress(run)) == 4 and "\x1b" not in run.said
+    assert run.status == 0 and f"{len(keys) - 2} ok, 2 failed, 0 with no rows" in run.output
+    assert len(lines_but_progress(run)) == 4 and "\x1b" not in run.output
     assert node.metric("run_series_total", run=name) == len(keys)
     good = job.stored().query("status == 'ok'")
     assert len(good) == HORIZON * (len(keys) - 2)
@@ -215,13 +215,13 @@ def test_failed_series_and_silent_devices_decide_the_status(job):
     job.write((f"{HORIZON});", f"{HORIZON}) WHERE status = 'ok'"), table="mixed")
     for limit, status in ("1%", 1), ("2", 1), ("3", 0), ("15%", 0):
         run = job.run("--max-failed", limit)
-        assert run.status == status and "17 ok, 2 failed, 1 with no rows" in run.said
-    assert "1 series, such as ('s', 'm19'): The data query has no rows for" in run.said
-    assert "2 series, such as ('s', 'm17'): The series is too short" in run.said
-    assert "19 of 19 devices" in job.run("--where", "meter <> 'm19' -- retired").said
+        assert run.status == status and "17 ok, 2 failed, 1 with no rows" in run.output
+    assert "1 series, such as ('s', 'm19'): The data query has no rows for" in run.output
+    assert "2 series, such as ('s', 'm17'): The series is too short" in run.output
+    assert "19 of 19 devices" in job.run("--where", "meter <> 'm19' -- retired").output
     job.write(("model_id", "on_error => 'fail', model_id"), table="mixed")
     run = job.run()
-    assert run.status == 3 and "the series [s, m17]" in run.said
+    assert run.status == 3 and "the series [s, m17]" in run.output
 
 
 def test_a_series_that_spans_devices_is_not_cut(job):
@@ -232,7 +232,7 @@ def test_a_series_that_spans_devices_is_not_cut(job):
         ("(site, meter, time)", "(site, whole, time)"),
         ("site, meter, kw, status", "site, whole, kw, status"),
     )
-    assert f"{SITES} of {SITES} devices" in job.run().said
+    assert f"{SITES} of {SITES} devices" in job.run().output
     means = job.stored().groupby("site")["kw"].mean()
     assert (means / 100).tolist() == pytest.approx(
         [np.arange(n, METERS, SITES).mean() for n in range(SITES)], abs=0.1
@@ -249,7 +249,7 @@ def test_a_view_of_the_tree_model(job, pair):
     job.sql.execute(f"CREATE VIEW plant ({TAGS}, kw DOUBLE FIELD) AS root.p.**")
     job.write(table="plant")
     run = job.run()
-    assert run.status == 0 and "24 ok" in run.said and len(job.stored()) == 24 * HORIZON
+    assert run.status == 0 and "24 ok" in run.output and len(job.stored()) == 24 * HORIZON
 
 
 @pytest.mark.parametrize(
@@ -272,14 +272,14 @@ def test_a_view_of_the_tree_model(job, pair):
 def test_a_wrong_statement_is_refused_before_any_work(job, changes, message):
     job.write(*changes)
     run = job.run()
-    assert run.status == 2 and message in run.said and "Traceback" not in run.said
+    assert run.status == 2 and message in run.output and "Traceback" not in run.output
     assert job.stored().empty and not job.events("start")
 
 
 def test_a_slice_that_restricts_nothing_is_noticed(job):
     job.write(("{slice} AND", "{slice} OR meter = 'm5' AND"))
     run = job.run()
-    assert run.status == 2 and "outside its slice" in run.said
+    assert run.status == 2 and "outside its slice" in run.output
 
 
 def test_each_missing_right_is_named_before_any_work(job):
@@ -297,8 +297,8 @@ def test_each_missing_right_is_named_before_any_work(job):
         f"SELECT, INSERT ON energy.{TABLE}",
     ):
         refused = run("--no-flush")
-        assert refused.status == 2 and "803: Access Denied" in refused.said
+        assert refused.status == 2 and "803: Access Denied" in refused.output
         job.sql.execute(f"GRANT {right} TO USER nightly")
     refused = run()
-    assert refused.status == 2 and re.search("--no-flush.*privilege SYSTEM", refused.said)
+    assert refused.status == 2 and re.search("--no-flush.*privilege SYSTEM", refused.output)
     assert job.stored().empty and run("--no-flush").status == 0

@@ -47,7 +47,7 @@ def test_meters_silent_for_longer_than_the_ttl_fail_alone(small, arguments, reas
     small.sql.execute(f"ALTER TABLE {small.name} SET PROPERTIES TTL = {7 * DAY_MS}")
     small.write(("model_id", f"{arguments}model_id"), table=small.table)
     run = start_here(small, "--max-failed", "3")
-    assert run.status == 0 and "40 ok, 3 failed" in run.said
+    assert run.status == 0 and "40 ok, 3 failed" in run.output
     assert whole_meters(small) == METERS
     assert len(small.stored().query("status != 'ok'")) == failure_rows
     assert failures(small).keys() == dead
@@ -69,8 +69,8 @@ def test_meters_silent_for_longer_than_the_ttl_fail_alone(small, arguments, reas
 def test_a_device_that_raises_an_error_fails_alone_by_name(small, old, new, code):
     small.write((old, new), table=small.table)
     run = start_here(small, "--max-failed", "1")
-    assert run.status == 0 and "39 ok, 1 failed" in run.said
-    assert f"1 series, such as ('s', 'm21'): {code}: " in run.said
+    assert run.status == 0 and "39 ok, 1 failed" in run.output
+    assert f"1 series, such as ('s', 'm21'): {code}: " in run.output
     assert whole_meters(small) == METERS - {"m21"}
     assert failures(small).keys() == {"m21"}
 
@@ -81,7 +81,7 @@ def test_no_device_is_blamed_for_an_error_of_the_whole_statement(small):
 
     change = at_statement(3, "'m", add_a_column)
     run = start_here(small, "--parallel", "1", "--patience", "3", before=change)
-    assert run.status == 3 and "701: " in run.said and " 0 failed" in run.said
+    assert run.status == 3 and "701: " in run.output and " 0 failed" in run.output
 
 
 def test_devices_whose_rows_overwrite_each_other_are_not_counted_as_stored(small):
@@ -91,14 +91,14 @@ def test_devices_whose_rows_overwrite_each_other_are_not_counted_as_stored(small
         "status STRING FIELD, issued TIMESTAMP FIELD)"
     )
     run = start_here(small, "--parallel", "1")
-    assert run.status == 1 and "1 ok, 39 failed" in run.said
+    assert run.status == 1 and "1 ok, 39 failed" in run.output
     assert failures(small).keys() == METERS - whole_meters(small)
 
 
 def test_rows_that_are_deleted_during_the_run_are_stored_again(small):
     delete = at_statement(3, ", 'slice', ", lambda: small.sql.execute(f"DELETE FROM {small.name}"))
     run = start_here(small, "--parallel", "1", before=delete)
-    assert run.status == 0 and "40 ok, 0 failed" in run.said
+    assert run.status == 0 and "40 ok, 0 failed" in run.output
     assert whole_meters(small) == METERS
 
 
@@ -106,7 +106,7 @@ def test_rows_that_are_deleted_during_the_run_are_stored_again(small):
 def test_a_statement_may_filter_its_rows(small, condition, meters):
     small.write((f"{HORIZON});", f"{HORIZON}) WHERE {condition}"), table=small.table)
     run = start_here(small)
-    assert run.status == 0 and "40 ok, 0 failed" in run.said
+    assert run.status == 0 and "40 ok, 0 failed" in run.output
     assert len(whole_meters(small)) == meters
 
 
@@ -128,5 +128,5 @@ def test_a_slice_whose_columns_are_ambiguous_is_refused_before_any_work(small):
     )
     for options in ["--dry-run"], []:
         run = start_here(small, *options)
-        assert run.status == 2 and re.search("site.* is ambiguous", run.said)
+        assert run.status == 2 and re.search("site.* is ambiguous", run.output)
     assert small.stored().empty and not small.events("start")

@@ -88,7 +88,7 @@ class Scene:
         both = expected.merge(self.job.stored(), "left", on=["time", "meter"])
         assert ((both["kw_x"] - both["kw_y"]).abs() < TOLERANCE).all()
         assert both["issued"].nunique() == 1
-        assert f"{expected['meter'].nunique()} ok, 0 failed, 0 with no rows" in run.said
+        assert f"{expected['meter'].nunique()} ok, 0 failed, 0 with no rows" in run.output
 
 
 @pytest.fixture
@@ -114,7 +114,7 @@ def meters_forecast(run):
 
 
 def instant_of(run):
-    return pd.Timestamp(re.search(r"devices, as of (\S+)\.", run.said)[1])
+    return pd.Timestamp(re.search(r"devices, as of (\S+)\.", run.output)[1])
 
 
 @pytest.mark.parametrize(("scene", "seed"), [(n, n) for n in range(SEEDS)], indirect=["scene"])
@@ -150,7 +150,7 @@ def test_a_resume_repeats_only_the_open_slices_and_those_with_new_devices(scene)
     first = job.events("slice")[0]
     job.sql.store(job.table, readings_of([("s0", f"{first['first'][1]}0")]), ["site", "meter"])
     run = start_here(job)
-    assert run.status == 0 and f"Resuming: {SLICE_DEVICES} are done" in run.said
+    assert run.status == 0 and f"Resuming: {SLICE_DEVICES} are done" in run.output
     scene.assert_as_if_uninterrupted(run)
 
 
@@ -158,7 +158,7 @@ def test_a_statement_that_filters_is_resumed_unless_its_table_was_emptied(scene)
     job = scene.job
     job.write((f"{HORIZON});", f"{HORIZON}) WHERE kw > -1000"), table=job.table)
     interrupt(job)
-    assert "Resuming" in start_here(job, before=at_statement(1, ", 'slice', ")).said
+    assert "Resuming" in start_here(job, before=at_statement(1, ", 'slice', ")).output
     scene.create_the_target_anew()
     scene.assert_as_if_uninterrupted(start_here(job))
 
@@ -249,7 +249,7 @@ def test_a_progress_table_of_the_last_release_opens_whole(scene, tmp_path):
     ).strip()
     old_rows = job.sql(f"SELECT * FROM {TABLE}")
     run = start_here(job)
-    assert run.status == 0 and f"as of {old_instant} is not resumed" in run.said
+    assert run.status == 0 and f"as of {old_instant} is not resumed" in run.output
     scene.assert_as_if_uninterrupted(run)
     assert len(old_rows.merge(job.sql(f"SELECT * FROM {TABLE}"))) == len(old_rows) >= 3
     assert [start["turn"] for start in job.events("start")] == [1, 2]
