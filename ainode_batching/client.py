@@ -123,8 +123,8 @@ def fleet_forecast(
             holidays are forecast as days off. Further dates may follow, as in
             'DE-BY, 12-24, 2026-12-28'.
         align_to: Start at the next multiple of this duration. With '1d', that is midnight.
-        max_staleness: Fail a series whose last value lies more than this duration before
-            `output_start_time`, which must be given too.
+        max_staleness: Fail a series whose last value lies more than this duration before the start,
+            which is `output_start_time` as `align_to` moves it. It needs `output_start_time`.
         on_error: With 'row', a series that fails has its reason in `status`. With 'fail', it
             raises FleetError.
         details: Whether to add the columns `origin` (the last step with a value), `step` (its
