@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 
+from iotdb.ainode.core.inference import families
 from iotdb.ainode.core.inference.api import InvalidRequest, ModelFacts
 from iotdb.ainode.core.inference.api.batch import Batch, Params
 from iotdb.ainode.core.inference.api.call import Call
@@ -57,6 +58,19 @@ class StaysAtItsLastZero(ModelFacts):
         return np.where(series[:, -1] == 0, 0, np.nan)
 
 
+@pytest.fixture(params=["in another package", "built in"])
+def origin(request, monkeypatch):
+    """Makes the hooks above look as they would in a folder of families/."""
+    if request.param == "built in":
+        for hook in (
+            Thinned.context,
+            KnowsRamps.known_answer,
+            Positive.check,
+            StaysAtItsLastZero.constant_targets,
+        ):
+            monkeypatch.setattr(hook, "__module__", f"{families.__name__}.newcomer")
+
+
 def ask(facts, *series):
     rig = Rig()
     points = [len(values) for values in series]
@@ -68,19 +82,19 @@ def ask(facts, *series):
 
 
 @pytest.mark.parametrize("count", [1, 3])
-def test_the_model_reads_what_context_returns(count):
+def test_the_model_reads_what_context_returns(count, origin):
     _, sent = ask(Thinned(), *[[1, 2, np.inf, 4, 5, 6, 7, 8, 9, 10]] * count)
     assert sent == [[1, 5, 9]] * count
 
 
-def test_a_known_answer_needs_no_model():
+def test_a_known_answer_needs_no_model(origin):
     lone, sent = ask(KnowsRamps(), [1, 2, 3])
     assert (lone.result.tolist(), sent) == ([[4, 5]], [])
     fleet, sent = ask(KnowsRamps(), [1, 2, 3], [7, 9, 8], [5, 6])
     assert (fleet.result.tolist(), sent) == ([[4, 5, 7, 7, 7, 8]], [[7, 9, 8]])
 
 
-def test_check_sees_the_values():
+def test_check_sees_the_values(origin):
     caller, sent = ask(Positive(), [1, 2], [3, -1], [5, 6])
     assert sent == [[1, 2], [5, 6]]
     assert {n: str(error) for n, error in caller.failures.items()} == {
@@ -88,6 +102,6 @@ def test_check_sees_the_values():
     }
 
 
-def test_constant_targets_is_asked_of_every_series():
+def test_constant_targets_is_asked_of_every_series(origin):
     caller, sent = ask(StaysAtItsLastZero(), [3, 0], [4, 5])
     assert (caller.result.tolist(), sent) == ([[0, 0, 4, 4]], [[4, 5]])

@@ -121,7 +121,10 @@ def test_a_request_that_kills_its_remote_pool_fails_alone(rig):
     assert list(fleet.failures) == [7] and used(rig) == {"1000"}
 
 
-@pytest.mark.parametrize(("batcher", "given_up"), [("packed", True), ("exact", False)])
+@pytest.mark.parametrize(
+    ("batcher", "given_up"),
+    [("packed", True), ("exact", False), ("support.made_up_batchers:TakesRanges", False)],
+)
 def test_a_hung_step_is_given_up_early_only_where_steps_are_predictable(
     batcher, given_up, tmp_path
 ):

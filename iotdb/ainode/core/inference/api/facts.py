@@ -2,14 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
 from .options import Reader
 from .request import Request, Series
+
+_Method = TypeVar("_Method", bound=Callable[..., None])
+
+
+def reads_only_shape(check: _Method) -> _Method:
+    """Mark a `ModelFacts.check` that reads no values, so the node calls it once for each shape."""
+    check.reads_only_shape = True  # type: ignore[attr-defined]
+    return check
 
 
 @dataclass(frozen=True)

@@ -184,7 +184,7 @@ class Worker:
         step = self._isolation.run(command.ids, command.max_work)
         seconds = time.perf_counter() - began_s
 
-        # No input makes our executors raise, so the acceleration is at fault.
+        # Our executors never raise because of their input, so the acceleration is at fault.
         if step.error and self._accelerations and self._came_from_executor(step.error):
             return Broken(f"failed in an accelerated step ({step.error})")
         first_id = command.ids[0]

@@ -106,6 +106,7 @@ class Deployment:
             if queue.tickets and not replicas.pools:
                 self.placement.start_on_demand()
                 self._schedule_turn()
+            # Several pools size their steps so that they finish a fleet's last series together.
             fleet_end_s = math.inf
             if len(replicas.pools) > 1 and queue.backlog.holds_uncut_series:
                 fleet_end_s = estimates.common_end_s(

@@ -251,7 +251,7 @@ class Pool:
     def _send_step(self, pressure: Pressure, threads: int, now_s: float) -> Wait | None:
         size = self.step_size
         assert size
-        # This comes before `choose`, which changes the speed by which the fleet's end was set.
+        # Read `token_s` first: `choose` changes it, and the fleet's end used the old value.
         time_left_s = self._fleet_end_s - now_s - self.busy_for_s(now_s)
         fleet_share = time_left_s / size.token_s
         full_work = size.choose(pressure, self.activation_bytes)
@@ -274,7 +274,7 @@ class Pool:
     def _start_step_timer(self, size: StepSize, now_s: float) -> None:
         expected_s = size.cost.seconds(self.steps.in_flight[0].work)
         # Only our own executors are predictable enough to give up on before the request times out.
-        gives_up_early = self._limits.device.remote_location and self.queue.intake.takes_ranges
+        gives_up_early = self._limits.device.remote_location and self.queue.intake.is_packed
         min_timeout_s = _REMOTE_STEP_TIMEOUT_S if gives_up_early else self._settings.timeout_s
         self.process.start_timer(
             expected_s, max(min_timeout_s, _STUCK_AFTER_STEPS * expected_s), now_s

@@ -37,17 +37,16 @@ _log = logging.getLogger(__name__)
 _OPTION_SETS_CACHED = 256
 _UNPRICED = Footprint(None, 1, (1,))
 """A placeholder for a footprint that the batcher can give only from the series' values."""
-# The methods of ModelFacts that see a series' values. If a user overrides one, it is called for
-# every series. Our own versions are known well enough to skip most series.
+# The methods of ModelFacts that see a series' values. If a family overrides one, it is called for
+# every series. The defaults are known well enough to skip most series.
 _VALUE_HOOKS = ("context", "check", "known_answer", "constant_targets")
-_OUR_PACKAGE = ModelFacts.__module__.removesuffix("api.facts")
 
 
 class Intake:
     """Validates calls, and prices each series (finds its footprint) under one strategy.
 
     What depends only on a call's options, or on a series' shape, is computed once and cached. What
-    depends on values takes one pass over the call's array, unless a user's facts must see each
+    depends on values takes one pass over the call's array, unless the facts must see each
     series.
     """
 
@@ -58,8 +57,8 @@ class Intake:
         self._takes_extras = takes_extras
         """Whether the strategy may be given quantiles and covariates."""
         self.takes_ranges = self._batcher.takes_ranges
-        hooks = (getattr(self.facts, name) for name in _VALUE_HOOKS)
-        self._has_user_rules = not all(hook.__module__.startswith(_OUR_PACKAGE) for hook in hooks)
+        self.is_packed = strategy.packed
+        self._has_value_hooks = _overrides_a_value_hook(self.facts)
         self._has_unpriced_shapes = False
         self._max_horizon = settings[keys.MAX_HORIZON]
         self._timeout_s = settings.timeout_s
@@ -84,8 +83,8 @@ class Intake:
         history, verdicts = self._judge_shapes(sent_batch, options.params)
         batch = Batch(options.params, history, sent_batch.future)
         known_answers: dict[int, Series] = {}
-        if self._has_user_rules and verdicts:
-            batch = self._apply_user_rules(ticket, batch, verdicts, known_answers)
+        if self._has_value_hooks and verdicts:
+            batch = self._apply_value_hooks(ticket, batch, verdicts, known_answers)
         else:
             for index in screening.find_suspects(batch, self.facts):
                 series = batch.slice(index, index + 1)
@@ -154,13 +153,13 @@ class Intake:
                 f"Input length must be at least {facts.min_points} for model {params.model_id}, "
                 f"but it is {points}."
             )
-        if self._has_user_rules:
+        if self._has_value_hooks:
             self._has_unpriced_shapes = True
             return points, _UNPRICED
         points_read = facts.points_read(points, params.options)
         zeros = np.broadcast_to(0.0, (params.columns, points_read))
         try:
-            # Our own `check` methods read only the shape, so zeros can stand in for the values.
+            # This `check` reads only the shape, so zeros can stand in for the values.
             placeholder = Batch.from_arrays(params, zeros, [points_read], [horizon])
             facts.check(placeholder.request(0))
         except InvalidRequest as error:
@@ -170,14 +169,14 @@ class Intake:
             self._has_unpriced_shapes = True
         return points_read, footprint or _UNPRICED
 
-    def _apply_user_rules(
+    def _apply_value_hooks(
         self,
         ticket: Ticket,
         batch: Batch,
         verdicts: list[Verdict],
         known_answers: dict[int, Series],
     ) -> Batch:
-        """Run a user's facts on every series and revise its verdict. Return the input to use."""
+        """Run the facts' hooks on every series and revise its verdict. Return the input to use."""
         parts = batch.split([1] * len(batch))
         for index, series in enumerate(parts):
             if isinstance(verdicts[index], Footprint):
@@ -223,7 +222,7 @@ class Intake:
         """Return the answer with NaN for the targets that need the model, or None if all do."""
         facts = self.facts
         request = series.request(ticket.id + index)
-        if self._has_user_rules:
+        if self._has_value_hooks:
             facts.check(request)
             if (answer := facts.known_answer(request)) is not None:
                 answer = np.array(answer, np.float64)
@@ -254,6 +253,14 @@ class Intake:
             f"Attribute output_length expect value between 1 and {self._max_horizon}, "
             f"got {horizon} instead."
         )
+
+
+def _overrides_a_value_hook(facts: ModelFacts) -> bool:
+    for name in _VALUE_HOOKS:
+        hook = getattr(type(facts), name)
+        if hook is not getattr(ModelFacts, name) and not hasattr(hook, "reads_only_shape"):
+            return True
+    return False
 
 
 def error_for(model_id: str, error: Exception) -> InferenceError:

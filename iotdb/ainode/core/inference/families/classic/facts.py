@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, TypeAlias
 
 from ...api import InvalidRequest, Request, Series
-from ...api.facts import FittedFacts
+from ...api.facts import FittedFacts, reads_only_shape
 from ...api.limits import MAX_POINTS
 from ...api.options import Reader
 
@@ -51,6 +51,7 @@ class ClassicFacts(FittedFacts):
         if conflict := self.conflict(options):
             raise InvalidRequest(conflict)
 
+    @reads_only_shape
     def check(self, request: Request) -> None:
         minimum = self.min_rows(request)
         maximum = self.max_rows(request.options)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ...api import InvalidRequest, ModelFacts, Request, Series
+from ...api.facts import reads_only_shape
 from ...api.options import Reader
 from ..padding import pad_to_whole_patches
 
@@ -49,6 +50,7 @@ class Moirai2Facts(ModelFacts):
     def forecasts_jointly(self, horizon: int) -> bool:
         return horizon <= self.pass_points
 
+    @reads_only_shape
     def check(self, request: Request) -> None:
         if request.targets > 1 and not self.forecasts_jointly(request.horizon):
             raise InvalidRequest(

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ...api import InvalidRequest, ModelFacts, Request
+from ...api.facts import reads_only_shape
 from ...nn.facts import FLOAT_BYTES, DecoderFacts, first_unmet
 from ..quantiles import QuantileFacts
 
@@ -65,6 +66,7 @@ class TimesFmFacts(DecoderFacts, QuantileFacts):
         """
         return self.context_points - (horizon - 1) // self.pass_points * self.pass_points
 
+    @reads_only_shape
     def check(self, request: Request) -> None:
         if self.max_input_points(request.horizon) < 1:
             raise InvalidRequest(
