@@ -46,6 +46,9 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
         status = CANNOT_START
     except KeyboardInterrupt:
         status = INTERRUPTED
+    except BrokenPipeError:
+        # The reader of our output has left, as `head` does.
+        status = UNFINISHED
     except Exception:
         # Python would exit with 1, which for `run` means that the job has ended.
         complaint = traceback.format_exc().rstrip()
@@ -160,7 +163,10 @@ def _add_install_sql_arguments(parser: argparse.ArgumentParser) -> None:
 
 def add_connection_arguments(parser: argparse.ArgumentParser) -> None:
     """Add the options that say how to reach IoTDB."""
-    parser.epilog = "The password is IOTDB_PASSWORD, else it is asked for on a terminal."
+    parser.epilog = (
+        "The password is IOTDB_PASSWORD. Without that, it is asked for on a terminal, and is "
+        "otherwise IoTDB's default."
+    )
     parser.add_argument(
         "--address",
         type=typed(lambda text: parse_address(text, _DATA_NODE_PORT)),

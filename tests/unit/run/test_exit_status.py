@@ -1,5 +1,6 @@
 """The exit status and the time zone of `run`, as far as they need no IoTDB."""
 
+import os
 import subprocess
 import sys
 
@@ -49,3 +50,12 @@ def test_any_other_tz_is_refused_by_name(setting, monkeypatch):
     monkeypatch.setenv("TZ", setting)
     with pytest.raises(CommandError, match=r"TZ is '.*Set TZ to a name such as Europe/Berlin"):
         session.local_zone()
+
+
+def test_a_reader_that_has_left_causes_no_traceback(tmp_path):
+    read_end, write_end = os.pipe()
+    os.close(read_end)
+    command = [sys.executable, "-m", "ainode_batching", "explain", "--home", tmp_path]
+    ended = subprocess.run(command, stdout=write_end, stderr=subprocess.PIPE, text=True)
+    os.close(write_end)
+    assert (ended.returncode, ended.stderr) == (3, "")
