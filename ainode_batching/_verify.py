@@ -6,13 +6,12 @@ It is the self-check that every pool runs at load, on more requests.
 from __future__ import annotations
 
 import argparse
-import contextlib
 import os
 from dataclasses import replace
 
 import numpy as np
 
-from iotdb.ainode.core.inference.api import Batch, InvalidRequest, ModelFacts, Request, Series
+from iotdb.ainode.core.inference.api import Batch, ModelFacts, Request, Series
 from iotdb.ainode.core.inference.api.bound import error_over_bound
 from iotdb.ainode.core.inference.api.errors import UnknownDevice, describe
 from iotdb.ainode.core.inference.batching import Batcher, Model
@@ -30,7 +29,12 @@ from iotdb.ainode.core.inference.worker import running, selfcheck
 from iotdb.ainode.core.inference.worker.acceleration import FAST_SHIFTS
 from iotdb.ainode.core.inference.worker.loading import model_opener
 from iotdb.ainode.core.inference.worker.messages import ACCELERATIONS
-from iotdb.ainode.core.inference.worker.probes import extra_requests, hard_requests, probe_requests
+from iotdb.ainode.core.inference.worker.probes import (
+    extra_requests,
+    hard_requests,
+    is_accepted,
+    probe_requests,
+)
 from iotdb.ainode.core.inference.worker.spawn import pool_environment
 from iotdb.ainode.core.inference.worker.trials import relative_shift
 from iotdb.ainode.core.inference.worker.worker import accelerate
@@ -157,7 +161,6 @@ def _varied_requests(facts: ModelFacts, model_id: str) -> list[Request]:
         if takes_gaps and request.points == _GAPPY_POINTS:
             request.series[:, _GAP] = np.nan
             request = replace(request, series=facts.context(request.series, request.options))
-        with contextlib.suppress(InvalidRequest):
-            facts.check(request)
+        if is_accepted(facts, request):
             accepted.append(request)
     return accepted

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from ..api import ModelFacts, Request
+from ..api import InvalidRequest, ModelFacts, Request
 from ..nn.facts import PackableFacts
 
-Probe = tuple[int, int, int, dict[str, Any]]
+ProbeShape = tuple[int, int, int, dict[str, Any]]
 """A request's number of targets, number of input points, horizon and options."""
 
 # 0.27 lies between the levels that the models predict, so it must be interpolated.
@@ -20,11 +20,11 @@ _QUANTILE_LEVELS = (0.1, 0.27, 0.9)
 _MORE_THAN_TWO_TILES = 35
 
 
-def probe_requests(facts: ModelFacts, probes: Sequence[Probe], model_id: str) -> list[Request]:
+def probe_requests(facts: ModelFacts, probes: Sequence[ProbeShape], model_id: str) -> list[Request]:
     """Return a noisy seasonal series for each probe, as the node would send it to a pool.
 
-    Probes that need no model are left out, unless all are such. The ids are negative, so they
-    never equal a real request's.
+    Probes that the facts refuse or that need no model are left out, unless all are such. The ids
+    are negative, so they never equal a real request's.
     """
     rng = np.random.default_rng(0)
     requests = []
@@ -35,10 +35,38 @@ def probe_requests(facts: ModelFacts, probes: Sequence[Probe], model_id: str) ->
         level = rng.uniform(-9, 9)
         amplitude = rng.uniform(1, 5)
         noise = rng.normal(size=phase.shape)
-        series = facts.context(level + amplitude * np.sin(phase) + noise, options)
-        requests.append(Request(-1 - index, model_id, series, horizon, options))
-    needing_the_model = [request for request in requests if facts.known_answer(request) is None]
-    return needing_the_model or requests
+        series = level + amplitude * np.sin(phase) + noise
+        request = Request(-1 - index, model_id, series, horizon, options)
+        requests.append(_in_an_accepted_form(facts, request))
+    reaching_the_model = [
+        request
+        for request in requests
+        if is_accepted(facts, request) and facts.known_answer(request) is None
+    ]
+    return reaching_the_model or requests
+
+
+def is_accepted(facts: ModelFacts, request: Request) -> bool:
+    """Return whether the facts' `check` lets the request through."""
+    try:
+        facts.check(request)
+    except InvalidRequest:
+        return False
+    return True
+
+
+def _in_an_accepted_form(facts: ModelFacts, request: Request) -> Request:
+    """Cut the request to its context. If its values are refused, try them as counts and as shares.
+
+    Those two forms suit the usual rules, such as that all values must be positive.
+    """
+    counts = np.round(10 * (request.series - request.series.min())) + 1
+    shares = counts / (counts.max() + 1)
+    forms = [
+        replace(request, series=facts.context(series, request.options))
+        for series in (request.series, counts, shares)
+    ]
+    return next((form for form in forms if is_accepted(facts, form)), forms[0])
 
 
 def basic_requests(facts: ModelFacts, model_id: str) -> list[Request]:
@@ -61,7 +89,7 @@ def typical_requests(
 ) -> list[Request]:
     """Return `count` requests of one ordinary size, for timing."""
     points = max(facts.min_points, 192)
-    probe: Probe = (targets, points, 16, {})
+    probe: ProbeShape = (targets, points, 16, {})
     return probe_requests(facts, [probe] * count, model_id)
 
 

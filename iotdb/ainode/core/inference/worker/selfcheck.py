@@ -58,7 +58,10 @@ def compute_expected(model: Model) -> Expected:
 
     def answers_or_reason(requests: Sequence[Request]) -> list[Series] | str:
         try:
-            return reference_answers(model, requests)
+            answers = reference_answers(model, requests)
+            if not all(np.isfinite(answer).all() for answer in answers):
+                return "the reference's own answer holds NaN or infinity"
+            return answers
         except Exception as error:
             return describe(error)
 

@@ -25,8 +25,8 @@ _CALIBRATION_TIMEOUT_S = 60
 # A pool is stuck once it has been silent for this many times a step's predicted time, and for at
 # least the request timeout.
 _STUCK_AFTER_STEPS = 5
-# On a remote device, this takes the place of the request timeout. It is longer than a machine's
-# lease, so that a request is not blamed for a lost machine.
+# On a remote device, this takes the place of the request timeout. It is longer than it takes to
+# notice a lost machine (`_LEASE_S` in remote/devices.py), so that no request is blamed for that.
 _REMOTE_STEP_TIMEOUT_S = 8
 # A pool's share of a fleet is at least this many times a step's overhead. A smaller share would end
 # little sooner, and cost more.
@@ -251,7 +251,7 @@ class Pool:
     def _send_step(self, pressure: Pressure, threads: int, now_s: float) -> Wait | None:
         size = self.step_size
         assert size
-        # Read `token_s` first: `choose` changes it, and the fleet's end used the old value.
+        # `estimates.common_end_s` used this `token_s`, so read it before `choose` changes it.
         time_left_s = self._fleet_end_s - now_s - self.busy_for_s(now_s)
         fleet_share = time_left_s / size.token_s
         full_work = size.choose(pressure, self.activation_bytes)

@@ -176,7 +176,7 @@ class ModelQueue:
     def blame_for_crash(self, jobs: Sequence[Job], cause: str) -> None:
         """Count a crash against each job that was running.
 
-        At a job's second crash, a range is divided into single series, and a single series fails.
+        At its second crash, a job of several series is divided, and a job of one series fails.
         """
         for job in jobs:
             ticket = self.ticket_by_job.get(job)
@@ -200,7 +200,7 @@ class ModelQueue:
     def _handle_failure(self, ticket: Ticket, job: Job, failure: Failure) -> None:
         series_count = len(ticket.batch_of(job))
         if series_count > 1:
-            # The range is retried in halves, so that only the series at fault fails.
+            # The job is retried in halves, so that only the series at fault fails.
             self._restart_job(job, series_per_job=math.ceil(series_count / 2))
         else:
             self._fail_job(job, InferenceError(f"Model {self.name} failed: {failure.reason}"))

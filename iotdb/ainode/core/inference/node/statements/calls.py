@@ -64,8 +64,8 @@ class StatementCalls:
         Raises InferenceError for a call that is refused before the engine has seen it.
         """
         spec = self._find_spec(request.model_id)
-        # A user's pipeline for a known architecture has two candidates. The last is the pipeline's
-        # own, which accepts the options that the architecture's would refuse.
+        # `read_candidate_facts` gives two sets for a user's pipeline on a known architecture. The
+        # last is the pipeline's own, which accepts options that the architecture's would refuse.
         facts = spec.candidate_facts[-1]
         statement = read_statement(request, facts)
         rows = TimedRows(*tsblock.decode_rows(request.block))
