@@ -218,7 +218,10 @@ def names_by_folder():
 def spellings(name):
     if not name.isidentifier() or name.isupper():
         return re.escape(name)
-    return "(?i:(?<![a-z])" + "[-_ ]?".join(re.findall("[a-z]+|[0-9]+", name)) + ")"
+    words = re.findall("[a-z]+|[0-9]+", name)
+    # With a space, "Chronos Bolt" and "chronos 2" are names, but "moving average" is plain English.
+    separator = "(?:[-_]?| (?-i:(?=[A-Z0-9])))"
+    return f"(?i:(?<![a-z]){separator.join(words)})"
 
 
 @pytest.mark.parametrize(("folder", "names"), names_by_folder().items())
