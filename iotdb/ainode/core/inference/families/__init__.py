@@ -2,7 +2,7 @@
 
 To add a model, follow "Adding a model family" in docs/architecture.md.
 Nothing outside the new folder changes, because `registry` imports every folder and reads its
-`FAMILIES`. The files of a folder are:
+`FAMILIES`. A folder has these files, of which only the first is required:
 
 - `__init__.py` declares `FAMILIES`: the model's id, its download, and where its code is.
 - `facts.py` reads config.json, and tells the node the model's options, limits and costs.

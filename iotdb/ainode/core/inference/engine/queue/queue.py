@@ -52,7 +52,7 @@ class ModelQueue:
         self.ticket_by_job: dict[Job, Ticket] = {}
         self.backlog = Backlog(self._feeder)
         policy = self._settings.policy(intake.facts.patch_points)
-        self._guard = SchedulerGuard(
+        self._scheduler = SchedulerGuard(
             find_scheduler(self._settings[keys.SCHEDULER]), policy, self.name
         )
         for ticket in list(self.tickets.values()):
@@ -126,9 +126,9 @@ class ModelQueue:
         if self._feeder:
             for ticket, job in self._feeder.top_up(capacity, now_s):
                 self._queue_job(ticket, job)
-        if not self._guard.jobs:
+        if not self._scheduler.jobs:
             return None
-        decision = self._guard.plan(capacity, now_s)
+        decision = self._scheduler.plan(capacity, now_s)
         if isinstance(decision, Plan):
             self._mark_started(decision.jobs, now_s)
         return decision
@@ -155,7 +155,7 @@ class ModelQueue:
             else:
                 ticket.record_answer(job, outcome)
                 self._finish_job(job)
-        self._guard.report(plan, len(plan.jobs) - len(continuing), now_s)
+        self._scheduler.report(plan, len(plan.jobs) - len(continuing), now_s)
         for ticket, job in continuing:
             self._queue_job(ticket, job)
         return held
@@ -166,12 +166,12 @@ class ModelQueue:
         They keep their place. `lost_plans` are the steps that were sent and will never be answered.
         """
         for plan in lost_plans:
-            self._guard.report(plan, 0, now_s)
+            self._scheduler.report(plan, 0, now_s)
         for job in jobs:
             self._unqueue_job(job)
             self._restart_job(job)
         if jobs or lost_plans:
-            self._guard.restore_order()
+            self._scheduler.restore_order()
 
     def blame_for_crash(self, jobs: Sequence[Job], cause: str) -> None:
         """Count a crash against each job that was running.
@@ -215,7 +215,7 @@ class ModelQueue:
 
     def _queue_job(self, ticket: Ticket, job: Job) -> None:
         self.ticket_by_job[job] = ticket
-        self._guard.add(job)
+        self._scheduler.add(job)
         self._count_job(job, +1)
 
     def _restart_job(self, job: Job, series_per_job: int | None = None) -> None:
@@ -224,8 +224,8 @@ class ModelQueue:
             self._queue_job(ticket, new_job)
 
     def _unqueue_job(self, job: Job) -> None:
-        if self._guard.jobs.get(job.id) is job:
-            self._guard.remove(job)
+        if self._scheduler.jobs.get(job.id) is job:
+            self._scheduler.remove(job)
             self._count_job(job, -1)
 
     def _count_job(self, job: Job, sign: int) -> None:
@@ -267,7 +267,7 @@ class ModelQueue:
             self.ticket_by_job.pop(job, None)
 
     def _time_out(self, ticket: Ticket, has_serving_pool: bool, now_s: float) -> None:
-        queued = self._guard.jobs
+        queued = self._scheduler.jobs
         if any(job.pool is not None or job.id not in queued for job in ticket.jobs.values()):
             stage = "while the model ran"
         elif has_serving_pool:

@@ -38,7 +38,7 @@ _OPTION_SETS_CACHED = 256
 _UNPRICED = Footprint(None, 1, (1,))
 """A placeholder for a footprint that the batcher can give only from the series' values."""
 # The methods of ModelFacts that see a series' values. If a family overrides one, it is called for
-# every series. The defaults are known well enough to skip most series.
+# every series. With the defaults, only the series from `find_suspects` need checking.
 _VALUE_HOOKS = ("context", "check", "known_answer", "constant_targets")
 
 
