@@ -1,11 +1,14 @@
 """Beside other busy processes, a pool uses fewer threads and no smaller batches."""
 
+import math
 import random
+from pathlib import Path
 
 import pytest
 import torch
 
 from iotdb.ainode.core.inference.nn.lanes import Lanes
+from iotdb.ainode.core.inference.worker import cores as cores_module
 from iotdb.ainode.core.inference.worker.cores import Cores, CpuUsage, SpareCores
 from support.rig import Rig
 
@@ -41,9 +44,21 @@ def test_threads_take_the_free_cores_and_lanes_a_fair_share(
     monkeypatch.setattr(torch, "get_num_threads", lambda: 0)
     monkeypatch.setattr(torch, "set_num_threads", thread_counts.append)
     monkeypatch.setattr(Lanes, "max_lanes", 0)
+    monkeypatch.setattr(cores_module, "_other_running_threads", lambda: math.ceil(others))
     cores._spare = spare_cores(cpus, ours, others)
     cores.use(cpus)
     assert (thread_counts, Lanes.max_lanes, cores.contended) == ([threads], lanes, threads < cpus)
+
+
+@pytest.mark.parametrize(("running_and_all", "lanes"), [("1/90", 2), ("2/90", 2), ("3/90", 1)])
+def test_lanes_return_as_soon_as_the_other_load_has_ended(running_and_all, lanes, monkeypatch):
+    monkeypatch.setattr(torch, "set_num_threads", lambda _: None)
+    monkeypatch.setattr(Lanes, "max_lanes", 0)
+    monkeypatch.setattr(Path, "read_text", lambda _: f"2.00 1.00 0.50 {running_and_all} 1234\n")
+    cores = Cores()
+    cores._spare = spare_cores(2, ours=0, others=2)
+    cores.use(2)
+    assert Lanes.max_lanes == lanes
 
 
 @pytest.mark.parametrize("seed", range(5))

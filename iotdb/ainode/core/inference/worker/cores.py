@@ -7,6 +7,7 @@ import os
 import sys
 import threading
 import time
+from pathlib import Path
 from typing import NamedTuple
 
 import psutil
@@ -16,6 +17,7 @@ _PERIOD_S = 0.25
 _SATURATED_IDLE_CORES = 0.03
 # A DataNode works in short bursts. A thread gains even from a core that is this busy with them.
 _BURSTY_SHARE = 0.7
+_LANES_PER_FREE_CORE = 2
 _BUSY_STATES = "user", "nice", "system", "irq", "softirq", "steal"
 
 
@@ -62,7 +64,7 @@ class SpareCores(NamedTuple):
             threads = math.floor(cores - used_by_others + _BURSTY_SHARE)
         # Linux may share the time out by thread. With lanes for fewer than half of the cores, we
         # would then get too little of it.
-        lanes = max(cores // 2, math.ceil(2 * (cores - used_by_others)))
+        lanes = max(cores // 2, math.ceil(_LANES_PER_FREE_CORE * (cores - used_by_others)))
         return cls(max(1, threads), lanes)
 
 
@@ -91,7 +93,11 @@ class Cores:
 
         spare = self._spare  # Another thread replaces it, so it is read once.
         threads = int(min(cores, spare.threads))
-        Lanes.max_lanes = int(min(cores, spare.lanes))
+        lanes = spare.lanes
+        if lanes < cores:
+            # The measured load may have ended just now, as a DataNode's scan does before it calls.
+            lanes = max(lanes, _LANES_PER_FREE_CORE * (cores - _other_running_threads()))
+        Lanes.max_lanes = int(min(cores, lanes))
         self.contended = threads < cores
         if threads != torch.get_num_threads():
             torch.set_num_threads(threads)
@@ -103,3 +109,12 @@ class Cores:
             before = after
             after = CpuUsage.now()
             self._spare = SpareCores.between(before, after)
+
+
+def _other_running_threads() -> float:
+    """Return how many other threads want a core at this instant. Only Linux says so."""
+    try:
+        running_and_all = Path("/proc/loadavg").read_text().split()[3]
+    except OSError:
+        return math.inf
+    return int(running_and_all.partition("/")[0]) - 1
