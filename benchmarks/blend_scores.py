@@ -14,13 +14,14 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from compare_models import NAIVE, hourly, task
+from compare_models import hourly, task
 
 from ainode_batching._harness.local.node import LocalNode, cached_model
 from ainode_batching._harness.local.processes import LOOPBACK
 from ainode_batching.client import fleet_evaluate, fleet_forecast
 
 PRETRAINED = "chronos2", "timesfm"
+NAIVE = "seasonal_naive"
 BLEND = " + ".join([*PRETRAINED, NAIVE])
 PARTS = "cost", "m4_hourly", "ETTh1", "BE", "DE", "NP", "PJM"
 SERIES_FOR_THE_COST = 32

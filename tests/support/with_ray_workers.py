@@ -27,9 +27,8 @@ else:
 def start_relay(on_message, on_exit):
     def announce():
         for name in sys.argv[1].split(","):
-            cpu = DeviceInfo(
-                "cpu", "cpu", 2**34, 2**34, remote_location=RemoteLocation(name, "cpu", 2)
-            )
+            # By position, since the field had another name in c9de4fe.
+            cpu = DeviceInfo("cpu", "cpu", 2**34, 2**34, "", RemoteLocation(name, "cpu", 2))
             on_message(Heartbeat(name, name, (cpu,)))
         asyncio.get_running_loop().call_later(1, announce)
 
