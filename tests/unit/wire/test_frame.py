@@ -163,7 +163,10 @@ def test_a_damaged_reply_is_consistent_or_refused(block):
         ("Rows in a frame", "MAX_ROWS"),
         ("Input values in a frame", "MAX_INPUT_VALUES"),
         ("Reply values in a frame", "MAX_REPLY_VALUES"),
-        ("The same with `horizon`, unless the frame is one series", "MAX_VALUES_OF_UNKNOWN_REPLY"),
+        (
+            "Reply values in a frame of several series, with `horizon`",
+            "MAX_VALUES_OF_UNKNOWN_REPLY",
+        ),
         ("Values of one series after resampling", "MAX_GRID_VALUES"),
         ("Targets and covariates", "MAX_COLUMNS"),
         ("Quantiles", "MAX_QUANTILES"),
